@@ -1,0 +1,3 @@
+from ding_marl.entry.cli import main
+
+main()

@@ -1,0 +1,132 @@
+"""The base of every section of a config. Each section is declared beside the code that reads it."""
+
+import difflib
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import ValidationInfo as _Info
+
+from ding_marl.errors import ConfigError
+from ding_marl.registry import Registry
+
+
+def option(default: Any, meaning: str, **limits: Any) -> Any:
+    """Declare an option. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`, `min_length`."""
+    return Field(default, description=meaning, **limits)
+
+
+class Options(BaseModel):
+    """A section of a config. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, validate_default=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_loosely_typed(cls, value: Any, info: _Info) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        kinds = typing.get_args(annotation) or (annotation,)
+        if isinstance(value, bool) and bool not in kinds and (int in kinds or float in kinds):
+            raise ValueError(f"Expected a number, got {str(value).lower()}")
+        if isinstance(value, str) and value == "None" and type(None) in kinds:
+            return None
+        return value
+
+    def refuse_unused(self, reason: str, *keys: str) -> None:
+        """Refuse a change to any of `keys`, which nothing would read because of `reason`."""
+        for key in keys:
+            value: Any = self
+            default: Any = type(self).model_construct()
+            for part in key.split("."):
+                value, default = getattr(value, part), getattr(default, part)
+            if value != default:
+                raise ConfigError(f"'{key}' is set but unused, because {reason}. Remove it, or change that.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, or raise one ConfigError with a line for each mistake."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise ConfigError("\n".join(_explain(cls, values, error))) from None
+
+
+class Component(Options):
+    """The section of a part that is chosen by name from a registry."""
+
+    type: str = option("", "Registry name.")
+
+    def arguments(self) -> dict[str, Any]:
+        """The options as keyword arguments for the part's constructor."""
+        return {key: value for key, value in self if key != "type"}
+
+
+class _UncheckedComponent(Component):
+    """For parts that declare no `Options`: their constructor gets the keys as they are."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def chosen_from(registry: Registry, default: str | None = None) -> BeforeValidator:
+    """Validate a section against the `Options` of the registry entry that its `type` names."""
+
+    def validate(section: Any) -> Any:
+        if section is None or isinstance(section, Component):
+            return section
+        if not isinstance(section, Mapping):
+            raise ValueError(f"Expected a section with a 'type' key, got {section!r}. Write ….type={section}")
+        name = section.get("type", default)
+        if name is None:
+            raise ValueError(f"'type' is missing. Choose from: {', '.join(registry.names())}")
+        options = getattr(registry.get(name), "Options", _UncheckedComponent)
+        return options.model_validate({**section, "type": name.lower()})
+
+    return BeforeValidator(validate)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf of a nested mapping, under its dotted key."""
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _explain(schema: type[Options], values: Mapping[str, Any], error: ValidationError) -> Iterator[str]:
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"])
+        if problem["type"] == "extra_forbidden":
+            if isinstance(problem["input"], Mapping) and problem["input"]:
+                key = next(flatten(problem["input"], f"{key}."))[0]
+            yield f"Unknown or unused key '{key}'. The nearest real one is '{_nearest(key, schema, values)}'."
+        elif problem["type"] == "value_error":
+            cause = str(problem["ctx"]["error"]).rstrip(".")
+            yield f"{key}: {cause}." if key else f"{cause}."
+        elif problem["type"] == "model_type":
+            yield f"{key}: Expected a section of keys, got {problem['input']!r}."
+        else:
+            yield f"{key}: {problem['msg']}, got {problem['input']!r}."
+
+
+def _nearest(key: str, schema: type[Options], values: Mapping[str, Any]) -> str:
+    """The real key most like `key`. Its last part counts most, since keys get put in the wrong section."""
+    try:
+        real = [name for name, _ in flatten(schema.model_validate(_types_only(values)).model_dump())]
+    except ValidationError:
+        real = list(schema.model_fields)
+
+    def likeness(name: str) -> float:
+        last = difflib.SequenceMatcher(None, key.rpartition(".")[2], name.rpartition(".")[2]).ratio()
+        return 2 * last + difflib.SequenceMatcher(None, key, name).ratio()
+
+    return max(real, key=likeness)
+
+
+def _types_only(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Just the choices of parts, which are what decides the set of keys."""
+    kept = {key: _types_only(value) for key, value in values.items() if isinstance(value, Mapping)}
+    return {key: value for key, value in kept.items() if value} | (
+        {"type": values["type"]} if "type" in values else {}
+    )

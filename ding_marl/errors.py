@@ -1,0 +1,53 @@
+"""The library's exceptions, and its notices to the user."""
+
+import difflib
+import importlib
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class DingMarlError(Exception):
+    """Base of every error that the library raises on purpose."""
+
+
+class ConfigError(DingMarlError, ValueError):
+    """A mistake in the call, config, environment or run folder, found before training. Exit status 2."""
+
+
+class RunError(DingMarlError, RuntimeError):
+    """A failure during a run. Exit status 1."""
+
+
+class EnvError(RunError):
+    """An environment raised, stalled or produced something unusable."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, after its state was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def notice(message: str) -> None:
+    """Tell the user about something that was decided for them, or that looks wrong."""
+    print(f"note: {message}", file=sys.stderr, flush=True)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the known word nearest to `word`, or nothing if none is near."""
+    near = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"This needs the package '{module.partition('.')[0]}' ({error}). "
+            f"Install the extra ding-marl[{extra}]: in a checkout, pip install '.[{extra}]'."
+        ) from error

@@ -1,0 +1,1 @@
+"""The mathematics: returns, losses, distributions and normalisers, free of any policy."""

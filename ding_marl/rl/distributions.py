@@ -1,0 +1,78 @@
+"""From a network's output to actions, their probabilities and their values.
+
+An output holds a score (logit or Q value) for each choice of each discrete branch, then the mean
+and the log deviation of each continuous dimension. An action holds an index for each branch,
+then the continuous values. `branches` gives the number of choices in each branch.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Finite, so that a mask of all zeros gives a uniform distribution and no NaN.
+ILLEGAL = -1e30
+
+
+def mask_scores(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return scores if mask is None else torch.where(mask, scores, ILLEGAL)
+
+
+def log_prob_and_entropy(
+    output: Tensor, mask: Tensor | None, action: Tensor, branches: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The log-probability of `action` [..., K] under `output` [..., O], and the entropy; both [...]."""
+    choices = sum(branches)
+    log_probs, entropies = [], []
+    if branches:
+        # Choices go on the leading axis: PyTorch's softmax is several times slower over a short last one.
+        scores = mask_scores(output[..., :choices], mask).movedim(-1, 0).contiguous()
+        for branch, logits in enumerate(_split(scores, branches, 0)):
+            log_p = logits.log_softmax(0)
+            log_probs.append(log_p.gather(0, action[None, ..., branch].long())[0])
+            entropies.append(-(log_p.exp() * log_p).sum(0))
+    if output.shape[-1] > choices:
+        mean, log_sigma = output[..., choices:].chunk(2, -1)
+        distance = (action[..., len(branches) :] - mean) * torch.exp(-log_sigma)
+        log_probs.append((-0.5 * distance.square() - log_sigma - 0.5 * math.log(2 * math.pi)).sum(-1))
+        entropies.append((log_sigma + 0.5 * math.log(2 * math.pi * math.e)).sum(-1))
+    return sum(log_probs[1:], log_probs[0]), sum(entropies[1:], entropies[0])
+
+
+def greedy(output: Tensor, mask: Tensor | None, branches: Sequence[int]) -> Tensor:
+    """[..., K] the best legal choice of each branch, then the continuous means."""
+    choices = sum(branches)
+    scores = mask_scores(output[..., :choices], mask)
+    best = [branch.argmax(-1, keepdim=True) for branch in _split(scores, branches, -1)]
+    if output.shape[-1] > choices:
+        best = [*(index.to(output.dtype) for index in best), output[..., choices:].chunk(2, -1)[0]]
+    return join(best, -1)
+
+
+def chosen_value(q: Tensor, action: Tensor, branches: Sequence[int]) -> Tensor:
+    """[...] the Q value of `action`: the mean over its branches."""
+    if len(branches) == 1:
+        return q.gather(-1, action).squeeze(-1)
+    offsets = torch.tensor([0, *branches[:-1]], device=q.device).cumsum(0)
+    return q.gather(-1, action + offsets).mean(-1)
+
+
+def one_hot(action: Tensor, branches: Sequence[int]) -> Tensor:
+    """`action` as a network's input: each branch one-hot, then the continuous values within [-1, 1]."""
+    parts = [functional.one_hot(action[..., i].long(), size).float() for i, size in enumerate(branches)]
+    if action.shape[-1] > len(branches):
+        parts.append(action[..., len(branches) :].clamp(-1, 1))
+    return join(parts, -1)
+
+
+def join(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """`torch.cat` without its copy when there is one tensor, which is the common case."""
+    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), dim)
+
+
+def _split(scores: Tensor, branches: Sequence[int], dim: int) -> Sequence[Tensor]:
+    if len(branches) <= 1:
+        return [scores] * len(branches)
+    return scores.split(list(branches), dim)
