@@ -1,0 +1,207 @@
+"""Ordinary environments, stepped one after another, as a BatchedEnv."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ding_marl.config.imports import describe_failure
+from ding_marl.envs.adapters.base import Adapter, Tick
+from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.spec import EnvSpec
+from ding_marl.errors import EnvError
+
+
+class AdaptedEnvs(BatchedEnv):
+    def __init__(self, spec: EnvSpec, adapters: Sequence[Adapter], first_copy: int = 0) -> None:
+        """`first_copy` is the number of the first of these among all copies, for messages."""
+        super().__init__(spec, len(adapters))
+        self.adapters = adapters
+        self._first_copy = first_copy
+        self._steps = [0] * len(adapters)
+        self.ticks = [Tick({}, {}, (), ())] * len(adapters)
+        self.write_into(self.observed, self.outcome)
+
+    def write_into(self, observed: Any, outcome: Any) -> None:
+        """Use these arrays from now on."""
+        self.observed, self.outcome = observed, outcome
+        # Views made once, since making them costs more than filling them.
+        self._slots = [
+            {
+                agent: (
+                    self.spec.groups[number],
+                    [part[index, member] for part in observed.obs[number]],
+                    None if observed.mask[number] is None else observed.mask[number][index, member],
+                )
+                for agent, (number, member, _) in self.spec.places.items()
+            }
+            for index in range(self.num_envs)
+        ]
+        self._states = [[part[index] for part in observed.state] for index in range(self.num_envs)]
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        for parts in self.observed.obs:
+            for part in parts:
+                part[indices] = 0  # an agent that waits for its first turn has seen nothing
+        for index, seed in zip(indices.tolist(), seeds.tolist()):
+            self._steps[index] = 0
+            try:
+                self._observe(index, self.adapters[index].reset(seed))
+            except Exception as error:
+                raise self._fault(index, error) from error
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
+        logged: dict[str, np.ndarray] = {}
+        groups, places = self.spec.groups, self.spec.places
+        for index in np.flatnonzero(active).tolist():
+            self._steps[index] += 1
+            chosen = {}
+            for agent in self.ticks[index].acting:
+                number, member, _ = places[agent]
+                chosen[agent] = groups[number].action.decode(actions[number][index, member])
+            try:
+                tick = self.adapters[index].step(chosen)
+                self._score(index, tick)
+                self._observe(index, tick)
+            except Exception as error:
+                raise self._fault(index, error) from error
+            for name, value in _numbers(tick).items():
+                if name not in logged:
+                    logged[name] = np.full(self.num_envs, np.nan)
+                logged[name][index] = value
+        return logged
+
+    def native(self, index: int) -> tuple[Any, Any]:
+        tick = self.ticks[index]
+        if self.spec.language == "dict":
+            return {agent: tick.observations[agent] for agent in tick.acting}, tick.infos
+        if self.spec.language == "single":
+            return self.spec.in_language(tick.observations), self.spec.in_language(tick.infos)
+        info = dict(tick.team_info or {})
+        if tick.infos and all("action_mask" in each for each in tick.infos.values()):
+            info["action_mask"] = [each["action_mask"] for each in tick.infos.values()]
+        return self.spec.in_language(tick.observations), info
+
+    def render(self, index: int) -> np.ndarray | None:
+        return self.adapters[index].env.render()
+
+    def close(self) -> None:
+        for adapter in self.adapters:
+            adapter.close()
+
+    def _observe(self, index: int, tick: Tick) -> None:
+        previous, self.ticks[index] = self.ticks[index], tick
+        if (
+            tick.alive != previous.alive
+            or tick.acting != previous.acting
+            or tick.done
+            or not self._steps[index]
+        ):
+            self._flag(self.observed.alive[index], tick.alive)
+            self._flag(self.observed.acts[index], tick.acting)
+        if tick.done and not tick.truncated:
+            self._observe_if_possible(index, tick)
+            return
+        slots = self._slots[index]
+        for agent in tick.acting:
+            self._encode(agent, tick, *slots[agent])
+        for agent in tick.truncated:
+            if agent not in tick.acting and agent in tick.observations:
+                self._encode(agent, tick, *slots[agent])
+        if self.spec.state is not None:
+            self._encode_state(index, tick)
+
+    def _observe_if_possible(self, index: int, tick: Tick) -> None:
+        """After a termination only curiosity reads the observation, and some environments give none."""
+        try:
+            for agent in tick.terminated:
+                self._encode(agent, tick, *self._slots[index][agent])
+            if self.spec.state is not None:
+                self._encode_state(index, tick)
+        except (_Unusable, KeyError):
+            pass
+
+    def _encode(
+        self, agent: Any, tick: Tick, group: Any, parts: list[np.ndarray], mask: np.ndarray | None
+    ) -> None:
+        value = tick.observations[agent]
+        try:
+            group.observation.encode(value, parts)
+            if mask is not None:
+                group.action.encode_mask(group.observation.find_mask(value, tick.infos.get(agent)), mask)
+        except ValueError as error:
+            raise _Unusable(f"agent {agent!r}: {error}") from None
+
+    def _encode_state(self, index: int, tick: Tick) -> None:
+        try:
+            state = self.adapters[index].state()
+        except Exception as error:
+            if tick.done and not tick.truncated:
+                return
+            raise _Unusable(
+                f"state() raised {describe_failure(error)}. Mend it, or set env.global_state=observations"
+            ) from error
+        try:
+            self.spec.state.encode(state, self._states[index], "state")  # type: ignore[union-attr]
+        except ValueError as error:
+            raise _Unusable(str(error)) from None
+
+    def _score(self, index: int, tick: Tick) -> None:
+        outcome = self.outcome
+        if isinstance(tick.rewards, float):
+            outcome.reward[index], outcome.shared[index] = tick.rewards * self.observed.alive[index], True
+        else:
+            row = outcome.reward[index]
+            for agent, (_, _, place) in self.spec.places.items():
+                reward = tick.rewards.get(agent, 0.0)
+                try:
+                    row[place] = reward if type(reward) is not np.ndarray else reward.item()
+                except (TypeError, ValueError):
+                    raise _Unusable(f"agent {agent!r}: reward is {reward!r}, not one number") from None
+        if tick.terminated or tick.truncated or tick.done:
+            self._flag(outcome.terminated[index], tick.terminated)
+            self._flag(outcome.truncated[index], tick.truncated)
+            outcome.done[index] = tick.done
+
+    def _flag(self, row: np.ndarray, agents: Any) -> None:
+        row[:] = False
+        for agent in agents:
+            if agent not in self.spec.places:
+                raise _Unusable(f"agent {agent!r} is not in possible_agents. Add it there")
+            row[self.spec.places[agent][2]] = True
+
+    def _fault(self, index: int, error: Exception) -> EnvError:
+        place = f"Env copy {self._first_copy + index}, step {self._steps[index]} of its episode"
+        if isinstance(error, _Unusable):
+            return EnvError(f"{place}: {error}.")
+        return EnvError(f"{place}: the environment raised {describe_failure(error)}")
+
+
+class _Unusable(Exception):
+    """The environment gave a value that does not fit its spec."""
+
+
+def _numbers(tick: Tick) -> dict[str, float]:
+    """The numbers in a step's info; the mean where several agents report one name."""
+    reports: dict[str, list[float]] = {}
+    for info in (tick.team_info, *tick.infos.values()):
+        if info and isinstance(info, Mapping):
+            _gather(info, "", reports)
+    if not all(
+        isinstance(info, dict) for info in tick.infos.values()
+    ):  # numbers put beside the agents' infos
+        _gather(
+            {key: value for key, value in tick.infos.items() if not isinstance(value, Mapping)}, "", reports
+        )
+    return {name: sum(values) / len(values) for name, values in reports.items()}
+
+
+def _gather(info: Mapping, prefix: str, reports: dict[str, list[float]]) -> None:
+    for key, value in info.items():
+        if not isinstance(key, str) or key.startswith("_") or key in ("action_mask", "TimeLimit.truncated"):
+            continue
+        if isinstance(value, float | numbers.Real | np.bool_):
+            reports.setdefault(prefix + key, []).append(float(value))
+        elif isinstance(value, Mapping):
+            _gather(value, f"{prefix}{key}.", reports)

@@ -1,0 +1,75 @@
+"""The common form into which every environment API is translated."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from ding_marl.envs.spaces import kind_of
+
+
+class Tick(NamedTuple):
+    """One environment after a reset or a step. Values are the environment's own, keyed by agent."""
+
+    observations: Mapping[Any, Any]  # for at least those in `acting`
+    infos: Mapping[Any, Any]
+    alive: Collection[Any]  # at a truncation, `alive` and `acting` are as if the episode went on
+    acting: Collection[Any]
+    rewards: Mapping[Any, Any] | float = 0.0  # a bare number is the whole team's
+    terminated: Collection[Any] = ()
+    truncated: Collection[Any] = ()
+    done: bool = False
+    team_info: Mapping[str, Any] | None = None
+
+
+class Adapter(ABC):
+    """Wraps one environment."""
+
+    title: str
+    language = "dict"
+    turn_based = False
+    observation_spaces: dict[Any, Any]
+    action_spaces: dict[Any, Any]
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.inner = getattr(env, "unwrapped", env)
+
+    @staticmethod
+    @abstractmethod
+    def fits(env: Any) -> bool:
+        """Whether `env` has this API."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Tick: ...
+
+    @abstractmethod
+    def step(self, actions: dict[Any, Any]) -> Tick:
+        """`actions` has an entry for each agent that was acting."""
+
+    def state(self) -> Any:
+        """The global state now. May raise, or give None, if there is none."""
+        return self.find("state")()
+
+    def state_space(self) -> Any:
+        space = self.find("state_space")
+        return (
+            space
+            if kind_of(space) in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+            else None
+        )
+
+    def time_limit(self) -> int | None:
+        """The limit that the environment declares. A hint only: nothing is cut by it."""
+        declared = [getattr(getattr(self.env, "spec", None), "max_episode_steps", None)]
+        declared += [
+            self.find(name) for name in ("max_cycles", "episode_limit", "max_steps", "_max_episode_steps")
+        ]
+        return next((limit for limit in declared if isinstance(limit, int) and limit > 0), None)
+
+    def find(self, name: str) -> Any:
+        """An attribute of the environment, through Gymnasium's wrappers, or None."""
+        return getattr(self.env, name, getattr(self.inner, name, None))
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()

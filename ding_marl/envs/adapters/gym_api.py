@@ -1,0 +1,187 @@
+"""Gymnasium and the old gym API, with one agent or a tuple of agents."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ding_marl.envs.adapters.base import Adapter, Tick
+from ding_marl.envs.spaces import children, kind_of
+from ding_marl.registry import ENV_REGISTRY
+
+
+def accepts(function: Any, name: str) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
+    """The observation and info of a new episode, under either API."""
+    env = adapter.env
+    if accepts(env.reset, "seed") and accepts(adapter.inner.reset, "seed"):
+        result = env.reset(seed=seed)
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
+            members = children(env.observation_space) if kind_of(env.observation_space) == "Tuple" else ()
+            second_is_observation = (
+                len(members) == 2
+                and kind_of(members[1]) == "Dict"
+                and set(result[1]) == set(children(members[1]))
+            )
+            if not second_is_observation:
+                return result
+        return result, {}
+    if callable(getattr(env, "seed", None)):
+        env.seed(seed)
+    return env.reset(), {}
+
+
+def step_gym(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """Gymnasium's five values, under either API."""
+    result = env.step(action)
+    if len(result) == 5:
+        return result
+    if len(result) != 4:
+        raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
+    observation, reward, done, info = result
+    if isinstance(info, Mapping) and info.get("TimeLimit.truncated"):
+        return observation, reward, False, done, info
+    return observation, reward, done, False, info
+
+
+@ENV_REGISTRY.register("gymnasium")
+class GymAdapter(Adapter):
+    """A single agent, as a team of one."""
+
+    title = "Gymnasium, one agent"
+    language = "single"
+    _team = ("agent",)
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.observation_spaces = {"agent": env.observation_space}
+        self.action_spaces = {"agent": env.action_space}
+
+    @staticmethod
+    def fits(env: Any) -> bool:
+        return all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step"))
+
+    def reset(self, seed: int) -> Tick:
+        observation, info = reset_gym(self, seed)
+        return Tick({"agent": observation}, {"agent": info}, self._team, self._team)
+
+    def step(self, actions: dict[Any, Any]) -> Tick:
+        observation, reward, terminated, truncated, info = step_gym(self.env, actions["agent"])
+        team = self._team
+        ended, cut = (team, ()) if terminated else ((), team if truncated else ())
+        return Tick(
+            {"agent": observation},
+            {"agent": info},
+            team,
+            team,
+            {"agent": reward},
+            ended,
+            cut,
+            bool(ended or cut),
+        )
+
+
+@ENV_REGISTRY.register("gymnasium_team")
+class GymTeamAdapter(Adapter):
+    """Tuple spaces with an entry for each agent. An agent that finishes early is sent a placeholder action."""
+
+    title = "Gymnasium, a tuple of agents"
+    language = "tuple"
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.observation_spaces = dict(enumerate(children(env.observation_space)))
+        self.action_spaces = dict(enumerate(children(env.action_space)))
+        self._agents = list(self.action_spaces)
+        self._alive = self._agents
+        self._package = type(self.inner).__module__.partition(".")[0]
+        self._last_actions: dict[Any, Any] = {}
+        self._observations: Any = None
+        # RLlib's grouped form repeats the global state inside each observation; actors must not see it.
+        first = self.observation_spaces[0]
+        keys = set(children(first)) if kind_of(first) == "Dict" else set()
+        self._grouped_state_space = first["state"] if keys - {"action_mask"} == {"obs", "state"} else None
+        if self._grouped_state_space is not None:
+            self.observation_spaces = {
+                agent: type(space)({key: space[key] for key in keys - {"state"}})
+                for agent, space in self.observation_spaces.items()
+            }
+
+    @staticmethod
+    def fits(env: Any) -> bool:
+        return (
+            GymAdapter.fits(env)
+            and kind_of(env.observation_space) == kind_of(env.action_space) == "Tuple"
+            and len(env.observation_space) == len(env.action_space)
+        )
+
+    def reset(self, seed: int) -> Tick:
+        if self._package == "lbforaging":  # old positions block spawning, so a seed would not fix the layout
+            for player in self.inner.players:
+                player.position = None
+        self._observations, info = reset_gym(self, seed)
+        self._alive = self._agents
+        return Tick(
+            self._by_agent(self._observations, "observations"), self._infos(info), self._alive, self._alive
+        )
+
+    def step(self, actions: dict[Any, Any]) -> Tick:
+        self._last_actions.update(actions)
+        joint = tuple(self._last_actions[agent] for agent in self._agents)
+        self._observations, reward, terminations, truncations, info = step_gym(self.env, joint)
+        if np.all(terminations) and self._is_timeout():
+            terminations, truncations = False, True
+        terminated = self._flagged(terminations)
+        truncated = [agent for agent in self._flagged(truncations) if agent not in terminated]
+        self._alive = [agent for agent in self._alive if agent not in terminated and agent not in truncated]
+        team_info = info if isinstance(info, Mapping) else None
+        reward = (team_info or {}).get("_group_rewards", reward)
+        rewards = self._by_agent(reward, "rewards") if np.ndim(reward) else float(reward)
+        alive, observations = self._alive or truncated, self._by_agent(self._observations, "observations")
+        return Tick(
+            observations,
+            self._infos(info),
+            alive,
+            alive,
+            rewards,
+            terminated,
+            truncated,
+            not self._alive,
+            team_info,
+        )
+
+    def state(self) -> Any:
+        return super().state() if self._grouped_state_space is None else self._observations[0]["state"]
+
+    def state_space(self) -> Any:
+        return super().state_space() if self._grouped_state_space is None else self._grouped_state_space
+
+    def _is_timeout(self) -> bool:
+        """lbforaging and rware report their time limits as termination."""
+        return self._package == "rware" or (self._package == "lbforaging" and self.inner.field.sum() > 0)
+
+    def _flagged(self, flags: Any) -> list[Any]:
+        if np.ndim(flags) == 0:
+            return self._alive if flags else []
+        return [agent for agent in self._alive if flags[agent]]
+
+    def _by_agent(self, values: Any, what: str) -> dict[Any, Any]:
+        if len(values) != len(self._agents):
+            raise ValueError(f"there are {len(values)} {what} for {len(self._agents)} agents")
+        return dict(enumerate(values))
+
+    def _infos(self, info: Any) -> dict[Any, Any]:
+        if isinstance(info, list | tuple):
+            return self._by_agent(info, "infos")
+        masks = info.get("action_mask") if info else None
+        return (
+            {} if masks is None else self._by_agent([{"action_mask": mask} for mask in masks], "action masks")
+        )

@@ -1,0 +1,77 @@
+"""The one interface through which the library steps environments: many copies, as arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_marl.envs.spec import EnvSpec
+
+
+class Outcome(NamedTuple):
+    """What one step of B copies came to. All of it is zero before each step."""
+
+    reward: np.ndarray  # [B, N]
+    shared: np.ndarray  # [B] the rewards are copies of one team reward, to be counted once
+    terminated: np.ndarray  # [B, N]
+    truncated: np.ndarray  # [B, N]
+    done: np.ndarray  # [B]
+
+
+class BatchedEnv(ABC):
+    """`num_envs` copies of one environment, which write into `observed` and `outcome` in place.
+
+    A copy never resets itself: after its last step `observed` holds the true final observation.
+    """
+
+    def __init__(self, spec: EnvSpec, num_envs: int) -> None:
+        self.spec = spec
+        self.num_envs = num_envs
+        self.observed = spec.allocate(num_envs)
+        team = (num_envs, spec.agent_num)
+        self.outcome = Outcome(
+            reward=np.zeros(team),
+            shared=np.zeros(num_envs, bool),
+            terminated=np.zeros(team, bool),
+            truncated=np.zeros(team, bool),
+            done=np.zeros(num_envs, bool),
+        )
+
+    @abstractmethod
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        """Begin an episode in each copy of `indices`. Its seed must decide all that is random in it."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
+        """Advance the copies where `active` [B] holds, with one [B, n, K] array of actions for each group.
+
+        May return named numbers to log, each [B], with NaN where a copy has none.
+        """
+
+    def native(self, index: int) -> tuple[Any, Any]:
+        """The observations and infos of one copy, as a rule-based actor takes them."""
+        observations, infos = {}, {}
+        for agent, (number, member, place) in self.spec.places.items():
+            if self.observed.acts[index, place]:
+                vector, *images = (part[index, member].copy() for part in self.observed.obs[number])
+                observations[agent] = (
+                    vector if not images else images[0] if not vector.size else (vector, *images)
+                )
+                mask = self.observed.mask[number]
+                infos[agent] = {} if mask is None else {"action_mask": mask[index, member].astype(np.int8)}
+        return self.spec.in_language(observations), self.spec.in_language(infos)
+
+    def render(self, index: int) -> np.ndarray | None:
+        """One copy as an [H, W, 3] uint8 picture, or None if it cannot be drawn."""
+        return None
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Arrays that restore every running episode, or None if that cannot be done."""
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has a state_dict, so it needs a load_state_dict.")
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the copies hold."""

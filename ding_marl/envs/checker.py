@@ -1,0 +1,148 @@
+"""Looking for the faults of an environment by playing it at random."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ding_marl.data import tree
+from ding_marl.envs.adapted import AdaptedEnvs
+from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.players import RandomPlayer
+from ding_marl.envs.runner import Runner
+from ding_marl.envs.source import EnvSource
+from ding_marl.envs.spaces import children, kind_of
+from ding_marl.errors import EnvError
+
+_EPISODES, _STEPS = 200, 3000  # play until either is reached, but finish the episode
+_LONGEST_EPISODE = 10_000
+_SECONDS = 20
+_COMPARED_STEPS = 50
+_ONE_COPY = np.arange(1)
+
+
+@dataclass
+class Report:
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def check_env(source: EnvSource, options: EnvOptions) -> Report:
+    report = Report()
+    with contextlib.closing(source.make_one()) as env:
+        runner = Runner(env, options)
+        try:
+            _check_episodes(runner, report)
+            _check_seeds(runner, report)
+        except EnvError as error:
+            report.faults.append(str(error))
+    return report
+
+
+def _play(runner: Runner, seed: int) -> Iterator[None]:
+    """One random episode, pausing after its reset and after each step."""
+    player, seeds = RandomPlayer(runner.env.spec, 1), np.array([seed])
+    runner.reset(_ONE_COPY, seeds)
+    player.reset(_ONE_COPY, seeds)
+    yield
+    while True:
+        runner.step(player.act(runner.observed), np.ones(1, bool))
+        yield
+        if runner.outcome.done[0]:
+            return
+
+
+def _check_episodes(runner: Runner, report: Report) -> None:
+    returns: list[float] = []
+    rewards: list[np.ndarray] = []
+    outside: dict[Any, str] = {}
+    began, inspecting = time.perf_counter(), 0.0
+    limit = max(_LONGEST_EPISODE, 2 * (runner.env.spec.time_limit or 0))
+    while len(returns) < _EPISODES and len(rewards) < _STEPS and time.perf_counter() - began < _SECONDS:
+        for step, _ in enumerate(_play(runner, len(returns))):
+            paused = time.perf_counter()
+            for agent, problem in _values_outside(runner.env):
+                outside.setdefault(
+                    agent, f"Agent {agent!r}, step {step}: {problem}. Mend the value or widen the space."
+                )
+            rewards += [runner.outcome.reward[0].copy()] if step else []
+            inspecting += time.perf_counter() - paused
+            if step >= limit or (step and paused - began > 3 * _SECONDS):
+                break
+        if not runner.outcome.done[0]:
+            report.faults.append(
+                f"An episode had not ended after {step:,} random steps, and may never end. Set env.time_limit."
+            )
+            break
+        returns.append(float(runner.finished(_ONE_COPY).returns[0]))
+
+    report.faults += outside.values()
+    report.facts.append(
+        (
+            "step rate",
+            f"{len(rewards) / (time.perf_counter() - began - inspecting):,.0f} steps/s for one copy, with these checks",
+        )
+    )
+    if returns:
+        report.facts.append(
+            ("random play", f"mean return {np.mean(returns):.4g} over {len(returns)} episodes")
+        )
+    paid = np.array(rewards)
+    if not paid.any():
+        report.warnings.append(
+            "Random play earned no reward. If rewards are that sparse, try reward_model.type=icm."
+        )
+    elif (
+        paid.shape[1] > 1 and (paid == paid[:, :1]).all() and not np.allclose(runner.team_reward, paid[-1, 0])
+    ):
+        report.warnings.append(
+            "Every agent gets the same reward. If it is one team reward, set env.team_reward=mean."
+        )
+    elif np.allclose(paid.sum(1), 0, atol=1e-6 * np.abs(paid).max()):
+        report.warnings.append("The rewards sum to zero. Use ippo or iql, or name one side with env.team.")
+
+
+def _check_seeds(runner: Runner, report: Report) -> None:
+    def trajectory(seed: int) -> list[bytes]:
+        moments = zip(range(_COMPARED_STEPS), _play(runner, seed))
+        return [
+            b"".join(a.tobytes() for a in tree.arrays((runner.observed, runner.outcome.reward * bool(t))))
+            for t, _ in moments
+        ]
+
+    if [trajectory(seed) for seed in range(8)] != [trajectory(seed) for seed in range(8)]:
+        report.faults.append(
+            "The seed is ignored: the same seed and actions gave different episodes. Draw all randomness "
+            "from a generator that reset(seed=...) seeds, and carry nothing over from the last episode."
+        )
+
+
+def _values_outside(env: BatchedEnv) -> Iterator[tuple[Any, str]]:
+    if isinstance(env, AdaptedEnvs):
+        tick, spaces = env.ticks[0], env.adapters[0].observation_spaces
+        for agent in () if tick.done else tick.acting:
+            for problem in _outside(spaces[agent], tick.observations[agent], "observation"):
+                yield agent, problem
+
+
+def _outside(space: Any, value: Any, name: str) -> Iterator[str]:
+    """Shapes and discrete values are checked on every step of every run; this adds the bounds."""
+    kind = kind_of(space)
+    if kind in ("Dict", "Tuple"):
+        members = children(space)
+        for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):
+            yield from _outside(member, value[key], f"{name}[{key!r}]")
+    elif kind in ("Box", "MultiBinary") and np.size(value) == np.prod(space.shape):
+        array = np.reshape(value, space.shape)
+        low, high = (
+            np.broadcast_to(getattr(space, side, bound), array.shape)
+            for side, bound in (("low", 0), ("high", 1))
+        )
+        slack = 1e-6 * np.abs(array)  # float64 values against float32 bounds
+        for index in map(tuple, np.argwhere((array + slack < low) | (array - slack > high))[:1].tolist()):
+            yield f"{name}{list(index)} is {array[index]}, outside its space of {low[index]} to {high[index]}"

@@ -1,0 +1,233 @@
+"""Between an environment's own values and flat arrays.
+
+A codec is built from a JSON description of a space. This file needs NumPy alone, because it is
+also shipped with every exported team.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Description = dict[str, Any]
+
+
+class Part(NamedTuple):
+    """One array of an encoded observation."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def leaves(node: Description, path: tuple = ()) -> Iterator[tuple[tuple, Description]]:
+    if node["kind"] in ("dict", "tuple"):
+        for key, child in zip(node["keys"], node["children"]):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, node
+
+
+def _field(what: str, path: tuple) -> str:
+    return what + "".join(f"[{key!r}]" for key in path)
+
+
+def _follow(value: Any, path: tuple, what: str) -> Any:
+    try:
+        for key in path:
+            value = value[key]
+    except (KeyError, IndexError, TypeError):
+        raise ValueError(f"{_field(what, path)} is missing") from None
+    return value
+
+
+def _read(value: Any, path: tuple, leaf: Description, what: str) -> np.ndarray:
+    array = np.asarray(_follow(value, path, what))
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{_field(what, path)} is not numeric: {str(array)[:60]}")
+    if list(array.shape) != leaf["shape"] and not array.size == 1 == math.prod(leaf["shape"]):
+        raise ValueError(
+            f"{_field(what, path)} has shape {array.shape}, but its space has {tuple(leaf['shape'])}"
+        )
+    return array
+
+
+def _read_choices(value: Any, path: tuple, leaf: Description, what: str) -> list[int]:
+    """The zero-based index of each of a discrete leaf's elements."""
+    values = [value] if type(value) is int else _read(value, path, leaf, what).ravel().tolist()
+    for number, start, size in zip(values, leaf["start"], leaf["sizes"]):
+        if not start <= number < start + size or number != int(number):
+            raise ValueError(
+                f"{_field(what, path)} is {number}, outside its space of {start} to {start + size - 1}"
+            )
+    return [int(number) - start for number, start in zip(values, leaf["start"])]
+
+
+class ObservationCodec:
+    """Encodes an observation as one float32 vector, then one [C, H, W] array for each image."""
+
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        self._numbers: list[tuple[tuple, Description, int]] = []
+        self._images: list[tuple[tuple, Description]] = []
+        self._mask_path: tuple | None = None
+        self.size = 0
+        for path, leaf in leaves(description):
+            if leaf["kind"] in ("box", "choice"):
+                self._numbers.append((path, leaf, self.size))
+                self.size += sum(leaf["sizes"]) if leaf["kind"] == "choice" else math.prod(leaf["shape"])
+            elif leaf["kind"] == "image":
+                self._images.append((path, leaf))
+            elif leaf["kind"] == "mask":
+                self._mask_path = path
+        images = [Part(tuple(leaf["encoded_shape"]), leaf["dtype"]) for _, leaf in self._images]
+        self.parts = [Part((self.size,), "float32"), *images]
+        self._plain_shape = (
+            (self.size,) if description["kind"] == "box" and len(description["shape"]) == 1 else None
+        )
+
+    def encode(self, value: Any, out: Sequence[np.ndarray], what: str = "observation") -> None:
+        vector = out[0]
+        if type(value) is np.ndarray and value.shape == self._plain_shape:
+            vector[:] = value
+            return
+        for path, leaf, offset in self._numbers:
+            if leaf["kind"] == "box":
+                array = _read(value, path, leaf, what)
+                vector[offset : offset + array.size] = array.ravel()
+                continue
+            for index, size in zip(_read_choices(value, path, leaf, what), leaf["sizes"]):
+                vector[offset : offset + size] = 0
+                vector[offset + index] = 1
+                offset += size
+        for (path, leaf), image in zip(self._images, out[1:]):
+            image[:] = _channels_first(_read(value, path, leaf, what), leaf)
+
+    def name_element(self, index: Sequence[int]) -> str:
+        """What the environment calls the element at `index` of the vector, or of an image."""
+        if len(index) > 1:
+            return "a pixel of the observation"
+        path, _, offset = next(entry for entry in reversed(self._numbers) if entry[2] <= index[0])
+        return _field("observation", (*path, index[0] - offset))
+
+    def find_mask(self, value: Any, info: Any) -> Any:
+        """The action mask, from the observation or else from `info`; None if there is none."""
+        if self._mask_path is not None:
+            return _follow(value, self._mask_path, "observation")
+        return info.get("action_mask") if info and isinstance(info, Mapping) else None
+
+
+def _channels_first(image: np.ndarray, leaf: Description) -> np.ndarray:
+    if image.ndim == 2:
+        image = image[..., None]
+    elif leaf["channels_first"]:
+        image = image.transpose(1, 2, 0)
+    channels, height, width = leaf["encoded_shape"]
+    down, across = leaf["shrink"]
+    if down * across > 1:  # the mean of each block; summing rows first is much the faster order
+        rows = image[: height * down, : width * across].reshape(height, down, -1).sum(1, dtype=np.float32)
+        image = rows.reshape(height, width, across, channels).sum(2) / (down * across)
+        image = image.round() if leaf["dtype"] == "uint8" else image
+    return image.transpose(2, 0, 1)
+
+
+class ActionCodec:
+    """An action is an index for each discrete branch, then continuous values scaled to [-1, 1]."""
+
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        self._leaves = list(leaves(description))
+        self.branches = tuple(size for _, leaf in self._leaves for size in leaf.get("sizes", ()))
+        self.continuous = sum(len(leaf["low"]) for _, leaf in self._leaves if leaf["kind"] == "box")
+        self.choices = sum(self.branches)
+        self.width = len(self.branches) + self.continuous
+        self.output_size = self.choices + 2 * self.continuous
+        self.dtype = "float32" if self.continuous else "int64"
+        self._bounds = {path: _Bounds(leaf) for path, leaf in self._leaves if "low" in leaf}
+
+    @property
+    def kind(self) -> str:
+        if self.continuous:
+            return "continuous"
+        return "discrete" if len(self.branches) == 1 else "multi_discrete"
+
+    def decode(self, action: np.ndarray) -> Any:
+        """The environment's own value for `action` [K]; always inside the space."""
+        if self.description["kind"] == "choice" and self.description["scalar"]:
+            return int(action[0]) + self.description["start"][0]  # a Python int: some environments insist
+        values = action.tolist()
+        return self._build(self.description, (), iter(values), iter(values[len(self.branches) :]))
+
+    def encode(self, value: Any) -> np.ndarray:
+        """The inverse of `decode`, in float64 so that the round trip is exact."""
+        indices: list[float] = []
+        reals: list[float] = []
+        for path, leaf in self._leaves:
+            if leaf["kind"] == "choice":
+                indices += _read_choices(value, path, leaf, "action")
+                continue
+            scaled = self._bounds[path].scale(_read(value, path, leaf, "action").ravel())
+            if leaf["kind"] == "box":
+                reals += scaled.tolist()
+            else:
+                indices += np.rint((scaled.clip(-1, 1) + 1) / 2 * (np.array(leaf["sizes"]) - 1)).tolist()
+        return np.array(indices + reals, np.float64 if reals else np.int64)
+
+    def encode_mask(self, mask: Any, out: np.ndarray) -> None:
+        """`mask` has an entry for each choice of each branch, flat or nested like the action."""
+        flat = _flatten(mask) if mask is not None else None
+        if flat is not None and flat.size != self.choices:
+            raise ValueError(
+                f"action_mask has {flat.size} entries, but the action space has {self.choices} choices"
+            )
+        if flat is not None and flat.dtype.kind == "f" and not np.isfinite(flat).all():
+            raise ValueError("action_mask is not finite; use 1 for legal and 0 for illegal")
+        out[:] = True if flat is None else flat
+
+    def has_choice(self, mask: np.ndarray) -> np.ndarray:
+        """[...] whether `mask` [..., A] leaves something legal in every branch."""
+        if len(self.branches) == 1:
+            return mask.any(-1)
+        return np.logical_or.reduceat(mask, np.cumsum((0, *self.branches[:-1])), axis=-1).all(-1)
+
+    def _build(self, node: Description, path: tuple, indices: Iterator[float], reals: Iterator[float]) -> Any:
+        if node["kind"] in ("dict", "tuple"):
+            built = {
+                key: self._build(child, (*path, key), indices, reals)
+                for key, child in zip(node["keys"], node["children"])
+            }
+            return built if node["kind"] == "dict" else tuple(built.values())
+        if node["kind"] == "choice":
+            chosen = [int(next(indices)) + start for start in node["start"]]
+            return chosen[0] if node["scalar"] else np.array(chosen, node["dtype"]).reshape(node["shape"])
+        if node["kind"] == "bins":
+            scaled = [2 * next(indices) / (size - 1) - 1 for size in node["sizes"]]
+        else:
+            scaled = [next(reals) for _ in node["low"]]
+        return self._bounds[path].unscale(np.array(scaled)).astype(node["dtype"]).reshape(node["shape"])
+
+
+class _Bounds:
+    """Maps [-1, 1] onto each bounded dimension of a Box. Other dimensions are only clipped."""
+
+    def __init__(self, leaf: Description) -> None:
+        self._low = np.array([-np.inf if bound is None else bound for bound in leaf["low"]])
+        self._high = np.array([np.inf if bound is None else bound for bound in leaf["high"]])
+        bounded = np.isfinite(self._low) & np.isfinite(self._high)
+        low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
+        self._centre = np.where(bounded, (low + high) / 2, np.clip(0, self._low, self._high))
+        self._reach = np.where(high > low, (high - low) / 2, 1)
+
+    def unscale(self, scaled: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self._centre + self._reach * scaled, self._low), self._high)
+
+    def scale(self, values: np.ndarray) -> np.ndarray:
+        return (values - self._centre) / self._reach
+
+
+def _flatten(mask: Any) -> np.ndarray:
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask, key=str)]
+    if isinstance(mask, list | tuple) and len(mask) and not np.isscalar(mask[0]):
+        return np.concatenate([_flatten(branch) for branch in mask])
+    return np.asarray(mask).ravel()

@@ -1,0 +1,203 @@
+"""Copies of an environment in worker processes that write into shared memory.
+
+Workers are new interpreters that never import the user's `__main__`, so scripts need no main
+guard, and lambdas and classes defined there, or in a notebook, travel by value.
+"""
+
+import contextlib
+import mmap
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import psutil
+
+from ding_marl.config import Component, option
+from ding_marl.config.imports import loaded_files
+from ding_marl.data import tree
+from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.managers import shared
+from ding_marl.envs.source import EnvSource
+from ding_marl.errors import ConfigError, EnvError
+from ding_marl.machine import cpu_allowance
+from ding_marl.registry import ENV_MANAGER_REGISTRY
+
+_START_SECONDS = 120  # at least; a worker imports the environment's packages first
+_CLOSE_SECONDS = 3
+
+
+class SubprocessOptions(Component):
+    worker_num: int | None = option(None, "Worker processes. Default: one for each CPU.", ge=1)
+    step_timeout: float = option(60, "Seconds that a worker may take over one step of its copies.", gt=0)
+
+
+@ENV_MANAGER_REGISTRY.register("subprocess")
+class SubprocessEnvs(BatchedEnv):
+    Options = SubprocessOptions
+
+    @classmethod
+    def make(cls, source: EnvSource, num_envs: int, options: SubprocessOptions, seed: int) -> BatchedEnv:
+        if source.batched:
+            raise ConfigError(
+                "This environment is already batched, so workers would only slow it. Set env_manager.type=base."
+            )
+        return cls(source, num_envs, options, seed)
+
+    def __init__(self, source: EnvSource, num_envs: int, options: SubprocessOptions, seed: int) -> None:
+        super().__init__(source.spec, num_envs)
+        self._timeout = options.step_timeout
+        self._workers: list[_Worker] = []
+        try:
+            pickled_source = cloudpickle.dumps(source)
+        except Exception as error:
+            raise ConfigError(
+                f"The environment's factory cannot be sent to a worker: {error}. "
+                "Make such objects inside the factory, or set env_manager.type=base."
+            ) from error
+        record = (self.observed, self.outcome, self.spec.allocate_actions(num_envs), np.zeros(num_envs, bool))
+        # A mapped file, since multiprocessing's shared memory starts a helper process that outlives the run.
+        handle, name = tempfile.mkstemp(
+            prefix="ding-marl-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        )
+        self._file = Path(name)
+        try:
+            with os.fdopen(handle, "r+b") as file:
+                file.write(bytes(shared.size_of(record)))  # written, so that a full device fails here
+                file.flush()
+                views = shared.lay_out(record, mmap.mmap(file.fileno(), 0))
+            tree.assign(views, ..., record)
+            self.observed, self.outcome, self._actions, self._active = views
+            count = min(options.worker_num or cpu_allowance(), num_envs)
+            for number, copies in enumerate(np.array_split(np.arange(num_envs), count)):
+                span = slice(int(copies[0]), int(copies[-1]) + 1)
+                self._workers.append(_Worker(number, span))
+                self._workers[-1].send(
+                    (sys.path, loaded_files(), pickled_source, name, num_envs, span, [seed, number])
+                )
+            self._replies(self._workers, max(self._timeout, _START_SECONDS))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, EnvError | OSError):
+                raise ConfigError(f"The workers could not start. {error}") from None
+            raise
+        self._remove_file()
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        asked = []
+        for worker in self._workers:
+            theirs = (indices >= worker.span.start) & (indices < worker.span.stop)
+            if theirs.any():
+                worker.send(("reset", (indices[theirs] - worker.span.start).tolist(), seeds[theirs].tolist()))
+                asked.append(worker)
+        self._replies(asked, self._timeout)
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
+        tree.assign((self._actions, self._active), ..., (list(actions), active))
+        for worker in self._workers:
+            worker.send(("step",))
+        info: dict[str, np.ndarray] = {}
+        for worker, reply in zip(self._workers, self._replies(self._workers, self._timeout)):
+            for name, values in reply.items():
+                info.setdefault(name, np.full(self.num_envs, np.nan))[worker.span] = values
+        return info
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.ask_to_stop()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for worker in self._workers:
+            worker.wait_or_kill(deadline)
+        self._workers = []
+        self._remove_file()
+
+    def _replies(self, workers: Sequence["_Worker"], seconds: float) -> list[Any]:
+        return [worker.receive(seconds) for worker in workers]
+
+    def _remove_file(self) -> None:
+        with contextlib.suppress(OSError):  # Windows refuses while it is mapped
+            self._file.unlink()
+
+
+class _Worker:
+    def __init__(self, number: int, span: slice) -> None:
+        self.span = span
+        self._name = f"Worker {number} (env copies {span.start} to {span.stop - 1})"
+        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        library = str(Path(__file__).parents[3])
+        start = f"import sys; sys.path.append({library!r}); from ding_marl.envs.managers.worker import main; main()"
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=one_thread | os.environ,
+        )
+        # A thread reads the pipe, because Windows cannot wait on one with a time-out.
+        self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # a dead worker is reported by `receive`
+            shared.send(self._process.stdin, message)
+
+    def receive(self, seconds: float) -> Any:
+        try:
+            status, payload = self._inbox.get(timeout=seconds)
+        except queue.Empty:
+            self.send(("where",))
+            with contextlib.suppress(queue.Empty):
+                status, payload = self._inbox.get(timeout=1)
+                if status != "stuck":
+                    return self._unpack(status, payload)
+                raise self._stuck(seconds, f"It was here:\n{payload}") from None
+            raise self._stuck(seconds, "") from None
+        return self._unpack(status, payload)
+
+    def ask_to_stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def wait_or_kill(self, deadline: float) -> None:
+        try:
+            self._process.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    child.kill()
+            self._process.kill()
+            self._process.wait()
+
+    def _unpack(self, status: str, payload: Any) -> Any:
+        if status == "stuck":  # the late answer to a question asked just as a slow step finished
+            return self.receive(_START_SECONDS)
+        if status == "exited":
+            self.wait_or_kill(time.monotonic() + _CLOSE_SECONDS)
+            raise EnvError(
+                f"{self._name} exited with status {self._process.returncode}: the environment crashed, exited or was killed."
+            )
+        if status == "raised":
+            raise EnvError(f"{self._name} failed.\n{payload}")
+        return payload
+
+    def _stuck(self, seconds: float, stack: str) -> EnvError:
+        self.wait_or_kill(0)
+        return EnvError(
+            f"{stack}{self._name} is stuck: no answer in {seconds:g} s. If it is only slow, raise env_manager.step_timeout."
+        )
+
+    def _listen(self) -> None:
+        with self._process.stdout as pipe:
+            try:
+                while True:
+                    self._inbox.put(pickle.load(pipe))
+            except (EOFError, OSError, pickle.UnpicklingError):
+                self._inbox.put(("exited", None))

@@ -1,0 +1,46 @@
+"""The `env` section of a config."""
+
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from ding_marl.config import Options, option
+from ding_marl.envs.spec import IMAGE_SIZE
+
+
+class EnvOptions(Options):
+    type: str | None = option(None, "A registered task family or kind of API. Default: detect.")
+    env_id: str | None = option(
+        None, "`package.module:factory`, `path/file.py:factory`, a Gymnasium id, or a task of the family."
+    )
+    kwargs: dict[str, Any] = option({}, "Arguments for the factory.")
+    eval_kwargs: dict[str, Any] = option({}, "Laid over `kwargs` for evaluation, for held-out scenarios.")
+    collector_env_num: int = option(16, "Copies that collect experience.", ge=1)
+    evaluator_env_num: int = option(8, "Copies that play evaluation episodes.", ge=1)
+    n_evaluator_episode: int = option(32, "Episodes in each evaluation.", ge=1)
+    stop_value: float | None = option(None, "Stop once an evaluation's mean return reaches this.")
+    team_reward: Literal["sum", "mean"] = option(
+        "sum", "How the agents' rewards combine. Use `mean` where each gets a copy of the team's reward."
+    )
+    time_limit: int | None = option(None, "Truncate episodes after this many steps.", ge=1)
+    time_limit_is_terminal: bool = option(
+        False, "Treat truncation as the task's real end, and give the critic and mixer the clock."
+    )
+    global_state: Literal["env", "observations"] = option(
+        "env", "`env`: the environment's own state if it has one. `observations`: always concatenate those."
+    )
+    action_bins: int | None = option(None, "Divide each continuous action into this many even levels.", ge=2)
+    image_size: int = option(
+        IMAGE_SIZE, "Shrink larger images by a whole factor, to at most this side.", ge=5
+    )
+    info_metrics: dict[str, Literal["last", "sum", "mean", "max"]] = option(
+        {}, "How a number in `info` becomes an episode's metric, by name. Default for each: `last`."
+    )
+    team: list[str | int] | None = option(None, "Train only these agents. Default: all.", min_length=1)
+    others: str = option("random", "Who plays the agents outside `team`: `random`, or a run folder.")
+
+    @model_validator(mode="after")
+    def _no_unused(self) -> Self:
+        if self.team is None:
+            self.refuse_unused("env.team is not set", "others")
+        return self

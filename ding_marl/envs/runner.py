@@ -1,0 +1,174 @@
+"""Running episodes in a BatchedEnv: the clock, time limits, exact end flags, checks and returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_marl.data import tree
+from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.options import EnvOptions
+from ding_marl.errors import EnvError
+
+
+class Episodes(NamedTuple):
+    """E finished episodes."""
+
+    returns: np.ndarray  # [E] the team's
+    agent_returns: np.ndarray  # [E, N]
+    lengths: np.ndarray  # [E]
+    info: dict[str, np.ndarray]  # each [E], NaN where an episode never reported it
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        names = sorted({name for part in parts for name in part.info})
+        info = {
+            n: np.concatenate([p.info.get(n, np.full(len(p.returns), np.nan)) for p in parts]) for n in names
+        }
+        returns, agent_returns, lengths = (np.concatenate([part[i] for part in parts]) for i in range(3))  # type: ignore[misc]
+        return Episodes(returns, agent_returns, lengths, info)
+
+
+class Runner:
+    """After `step`, `env.outcome` is consistent: each agent that left has exactly one end flag."""
+
+    def __init__(self, env: BatchedEnv, options: EnvOptions, time_limit: int | None = None) -> None:
+        self.env = env
+        self.observed, self.outcome = env.observed, env.outcome
+        self.time_limit = time_limit or options.time_limit
+        self.team_reward = np.zeros(env.num_envs)  # of the last step
+        self.step_info: Mapping[str, np.ndarray] = {}
+        self.cut_short = 0  # episodes that `time_limit` ended
+        self._options = options
+        self._returns = np.zeros(env.num_envs)
+        self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
+        self._info: dict[str, np.ndarray] = {}  # each [2, B]: the running value, and how many reports made it
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self.observed.clock[indices] = 0
+        self.observed.alive[indices] = self.observed.acts[indices] = True
+        self.env.reset(indices, seeds)
+        self._returns[indices] = self._agent_returns[indices] = 0
+        for running in self._info.values():
+            running[:, indices] = 0
+        starting = np.zeros(self.env.num_envs, bool)
+        starting[indices] = True
+        self._check_observed(starting, self.observed.alive | ~starting[:, None])
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        observed, outcome = self.observed, self.outcome
+        was_alive = observed.alive & active[:, None]
+        for array in outcome:
+            array.fill(0)
+        self.step_info = self.env.step(actions, active) or {}
+        np.add(observed.clock, active, out=observed.clock)
+        if not active.all():
+            for array in outcome:
+                array[~active] = 0
+        present = observed.alive
+        if self.time_limit is not None:
+            late = active & ~outcome.done & (observed.clock >= self.time_limit)
+            outcome.truncated[late] |= observed.alive[late]
+            outcome.done[late] = True
+            self.cut_short += int(late.sum())
+        if outcome.done.any() or outcome.terminated.any() or outcome.truncated.any() or not present.all():
+            self._settle_flags(was_alive)
+            present = observed.alive | outcome.truncated | (outcome.terminated & outcome.done[:, None])
+        self._score(was_alive)
+        self._check_observed(active & ~outcome.done, present)
+        for name, values in self.step_info.items():
+            self._track(name, np.where(active, values, np.nan))
+
+    def finished(self, indices: np.ndarray) -> Episodes:
+        """The episodes that have just ended in the copies `indices`."""
+        info = {}
+        for name, running in self._info.items():
+            value, reports = running[:, indices]
+            divisor = reports if self._options.info_metrics.get(name) == "mean" else 1
+            info[name] = np.divide(value, divisor, out=np.full(len(indices), np.nan), where=reports > 0)
+        return Episodes(
+            self._returns[indices], self._agent_returns[indices], self.observed.clock[indices], info
+        )
+
+    def state_dict(self) -> dict[str, Any] | None:
+        env = self.env.state_dict()
+        if env is None:
+            return None
+        return {
+            "env": env,
+            "arrays": tree.arrays((self.observed, self._returns, self._agent_returns)),
+            "info": self._info,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env.load_state_dict(state["env"])
+        tree.assign((self.observed, self._returns, self._agent_returns), ..., state["arrays"])
+        self._info = {name: running.copy() for name, running in state["info"].items()}
+
+    def _settle_flags(self, was_alive: np.ndarray) -> None:
+        observed, (_, _, terminated, truncated, done) = self.observed, self.outcome
+        left = was_alive & (done[:, None] | terminated | truncated | ~observed.alive)
+        truncated &= left & ~terminated
+        if self._options.time_limit_is_terminal:
+            truncated[done] = False
+        terminated[:] = left & ~truncated
+        # In a final observation, those that were cut short count as present: their value goes on from there.
+        observed.alive[:] = np.where(done[:, None], truncated, observed.alive & ~left)
+        np.logical_and(observed.acts, observed.alive, out=observed.acts)
+        stuck = done & ~observed.acts.any(1)
+        observed.acts[stuck] = observed.alive[stuck]
+
+    def _score(self, was_alive: np.ndarray) -> None:
+        reward = self.outcome.reward
+        total = reward.sum(1)
+        if not (np.abs(reward) < 3e38).all():  # beyond float32, or NaN
+            copy, place = np.argwhere(~(np.abs(reward) < 3e38))[0]
+            raise self._fault(copy, self.env.spec.agents[place], f"reward is {reward[copy, place]}")
+        if self._options.team_reward == "mean" or self.outcome.shared.any():
+            paid = np.maximum((was_alive | (reward != 0)).sum(1), 1)
+            total = np.where(self.outcome.shared | (self._options.team_reward == "mean"), total / paid, total)
+        self.team_reward = total
+        self._returns += total
+        self._agent_returns += reward
+
+    def _check_observed(self, going_on: np.ndarray, present: np.ndarray) -> None:
+        """Blank the slots of absent agents, then refuse what would poison learning."""
+        observed, everyone = self.observed, present.all()
+        for group, parts, mask in zip(self.env.spec.groups, observed.obs, observed.mask):
+            for part in parts:
+                if not everyone:
+                    part[~present[:, group.span]] = 0
+                if part.dtype.kind == "f" and not np.isfinite(part).all():
+                    copy, member, *element = where = np.argwhere(~np.isfinite(part))[0].tolist()
+                    field = group.observation.name_element(element)
+                    raise self._fault(copy, group.agents[member], f"{field} is {part[tuple(where)]}")
+            if mask is not None and not (has_choice := group.action.has_choice(mask)).all():
+                stuck = ~has_choice & observed.acts[:, group.span] & going_on[:, None]
+                if stuck.any():
+                    copy, member = np.argwhere(stuck)[0]
+                    raise self._fault(
+                        copy,
+                        group.agents[member],
+                        "it must act, but its action_mask allows nothing. Keep one action legal, such as a no-op",
+                    )
+                mask[~has_choice] = True  # for bootstrapping from a final observation
+        for part in observed.state:
+            if part.dtype.kind == "f" and not np.isfinite(part).all():
+                where = np.argwhere(~np.isfinite(part))[0].tolist()
+                raise self._fault(where[0], None, f"state{where[1:]} is {part[tuple(where)]}")
+
+    def _track(self, name: str, values: np.ndarray) -> None:
+        if name not in self._info:
+            self._info[name] = np.zeros((2, self.env.num_envs))
+        running, reports = self._info[name]
+        reported, how = np.isfinite(values), self._options.info_metrics.get(name, "last")
+        if how != "last":
+            values = np.where(
+                reports > 0, np.maximum(running, values) if how == "max" else running + values, values
+            )
+        np.copyto(running, values, where=reported)
+        reports += reported
+
+    def _fault(self, copy: int, agent: Any, problem: str) -> EnvError:
+        who = "" if agent is None else f"agent {agent!r}: "
+        return EnvError(f"Env copy {copy}, step {self.observed.clock[copy]} of its episode: {who}{problem}.")

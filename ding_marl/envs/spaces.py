@@ -1,0 +1,165 @@
+"""Describing Gymnasium's and gym's spaces as the JSON that codecs are built from."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ding_marl.envs.codec import Description
+
+_MOST_CHOICES = 100_000
+_MOST_INTEGER_ACTIONS = 1_000
+_UNBOUNDED = 1e30  # environments write float32's largest value for "no bound"
+
+
+def kind_of(space: Any) -> str:
+    """The name of the standard space that `space` is. By name, since gym's classes are not Gymnasium's."""
+    standard = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Text", "MissionSpace")
+    for ancestor in type(space).__mro__:
+        if ancestor.__name__ in standard:
+            return ancestor.__name__
+    return "Tuple" if isinstance(space, list | tuple) else type(space).__name__
+
+
+def children(space: Any) -> Any:
+    return getattr(space, "spaces", space)
+
+
+def describe_observation(space: Any, image_size: int, key: object = None) -> Description:
+    kind = kind_of(space)
+    if key == "action_mask":
+        return {"kind": "mask"}
+    if kind in ("Dict", "Tuple"):
+        return _container(space, lambda child, key: describe_observation(child, image_size, key))
+    if kind in ("Discrete", "MultiDiscrete"):
+        return _choice(space)
+    if kind in ("Box", "MultiBinary"):
+        shape = [int(size) for size in space.shape]
+        return _image(shape, np.dtype(space.dtype), image_size) or {"kind": "box", "shape": shape}
+    if kind in ("Text", "MissionSpace") and key is not None:
+        return {"kind": "text"}
+    raise ValueError(
+        f"{space!r} has no fixed size as numbers. Encode it in the environment as a Box, Discrete, "
+        "MultiDiscrete or MultiBinary (padded to a fixed size), or a Dict or Tuple of those"
+    )
+
+
+def describe_action(space: Any, bins: int | None) -> Description:
+    kind = kind_of(space)
+    if kind in ("Dict", "Tuple"):
+        return _container(space, lambda child, _: describe_action(child, bins))
+    if kind in ("Discrete", "MultiDiscrete", "MultiBinary") or (kind == "Box" and space.dtype.kind != "f"):
+        return _choice(space)
+    if kind != "Box":
+        raise ValueError(
+            f"{space!r} is not an action that a network can give. Use Discrete, MultiDiscrete, "
+            "MultiBinary or Box, or a Dict or Tuple of those"
+        )
+    low, high = (
+        [None if abs(x) > _UNBOUNDED else x for x in bound.ravel().tolist()]
+        for bound in (space.low, space.high)
+    )
+    box = {
+        "kind": "box",
+        "shape": [int(size) for size in space.shape],
+        "dtype": space.dtype.name,
+        "low": low,
+        "high": high,
+    }
+    if bins is None:
+        return box
+    if None in low + high:
+        raise ValueError(f"env.action_bins cannot divide {space!r}. Give the space finite bounds")
+    return box | {"kind": "bins", "sizes": [bins] * len(low)}
+
+
+def summarize(node: Description) -> str:
+    """A description in a few words, for people."""
+    kind = node["kind"]
+    if kind in ("dict", "tuple"):
+        named = (f"{key}: {summarize(child)}" for key, child in zip(node["keys"], node["children"]))
+        return "{" + ", ".join(named) + "}"
+    if kind == "choice":
+        start = f", start={node['start'][0]}" if node["start"][0] else ""
+        return f"Discrete({node['sizes'][0]}{start})" if node["scalar"] else f"MultiDiscrete({node['sizes']})"
+    if kind in ("mask", "text"):
+        return "mask" if kind == "mask" else "text (ignored)"
+    shape = "x".join(map(str, node["shape"]))
+    if kind == "image":
+        shrunk = " shrunk to {1}x{2}".format(*node["encoded_shape"]) if math.prod(node["shrink"]) > 1 else ""
+        return f"{node['dtype']} image({shape}){shrunk}"
+    return f"Box({shape})" + (f" in {node['sizes'][0]} bins" if kind == "bins" else "")
+
+
+def _container(space: Any, describe: Callable[[Any, object], Description]) -> Description:
+    members = children(space)
+    is_dict = kind_of(space) == "Dict"
+    keys = sorted(members, key=str) if is_dict else list(range(len(members)))
+    if not all(isinstance(key, str | int) for key in keys):
+        raise ValueError(f"{space!r} has keys that are neither strings nor integers. Rename them")
+    return {
+        "kind": "dict" if is_dict else "tuple",
+        "keys": keys,
+        "children": [describe(members[key], key) for key in keys],
+    }
+
+
+def _choice(space: Any) -> Description:
+    kind = kind_of(space)
+    shape = [int(size) for size in space.shape]
+    if kind == "Box":
+        start = [int(bound) for bound in space.low.ravel()]
+        sizes = [int(bound) - low + 1 for bound, low in zip(space.high.ravel(), start)]
+        if max(sizes) > _MOST_INTEGER_ACTIONS:
+            raise ValueError(
+                f"{space!r} has over {_MOST_INTEGER_ACTIONS:,} whole numbers to choose from. "
+                "Make it a float Box and round in the environment"
+            )
+    else:
+        counts = {"Discrete": "n", "MultiDiscrete": "nvec"}
+        sizes = np.ravel(getattr(space, counts[kind])).tolist() if kind in counts else [2] * math.prod(shape)
+        start = np.broadcast_to(np.ravel(getattr(space, "start", 0)), len(sizes)).tolist()
+    if sum(sizes) > _MOST_CHOICES:
+        raise ValueError(
+            f"{space!r} has over {_MOST_CHOICES:,} values. Split it into a MultiDiscrete, or use a Box"
+        )
+    dtype = np.dtype(space.dtype).name
+    return {
+        "kind": "choice",
+        "shape": shape,
+        "dtype": dtype,
+        "scalar": kind == "Discrete",
+        "sizes": sizes,
+        "start": start,
+    }
+
+
+def _image(shape: list[int], dtype: np.dtype, image_size: int) -> Description | None:
+    """An image is three axes of which two are 5 or longer, or two uint8 axes of 8 or longer."""
+    channels_first = len(shape) == 3 and _is_channels_first(shape)
+    if len(shape) == 3:
+        channels, height, width = shape if channels_first else (shape[2], *shape[:2])
+    elif len(shape) == 2 and dtype == np.uint8 and min(shape) >= 8:
+        channels, height, width = 1, *shape
+    else:
+        return None
+    if min(height, width) < 5:
+        return None
+    factor = math.ceil(max(height, width) / image_size)
+    shrink = [min(factor, height), min(factor, width)]
+    return {
+        "kind": "image",
+        "shape": shape,
+        "dtype": "uint8" if dtype in (np.uint8, np.bool_) else "float32",
+        "channels_first": channels_first,
+        "shrink": shrink,
+        "encoded_shape": [channels, height // shrink[0], width // shrink[1]],
+    }
+
+
+def _is_channels_first(shape: list[int]) -> bool:
+    first, middle, last = shape
+    if min(first, last) > 4 and (first == middle) != (middle == last):
+        return middle == last  # a square board with many feature planes
+    return first < last

@@ -1,0 +1,96 @@
+"""Some of an environment's agents as the team, while a fixed player moves the others."""
+
+from collections.abc import Mapping, Sequence
+
+from typing import Any
+
+import numpy as np
+
+from ding_marl.data import tree
+from ding_marl.data.record import Observed
+from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.players import Player
+from ding_marl.envs.spec import EnvSpec
+
+
+class View:
+    """Where the agents of `part` are among those of `whole`."""
+
+    def __init__(self, whole: EnvSpec, part: EnvSpec) -> None:
+        self.places = [whole.places[agent][2] for agent in part.agents]
+        self._groups = [
+            (whole.places[group.agents[0]][0], [whole.places[agent][1] for agent in group.agents])
+            for group in part.groups
+        ]
+
+    def observed(self, whole: Observed) -> Observed:
+        return whole._replace(
+            obs=[tree.index(whole.obs[number], (slice(None), members)) for number, members in self._groups],
+            mask=[tree.index(whole.mask[number], (slice(None), members)) for number, members in self._groups],
+            alive=whole.alive[:, self.places],
+            acts=whole.acts[:, self.places],
+        )
+
+    def put_actions(self, whole: Sequence[np.ndarray], part: Sequence[np.ndarray]) -> None:
+        for (number, members), actions in zip(self._groups, part):
+            whole[number][:, members] = actions
+
+
+class PartialPlayer:
+    """`player`, which knows the agents of `part`, over `fallback`, which knows them all."""
+
+    def __init__(self, view: View, player: Player, fallback: Player) -> None:
+        self._view, self._player, self._fallback = view, player, fallback
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self._player.reset(indices, seeds)
+        self._fallback.reset(indices, seeds)
+
+    def act(self, observed: Observed) -> list[np.ndarray]:
+        actions = self._fallback.act(observed)
+        self._view.put_actions(actions, self._player.act(self._view.observed(observed)))
+        return actions
+
+
+class Subteam(BatchedEnv):
+    """The others' rewards do not count. Their moves are steps like any other."""
+
+    def __init__(self, env: BatchedEnv, spec: EnvSpec, others: Player) -> None:
+        super().__init__(spec, env.num_envs)
+        self._env, self._others, self._view = env, others, View(env.spec, spec)
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        whole = self._env.observed
+        whole.alive[indices] = whole.acts[indices] = True
+        self._env.reset(indices, seeds)
+        self._others.reset(indices, seeds)
+        self._observe(indices)
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
+        everyone = self._others.act(self._env.observed._replace(clock=self.observed.clock))
+        self._view.put_actions(everyone, actions)
+        for array in self._env.outcome:
+            array.fill(0)
+        info = self._env.step(everyone, active)
+        for ours, theirs in zip(self.outcome, self._env.outcome):
+            ours[:] = theirs if theirs.ndim == 1 else theirs[:, self._view.places]
+        self._observe(active)
+        return info
+
+    def native(self, index: int) -> tuple[Any, Any]:
+        observations, infos = self._env.native(index)
+        if self.spec.language == "dict":
+            observations = {
+                agent: value for agent, value in observations.items() if agent in self.spec.places
+            }
+        return observations, infos
+
+    def render(self, index: int) -> np.ndarray | None:
+        return self._env.render(index)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _observe(self, copies: np.ndarray) -> None:
+        seen = self._view.observed(self._env.observed)._replace(clock=self.observed.clock)
+        tree.assign(self.observed, copies, tree.index(seen, copies))
