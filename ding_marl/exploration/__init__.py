@@ -1,0 +1,7 @@
+"""How actions are chosen from a network's output while collecting."""
+
+from ding_marl.exploration.base import Exploration, Sampling
+from ding_marl.exploration.epsilon import EpsilonGreedy, EpsilonOptions
+from ding_marl.exploration.soft_q import SoftQ
+
+__all__ = ["EpsilonGreedy", "EpsilonOptions", "Exploration", "Sampling", "SoftQ"]

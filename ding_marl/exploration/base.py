@@ -1,0 +1,54 @@
+"""Choosing actions in NumPy, where a few small operations cost far less than in PyTorch."""
+
+import numpy as np
+
+from ding_marl.envs.codec import ActionCodec
+
+
+class Exploration:
+    """Chooses the best legal action. Subclasses perturb the scores that "best" is judged by."""
+
+    def choose(
+        self,
+        output: np.ndarray,
+        mask: np.ndarray | None,
+        codec: ActionCodec,
+        rng: np.random.Generator,
+        env_step: int,
+    ) -> np.ndarray:
+        """Actions [B, n, K] for one group's `output` [B, n, O]."""
+        action = np.empty((*output.shape[:-1], codec.width), codec.dtype)
+        end = 0
+        for branch, size in enumerate(codec.branches):
+            end += size
+            scores = self.perturb(output[..., end - size : end], rng, env_step)
+            if mask is not None:
+                scores = np.where(mask[..., end - size : end], scores, -np.inf)
+            action[..., branch] = scores.argmax(-1)
+        if codec.continuous:
+            mean, log_sigma = np.split(output[..., end:], 2, -1)
+            action[..., len(codec.branches) :] = self.spread(mean, log_sigma, rng)
+        return action
+
+    def perturb(self, scores: np.ndarray, rng: np.random.Generator, env_step: int) -> np.ndarray:
+        """New scores [B, n, choices] for one branch. Masks are applied afterwards."""
+        return scores
+
+    def spread(self, mean: np.ndarray, log_sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return mean
+
+    def metrics(self, env_step: int) -> dict[str, float]:
+        return {}
+
+
+class Sampling(Exploration):
+    """Draws from the distribution that the output describes."""
+
+    temperature = 1.0
+
+    def perturb(self, scores: np.ndarray, rng: np.random.Generator, env_step: int) -> np.ndarray:
+        # The largest of logits plus Gumbel noise is a draw from their softmax.
+        return scores - self.temperature * np.log(rng.standard_exponential(scores.shape, np.float32) + 1e-30)
+
+    def spread(self, mean: np.ndarray, log_sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return mean + np.exp(log_sigma) * rng.standard_normal(mean.shape, np.float32)

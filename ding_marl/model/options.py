@@ -1,0 +1,36 @@
+"""What the built-in models' sections have in common."""
+
+from typing import Any, Literal, Self
+
+from pydantic import PositiveInt, model_validator
+
+from ding_marl.config import Component, option
+from ding_marl.model.layers import ActivationName, NormName
+
+Sizes = list[PositiveInt]
+CHECKED = ("agent_num", "agent_obs_shape", "obs_shape", "global_obs_shape", "action_shape", "action_space")
+_CHECKED = "Never needed; if given, it is checked against the environment."
+
+
+class ModelOptions(Component):
+    use_lstm: bool = option(True, "Give the networks a recurrent layer, so that they can remember.")
+    lstm_type: Literal["gru", "lstm"] = option("gru", "The kind of recurrent layer.")
+    res_link: bool = option(True, "Add the recurrent layer's input to its output.")
+    activation: ActivationName = option("relu", "The activation of hidden layers.")
+    norm_type: NormName = option(None, "`LN` for layer normalisation in hidden layers.")
+    agent_id: bool = option(True, "Tell a shared network which agent it is serving.")
+    agent_num: Any = option(None, _CHECKED)
+    agent_obs_shape: Any = option(None, _CHECKED)
+    obs_shape: Any = option(None, _CHECKED)
+    global_obs_shape: Any = option(None, _CHECKED)
+    action_shape: Any = option(None, _CHECKED)
+    action_space: Any = option(None, _CHECKED)
+
+    @model_validator(mode="after")
+    def _no_unused(self) -> Self:
+        if not self.use_lstm:
+            self.refuse_unused("use_lstm is false", "lstm_type", "res_link")
+        return self
+
+    def arguments(self) -> dict[str, Any]:
+        return {key: value for key, value in super().arguments().items() if key not in (*CHECKED, "agent_id")}

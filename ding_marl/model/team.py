@@ -1,0 +1,74 @@
+"""Networks for a whole team at once. This is the form in which policies call every model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ding_marl.model.network import Network
+from ding_marl.rl.distributions import join
+
+
+class TeamInput(NamedTuple):
+    obs: list[list[Tensor]]  # per group, normalised: the vector [T, B, n, D], then images [T, B, n, C, H, W]
+    acts: Tensor  # [T, B, N]
+    reset: Tensor | None  # [T, B] zero the recurrent state before this step; None if never
+    hold: Tensor | None  # [T, B, N] leave this agent's recurrent state as it was; None if never
+
+
+class TeamNetwork(nn.Module):
+    """Subclass this for a model that sees the whole team, or that keeps a recurrent state of its own."""
+
+    hidden_size = 0
+
+    def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        """From the state `hidden` [B, N, hidden_size], give an output [T, B, n, O] for each group and
+        the state after each step [T, B, N, hidden_size], or None for a feed-forward model.
+        """
+        raise NotImplementedError
+
+
+class ActorCritic(nn.Module):
+    """Pairs an actor of your own with a critic of your own."""
+
+    def __init__(self, actor: nn.Module, critic: nn.Module) -> None:
+        super().__init__()
+        self.actor, self.critic = actor, critic
+
+
+class Seat(NamedTuple):
+    """The agents that one network serves."""
+
+    group: int
+    members: slice  # within the group
+    span: slice  # within the team
+    with_id: bool = False  # append a one-hot of the member, so that a shared network can tell them apart
+
+
+class SeatedNetworks(TeamNetwork):
+    """A network for each seat. Seats are in the team's order."""
+
+    def __init__(self, networks: Sequence[Network], seats: Sequence[Seat]) -> None:
+        super().__init__()
+        self.networks, self.seats = nn.ModuleList(networks), list(seats)
+        self.hidden_size = max(network.hidden_size for network in networks)
+
+    def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        outputs: list[list[Tensor]] = [[] for _ in inputs.obs]
+        states = []
+        reset = None if inputs.reset is None else inputs.reset[..., None]
+        for network, seat in zip(self.networks, self.seats):
+            parts = [part[:, :, seat.members] for part in inputs.obs[seat.group]]
+            if seat.with_id:
+                ids = torch.eye(parts[0].shape[2], device=hidden.device).expand(*parts[0].shape[:3], -1)
+                parts[0] = torch.cat([parts[0], ids], -1)
+            hold = None if inputs.hold is None else inputs.hold[:, :, seat.span]
+            output, state = network(parts, hidden[:, seat.span], reset, hold)
+            outputs[seat.group].append(output)
+            states.append(state.detach())
+        return [join(group, 2) for group in outputs], join(states, 2) if self.hidden_size else None
+
+    def only(self, agent: int) -> "SeatedNetworks":
+        """One agent's own network, as a team of one."""
+        return SeatedNetworks([self.networks[agent]], [Seat(0, slice(0, 1), slice(0, 1))])  # type: ignore[list-item]

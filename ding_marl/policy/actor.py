@@ -1,0 +1,44 @@
+"""A trained team, as its user's environment sees it."""
+
+from typing import Any
+
+import numpy as np
+
+from ding_marl.data import Observed
+from ding_marl.envs.options import EnvOptions
+from ding_marl.errors import ConfigError
+from ding_marl.exploration import Exploration
+from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
+
+
+class Actor:
+    """Takes observations and gives actions in the environment's own language. It needs no environment."""
+
+    def __init__(
+        self, acting: ActingNetwork, exploration: Exploration, env_options: EnvOptions, env_step: int
+    ) -> None:
+        self.network = acting.eval()
+        self.spec = acting.spec
+        self.env_options = env_options  # how its environment was set up, for `evaluate`
+        self.env_step = env_step  # how long it had trained
+        self._exploration, self._greedy = exploration, Exploration()
+        self._player = NetworkPlayer(acting, 1, seed=None)
+        self._player.env_step = env_step
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the last episode. `seed` fixes the draws of `act(deterministic=False)`."""
+        self._player.reset(np.arange(1))
+        if seed is not None:
+            self._player.rng = np.random.default_rng(seed)
+
+    def act(self, observations: Any, infos: Any = None, deterministic: bool = True) -> Any:
+        """Actions for the agents in `observations`: a dict by agent, a tuple, or a single agent's value.
+
+        `infos` is needed only if the environment puts its action masks there.
+        """
+        try:
+            obs, masks, acts = self.spec.encode(observations, infos)
+        except ValueError as error:
+            raise ConfigError(f"{error}.") from None
+        self._player.exploration = self._greedy if deterministic else self._exploration
+        return self.spec.decode(self._player.act(Observed(obs, masks, [], acts, acts, None)), acts)

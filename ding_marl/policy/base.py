@@ -1,0 +1,162 @@
+"""What the middleware needs of an algorithm."""
+
+import copy
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_marl.data import Batch, tree
+from ding_marl.envs import EnvSpec
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.spaces import summarize
+from ding_marl.errors import ConfigError, notice
+from ding_marl.exploration import Exploration
+from ding_marl.model.build import UserModel, build_networks
+from ding_marl.model.shapes import InputShape, Needs, OutputShape
+from ding_marl.model.typed_shapes import check_typed_shapes
+from ding_marl.policy.acting import ActingNetwork
+from ding_marl.policy.actor import Actor
+from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.options import PolicyOptions
+from ding_marl.registry import POLICY_REGISTRY
+
+
+class Update(NamedTuple):
+    metrics: dict[str, float]
+    gradient_steps: int = 1  # minibatches, each for the whole team
+    errors: Tensor | None = None  # [B] each sequence's mean absolute TD error, for prioritized replay
+
+
+class Policy(ABC):
+    """An algorithm's networks and its update. `serial_pipeline` returns the trained one."""
+
+    Options: ClassVar[type[PolicyOptions]]
+    action_kinds: ClassVar[tuple[str, ...]]  # of "discrete", "multi_discrete" and "continuous"
+    own_rewards: ClassVar[bool] = False  # each agent learns from its own reward, not the team's
+    off_policy: ClassVar[bool] = False
+    default_n_sample: ClassVar[int]
+
+    model: nn.Module
+    acting: ActingNetwork
+    exploration: Exploration
+    run_dir: Path
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        options: Any,
+        env_options: EnvOptions,
+        model: UserModel | None,
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self.check_fits(spec, options.type)
+        check_typed_shapes(options.model, spec)
+        if options.cuda and not torch.cuda.is_available():
+            notice("policy.cuda is set, but PyTorch sees no GPU; using the CPU.")
+        self.spec, self.options, self.env_options = spec, options, env_options
+        self.device = torch.device("cuda" if options.cuda and torch.cuda.is_available() else "cpu")
+        self.rng = np.random.default_rng(seed)
+        self.env_step = 0
+        self.modules = nn.ModuleDict(self.build(model)).to(self.device).eval()  # all that is saved
+        self.optimizers: dict[str, Optimizer] = {}
+
+    @abstractmethod
+    def build(self, model: UserModel | None) -> dict[str, nn.Module]:
+        """Set `model`, `acting` and `exploration`, and return every module with state, by name."""
+
+    @abstractmethod
+    def prepare_to_learn(self) -> None:
+        """Fill `optimizers`. Not called when a policy is loaded only to act."""
+
+    def before_updates(self, rollout: Batch) -> None:  # noqa: B027
+        """Take note of a fresh rollout before learning from anything."""
+
+    @abstractmethod
+    def update(self, batch: Batch) -> Update:
+        """Learn from a rollout or, if `off_policy`, from a sample of the replay."""
+
+    @abstractmethod
+    def after_updates(self, rollout: Batch) -> None:
+        """Update the observation normalisers, which must not change between collection and update."""
+
+    @abstractmethod
+    def updates_per_iteration(self, steps: int) -> int:
+        """Gradient steps after collecting `steps`."""
+
+    def actor(self) -> Actor:
+        """A copy of the team as it is now, ready to play."""
+        return Actor(copy.deepcopy(self.acting).cpu(), self.exploration, self.env_options, self.env_step)
+
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.modules.parameters() if parameter.requires_grad)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "modules": self.modules.state_dict(),
+            "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
+            "rng": self.rng.bit_generator.state,
+            "env_step": self.env_step,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_weights(self.modules, state["modules"])
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(as_tensors(state["optimizers"][name]))
+        self.rng.bit_generator.state = state["rng"]
+        self.env_step = state["env_step"]
+
+    @classmethod
+    def misfit(cls, spec: EnvSpec) -> Any:
+        """The first group whose actions this algorithm cannot handle, or None."""
+        return next((group for group in spec.groups if group.action.kind not in cls.action_kinds), None)
+
+    @classmethod
+    def check_fits(cls, spec: EnvSpec, name: str) -> None:
+        if (group := cls.misfit(spec)) is not None:
+            able = [
+                other for other in POLICY_REGISTRY.names() if POLICY_REGISTRY.get(other).misfit(spec) is None
+            ]
+            bins = ", or set env.action_bins=5 to discretise it" if group.action.continuous else ""
+            raise ConfigError(
+                f"'{name}' cannot handle agent {group.agents[0]!r}: its action space "
+                f"{summarize(group.action.description)} is {group.action.kind}. Use one of {', '.join(able)}{bins}."
+            )
+
+    def build_networks(self, model: UserModel | None, extra_inputs: bool = False, **critic: Any) -> Any:
+        """With `extra_inputs`, each agent's vector is widened by its last action."""
+        groups = [group for group in self.spec.groups for _ in group.agents]
+        places = range(self.spec.agent_num)
+        needs = Needs(
+            inputs=[
+                InputShape.of(g.observation.parts).widened(extra_inputs * g.action.choices) for g in groups
+            ],
+            outputs=[OutputShape(g.action.branches, g.action.continuous) for g in groups],
+            sharing=[list(places[g.span]) for g in self.spec.groups]
+            if self.options.share_params
+            else [[p] for p in places],
+            **critic,
+        )
+        return build_networks(self.spec, needs, self.options.model, model)
+
+
+def as_tensors(state: Any) -> Any:
+    """A loaded state with its NumPy arrays as tensors."""
+    if isinstance(state, dict):
+        return {key: as_tensors(value) for key, value in state.items()}
+    return tree.map_arrays(
+        lambda value: torch.tensor(value) if isinstance(value, np.ndarray) else value, state
+    )
+
+
+def load_weights(module: nn.Module, state: dict[str, Any]) -> None:
+    try:
+        module.load_state_dict(as_tensors(state))
+    except RuntimeError as error:
+        detail = " ".join(str(error).split()[5:])[:300]
+        raise ConfigError(
+            f"The saved weights do not fit this model: {detail}\nUse the model and options that the run was trained with."
+        ) from None

@@ -1,0 +1,84 @@
+"""HAPPO: agents update one after another, each allowing for those before it (Kuba et al., 2022).
+
+M = A                                      the team's advantage
+for each agent i, in a fresh random order:
+    maximise  min(r_i M, clip(r_i) M)      as in PPO
+    M = M * r_i                            r_i now with its updated weights
+"""
+
+from typing import Self
+
+import torch
+from pydantic import model_validator
+
+from ding_marl.config import option
+from ding_marl.data import tree
+from ding_marl.errors import ConfigError
+from ding_marl.model import TeamNetwork
+from ding_marl.model.team import SeatedNetworks
+from ding_marl.policy.ppo import PPO, ActorSamples, MAPPOOptions
+from ding_marl.registry import POLICY_REGISTRY
+
+
+class HAPPOOptions(MAPPOOptions):
+    share_params: bool = option(False, "Must be false: one agent's step may not move another.")
+
+    @model_validator(mode="after")
+    def _own_parameters(self) -> Self:
+        if self.share_params:
+            raise ValueError(
+                "HAPPO updates agents one by one, so they cannot share parameters. Remove share_params, or use mappo"
+            )
+        return self
+
+
+@POLICY_REGISTRY.register("happo")
+class HAPPO(PPO):
+    """Heterogeneous-agent PPO: an actor for each agent, updated in turn on the team's reward."""
+
+    Options = HAPPOOptions
+
+    def actor_networks(self) -> dict[str, TeamNetwork]:
+        team = self.acting.network
+        if not isinstance(team, SeatedNetworks) or sum(
+            len(list(each.parameters())) for each in team.networks
+        ) != len(list(team.parameters())):
+            raise ConfigError(
+                "HAPPO needs separate parameters for each agent. Give it a HAVAC, a ModuleList of "
+                "separate modules, or one plain module to copy; or use mappo."
+            )
+        self._actors = [team.only(agent) for agent in range(self.spec.agent_num)]
+        return {f"actor_{agent}": actor for agent, actor in enumerate(self._actors)}
+
+    def update_actors(self, samples: ActorSamples) -> int:
+        order = self.rng.permutation(self.spec.agent_num).tolist()
+        log_factor = torch.zeros_like(samples.advantage[..., :1])
+        for agent in order:
+            number = self.spec.places[self.spec.agents[agent]][0]
+            actor, groups, own = (
+                self._actors[agent],
+                self.spec.groups[number : number + 1],
+                self._samples_of(agent, samples),
+            )
+            own = own._replace(advantage=own.advantage * log_factor.clamp(max=20).exp())
+            taken = self.improve(actor, self.optimizers[f"actor_{agent}"], own, groups)
+            if agent != order[-1]:
+                with torch.no_grad():
+                    log_factor = log_factor + self.log_ratio(actor, own, groups)[0]
+        return taken
+
+    def _samples_of(self, agent: int, samples: ActorSamples) -> ActorSamples:
+        number, member, _ = self.spec.places[self.spec.agents[agent]]
+
+        def column(record: tree.Tree, place: int) -> tree.Tree:
+            return tree.map_arrays(lambda tensor: tensor[:, :, place : place + 1].contiguous(), record)
+
+        inputs = samples.inputs
+        obs, mask, action = column(
+            ([inputs.obs[number]], [samples.mask[number]], [samples.action[number]]), member
+        )
+        acts, hold, hidden, *rest = column(
+            (inputs.acts, inputs.hold, samples.hidden, samples.log_prob, samples.advantage, samples.counted),
+            agent,
+        )
+        return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)  # type: ignore[arg-type]

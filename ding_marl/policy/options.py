@@ -1,0 +1,58 @@
+"""The options that every policy has."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from ding_marl.config import Component, Options, option
+
+
+class CollectOptions(Options):
+    n_sample: int | None = option(
+        None, "Steps in an iteration, over all copies. Default: 128 for the Q family, else 1,024.", ge=1
+    )
+    n_episode: int | None = option(None, "Whole episodes in an iteration, in place of `n_sample`.", ge=1)
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if self.n_sample is not None and self.n_episode is not None:
+            raise ValueError(
+                "n_sample and n_episode are both set, and only one can be used. Set the other to null"
+            )
+        return self
+
+
+class EvalOptions(Options):
+    every_steps: int | None = option(
+        None, "Steps between evaluations; 0 for none but the last. Default: a twentieth of the budget.", ge=0
+    )
+
+
+class LearnOptions(Options):
+    discount_factor: float = option(0.99, "Gamma.", ge=0, le=1)
+    value_norm: bool = option(True, "Predict values in units of their running mean and deviation.")
+    anneal: bool = option(
+        False, "Lower learning rates, and any entropy weight, along a line to 2% of their values."
+    )
+    anneal_steps: int | None = option(
+        None, "Where that line ends. Default: the budget when the run first starts.", ge=1
+    )
+
+    @model_validator(mode="after")
+    def _no_unused(self) -> Self:
+        if not self.anneal:
+            self.refuse_unused("anneal is false", "anneal_steps")
+        return self
+
+    def annealing(self, env_step: int) -> float:
+        return max(1 - env_step / self.anneal_steps, 0.02) if self.anneal_steps else 1.0
+
+
+class PolicyOptions(Component):
+    cuda: bool = option(False, "Use a GPU if there is one.")
+    obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
+    share_params: bool = option(True, "Agents with equal spaces use one network.")
+    model: Any
+    learn: Any
+    collect: Any
+    eval: EvalOptions = option({}, "")

@@ -1,0 +1,273 @@
+"""MAPPO and IPPO: proximal policy optimisation in which all actors step at once.
+
+actor   maximise  min(r A, clip(r) A) + entropy_weight * H,   r = pi(a | o) / pi_old(a | o)
+critic  minimise  (V - G)^2 / 2,                              G = A + V_old, A by GAE
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Annotated, Any, Literal, NamedTuple
+
+import torch
+from pydantic import SerializeAsAny
+from torch import Tensor, nn
+
+from ding_marl.config import Component, option
+from ding_marl.config.options import chosen_from
+from ding_marl.data import Batch, tree
+from ding_marl.envs import Group
+from ding_marl.exploration import Sampling
+from ding_marl.model import TeamInput, TeamNetwork
+from ding_marl.model.build import UserModel
+from ding_marl.policy.acting import ActingNetwork
+from ding_marl.policy.base import Policy, Update
+from ding_marl.policy.chunks import chunk, chunk_starts, minibatches, team_input
+from ding_marl.policy.critic import Critic, CriticSamples, critic_needs
+from ding_marl.model.inputs import GlobalState
+from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
+from ding_marl.policy.pending import PendingDecisions
+from ding_marl.policy.rewards import Rewards
+from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_marl.rl.distributions import join, log_prob_and_entropy
+from ding_marl.rl.losses import clipped_surrogate, clipped_value_error, masked_mean, standardize
+from ding_marl.rl.returns import lambda_returns
+
+
+class PPOLearnOptions(LearnOptions):
+    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
+    critic_learning_rate: float | None = option(None, "Of the critics. Default: the actors'.", gt=0)
+    epoch_per_collect: int = option(4, "Passes over each rollout.", ge=1)
+    batch_size: int = option(256, "Steps in a minibatch, evened out to divide the rollout.", ge=1)
+    clip_ratio: float = option(0.2, "How far from 1 a probability ratio is rewarded for moving.", gt=0)
+    value_clip: float | None = option(
+        None, "How far from its old prediction a critic is rewarded for moving.", gt=0
+    )
+    entropy_weight: float = option(0.01, "Of the entropy bonus.", ge=0)
+    adv_norm: bool = option(True, "Standardise each rollout's advantages.")
+    grad_clip_value: float | None = option(0.5, "The largest gradient norm.", gt=0)
+
+
+class PPOCollectOptions(CollectOptions):
+    unroll_len: int = option(16, "Steps in a recurrent chunk, which is how far back gradients reach.", ge=1)
+    gae_lambda: float = option(0.9, "0 trusts the critic fully, and 1 not at all.", ge=0, le=1)
+
+
+class PPOOptions(PolicyOptions):
+    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "havac")] = option({}, "")
+    learn: PPOLearnOptions = option({}, "")
+    collect: PPOCollectOptions = option({}, "")
+
+
+class ActorSamples(NamedTuple):
+    """M chunks of L steps."""
+
+    inputs: TeamInput
+    hidden: Tensor  # [1, M, N, H] before each chunk
+    mask: list[Tensor | None]
+    action: list[Tensor]
+    log_prob: Tensor  # [L, M, N] when acting
+    advantage: Tensor  # [L, M, N]
+    counted: Tensor  # [L, M, N] a real decision whose outcome is known
+
+
+def log_probs(
+    outputs: Sequence[Tensor],
+    masks: Sequence[Tensor | None],
+    actions: Sequence[Tensor],
+    groups: Sequence[Group],
+) -> tuple[Tensor, Tensor]:
+    """The log-probability of each agent's action, and its entropy; both [T, B, N]."""
+    pairs = [
+        log_prob_and_entropy(*each, group.action.branches)
+        for *each, group in zip(outputs, masks, actions, groups)
+    ]  # type: ignore[call-arg]
+    return join([pair[0] for pair in pairs], 2), join([pair[1] for pair in pairs], 2)
+
+
+class PPO(Policy):
+    action_kinds = ("discrete", "multi_discrete", "continuous")
+    default_n_sample = 1024
+
+    def build(self, model: UserModel | None) -> dict[str, nn.Module]:
+        options, spec = self.options, self.spec
+        kind = "local" if self.own_rewards else options.critic
+        state = GlobalState(spec, options.obs_norm, self.env_options.time_limit_is_terminal)
+        self.model, actor, critic = self.build_networks(
+            model, critic=kind, critic_inputs=critic_needs(spec, state, kind)
+        )
+        self.acting = ActingNetwork(spec, actor, options.obs_norm)
+        self.exploration = Sampling()
+        self.rewards = Rewards(spec.agent_num, self.own_rewards, options.learn.value_norm)
+        self.critic = Critic(spec, critic, state, self.own_rewards, options.learn.value_norm)
+        self.pending = PendingDecisions(spec)
+        self._metrics: dict[str, list[float]] = defaultdict(list)
+        return {"acting": self.acting, "critic": self.critic, "rewards": self.rewards}
+
+    def prepare_to_learn(self) -> None:
+        learn = self.options.learn
+        rate = learn.critic_learning_rate or learn.learning_rate
+        self.optimizers["critic"] = Optimizer(self.critic.parameters(), rate, learn.grad_clip_value)
+        for name, network in self.actor_networks().items():
+            self.optimizers[name] = Optimizer(
+                network.parameters(), learn.learning_rate, learn.grad_clip_value
+            )
+
+    def actor_networks(self) -> dict[str, TeamNetwork]:
+        """The actors that have an optimiser each."""
+        return {"actor": self.acting.network}
+
+    def update(self, batch: Batch) -> Update:
+        self._metrics.clear()
+        self._minibatch_count = self._count_minibatches(int(batch.steps.valid.sum()))
+        actor_samples, critic_samples = self.prepare(batch)
+        gradient_steps = self.update_actors(actor_samples)
+        self.update_critic(critic_samples)
+        return Update({name: fmean(values) for name, values in self._metrics.items()}, gradient_steps)
+
+    @torch.no_grad()
+    def prepare(self, batch: Batch) -> tuple[ActorSamples, CriticSamples]:
+        """Estimate advantages, and cut the rollout into chunks."""
+        options, critic = self.options, self.critic
+        if self.own_rewards:
+            batch = self.pending.prepend(batch)
+        observed, steps = batch.observed, batch.steps
+        obs = self.acting.normalize(observed.obs)
+        estimate = critic.estimate(batch, obs, self.acting.normalize)
+
+        # The team has a value at every step, but an agent on its own reward only where it decides.
+        valid = steps.valid[..., None]
+        decides = observed.acts if self.own_rewards else torch.ones_like(observed.acts[..., :1])
+        signal = [each.expand_as(estimate.value) for each in self.rewards(steps)]
+        returns, known = lambda_returns(
+            signal[0], estimate.next_value, signal[1], signal[2], (decides[1:] & valid).expand_as(signal[0]),
+            options.learn.discount_factor, options.collect.gae_lambda,
+        )  # fmt: skip
+        valued = decides[:-1] & valid & known
+        decided_at = self.pending.keep(batch, decides[:-1] & valid & ~known) if self.own_rewards else None
+        critic.carry_on(estimate, decided_at)
+        advantage = returns - estimate.value
+        self.note(value_mean=masked_mean(estimate.value, valued), return_mean=masked_mean(returns, valued))
+        if options.learn.adv_norm:
+            advantage = standardize(advantage, valued)
+
+        acts, length = observed.acts[:-1], options.collect.unroll_len if self.acting.hidden_size else 1
+        inputs = team_input(tree.index(obs, slice(-1)), acts, observed.clock[:-1], self.acting.hidden_size)
+        log_prob, _ = log_probs(
+            batch.output or [], tree.index(observed.mask, slice(-1)), steps.action, self.spec.groups
+        )
+        per_step = (
+            tree.index(observed.mask, slice(-1)),
+            steps.action,
+            log_prob,
+            advantage.expand_as(acts),
+            acts & valued,
+        )
+        actor_samples = ActorSamples(
+            chunk(inputs, length), chunk_starts(batch.memory[:-1], length), *chunk(per_step, length)
+        )
+        return actor_samples, critic.samples(estimate, returns, valued, options.collect.unroll_len)
+
+    def update_actors(self, samples: ActorSamples) -> int:
+        return self.improve(self.acting.network, self.optimizers["actor"], samples, self.spec.groups)
+
+    def improve(
+        self, network: TeamNetwork, optimizer: Optimizer, samples: ActorSamples, groups: Sequence[Group]
+    ) -> int:
+        """Take every epoch's steps on the clipped objective, and return how many those were."""
+        learn = self.options.learn
+        annealing, taken = learn.annealing(self.env_step), 0
+        for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, self.rng):
+            log_ratio, entropy = self.log_ratio(network, part, groups)
+            ratio = log_ratio.exp()
+            policy_loss = -masked_mean(
+                clipped_surrogate(ratio, part.advantage, learn.clip_ratio), part.counted
+            )
+            entropy = masked_mean(entropy, part.counted)
+            grad_norm = optimizer.step(policy_loss - annealing * learn.entropy_weight * entropy, annealing)
+            ratio, taken = ratio.detach(), taken + 1
+            self.note(
+                policy_loss=policy_loss,
+                entropy=entropy,
+                actor_grad_norm=grad_norm,
+                approx_kl=masked_mean(ratio - 1 - log_ratio.detach(), part.counted),
+                clip_fraction=masked_mean(((ratio - 1).abs() > learn.clip_ratio).float(), part.counted),
+            )
+        return taken
+
+    @staticmethod
+    def log_ratio(
+        network: TeamNetwork, samples: ActorSamples, groups: Sequence[Group]
+    ) -> tuple[Tensor, Tensor]:
+        """[L, M, N] log(pi / pi_old), which is 0 where an agent made no decision, and the entropy."""
+        outputs, _ = network(samples.inputs, samples.hidden[0])
+        log_prob, entropy = log_probs(outputs, samples.mask, samples.action, groups)
+        return torch.where(samples.counted, log_prob - samples.log_prob, 0.0).clamp(max=20), entropy
+
+    def update_critic(self, samples: CriticSamples) -> None:
+        learn = self.options.learn
+        for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, self.rng):
+            value, _ = self.critic(part.inputs, part.hidden[0])
+            loss = masked_mean(
+                clipped_value_error(value, part.old_value, part.target, learn.value_clip), part.counted
+            )
+            self.note(
+                value_loss=loss,
+                critic_grad_norm=self.optimizers["critic"].step(loss, learn.annealing(self.env_step)),
+            )
+
+    def before_updates(self, rollout: Batch) -> None:
+        self.rewards.update(rollout)
+
+    def after_updates(self, rollout: Batch) -> None:
+        observed = tree.index(rollout.observed, slice(-1))
+        self.acting.update_normalizers(observed, rollout.steps.valid)
+        self.critic.state.update(observed, rollout.steps.valid)
+
+    def updates_per_iteration(self, steps: int) -> int:
+        return self.options.learn.epoch_per_collect * self._count_minibatches(steps)
+
+    def note(self, **metrics: Tensor | float) -> None:
+        for name, value in metrics.items():
+            self._metrics[name].append(value.item() if isinstance(value, Tensor) else value)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "critic_hidden": self.critic.hidden,
+            "pending": self.pending.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        hidden = state["critic_hidden"]
+        self.critic.hidden = None if hidden is None else torch.tensor(hidden, device=self.device)
+        self.pending.load_state_dict([torch.tensor(array, device=self.device) for array in state["pending"]])
+
+    def _count_minibatches(self, steps: int) -> int:
+        return max(round(steps / self.options.learn.batch_size), 1)
+
+
+class MAPPOOptions(PPOOptions):
+    critic: Literal["team", "per_agent"] = option(
+        "team", "One critic of the global state for the team, or one for each agent."
+    )
+
+
+@POLICY_REGISTRY.register("mappo")
+class MAPPO(PPO):
+    """PPO on the team's reward, with a critic that sees the global state (Yu et al., 2022)."""
+
+    Options = MAPPOOptions
+
+
+class IPPOOptions(PPOOptions):
+    share_params: bool = option(False, "Agents with equal spaces use one actor and one critic.")
+
+
+@POLICY_REGISTRY.register("ippo")
+class IPPO(PPO):
+    """Independent PPO: each agent on its own reward, with a critic of its own observation."""
+
+    Options = IPPOOptions
+    own_rewards = True
