@@ -1,0 +1,27 @@
+"""The functions that programs call, and the command line."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ding_marl.entry.evaluation import evaluate
+    from ding_marl.entry.loading import load_actor
+    from ding_marl.entry.training import resume, serial_pipeline
+    from ding_marl.runs.metrics import load_metrics
+
+__all__ = ["evaluate", "load_actor", "load_metrics", "resume", "serial_pipeline"]
+
+_MODULES = {
+    "evaluate": "entry.evaluation",
+    "load_actor": "entry.loading",
+    "load_metrics": "runs.metrics",
+    "resume": "entry.training",
+    "serial_pipeline": "entry.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `--help` starts without PyTorch.
+    if name in _MODULES:
+        return getattr(import_module(f"ding_marl.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

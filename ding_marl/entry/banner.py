@@ -1,0 +1,52 @@
+"""What a run prints about itself before it trains."""
+
+from ding_marl.entry.config import Config
+from ding_marl.machine import format_bytes
+from ding_marl.middleware.collector import Collector
+from ding_marl.middleware.context import Context
+from ding_marl.middleware.learner import Learner
+
+
+def table(lines: list[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in lines)
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in lines)
+
+
+def banner(config: Config, api: str, ctx: Context, collector: Collector, learner: Learner) -> str:
+    policy, env = ctx.policy, config.env
+    memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
+    lines = [
+        (
+            "run",
+            f"{policy.run_dir} (seed {config.seed})"
+            + (f", from step {ctx.env_step:,}" if ctx.env_step else ""),
+        ),
+        ("env", f"{env.env_id or env.type or 'env_fn'} ({api}), {env.collector_env_num} copies"),
+        *policy.spec.summary(),
+        (
+            "policy",
+            f"{config.policy.type}, {memory}, {policy.parameter_count():,} parameters, on {policy.device}, {config.threads} thread(s)",
+        ),
+    ]
+    if config.reward_model is not None:
+        lines.append(("curiosity", config.reward_model.type))
+    if (replay := learner.replay) is not None:
+        size = f"{replay.capacity:,} steps, {replay.nbytes:,} bytes ({format_bytes(replay.nbytes)})"
+        lines.append(("replay", f"{size}; episodes over {config.policy.collect.unroll_len} steps in chunks"))
+    steps = collector.steps_per_iteration or (collector.n_episode or 0) * (policy.spec.time_limit or 0)
+    if steps:
+        updates = policy.updates_per_iteration(steps)
+        unit = (
+            f"{collector.n_episode} episodes, if each runs to its limit"
+            if collector.n_episode
+            else f"{steps:,} steps"
+        )
+        lines.append(("updates", f"{updates / steps:.4g} updates per env step ({updates} for every {unit})"))
+    else:
+        lines.append(
+            (
+                "updates",
+                f"after every {collector.n_episode} episodes; updates per env step depend on their length",
+            )
+        )
+    return table(lines)

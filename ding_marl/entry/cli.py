@@ -1,0 +1,212 @@
+"""The `ding-marl` command. Each command imports what it needs, so that `--help` is quick."""
+
+import contextlib
+import json
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from ding_marl.errors import ConfigError, EnvError, Interrupted, RunError
+
+app = typer.Typer(
+    help="Cooperative multi-agent reinforcement learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Env = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ENV", help="package.module:factory, file.py:factory, or a Gymnasium id."),
+]
+PolicyName = Annotated[
+    str | None, typer.Option("--policy", metavar="NAME", help="An algorithm; see `ding-marl list`.")
+]
+ConfigWords = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A zoo name or a file, then overrides."),
+]
+MaxEnvStep = Annotated[str | None, typer.Option(metavar="N", help="The budget, in environment steps.")]
+Which = Annotated[str, typer.Option(metavar="best|latest", help="Which team of the run.")]
+
+
+@app.command()
+def train(
+    words: ConfigWords = None,
+    env: Env = None,
+    policy: PolicyName = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the config's, or 0.")] = None,
+    max_env_step: MaxEnvStep = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under runs/.")
+    ] = None,
+) -> None:
+    """Train a team from a config, or from just --env and --policy."""
+    with _results() as results:
+        config = _config(words, env, policy)
+        from ding_marl.entry.training import serial_pipeline
+
+        trained = serial_pipeline(config.as_dict(), seed, max_env_step=_value(max_env_step), out_dir=out)
+        print(_outcome(trained.run_dir), file=results)
+
+
+@app.command()
+def resume(run: Run, max_env_step: MaxEnvStep = None) -> None:
+    """Continue a run from its latest checkpoint, to its own budget or a larger one."""
+    with _results() as results:
+        from ding_marl.entry import training
+
+        print(_outcome(training.resume(run, _value(max_env_step)).run_dir), file=results)
+
+
+@app.command("eval")
+def evaluate(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN] [env.KEY=VALUE]...", help="A run folder, then overrides."),
+    ] = None,
+    actor: Annotated[
+        str | None, typer.Option(metavar="random|FILE.py:CLASS", help="Score this in place of a run.")
+    ] = None,
+    env: Env = None,
+    which: Which = "best",
+    episodes: int = 100,
+    seed: Annotated[int, typer.Option(help="Chooses the episodes.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record the first episode, as .gif or .mp4.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write each step's actions, rewards and info.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the score, as a reference line for `report`.")
+    ] = None,
+) -> None:
+    """Score a run's team, or a random or rule-based one."""
+    with _results() as results:
+        run, overrides = _split(words)
+        from ding_marl.entry.eval_command import run_eval
+
+        print(
+            run_eval(run, actor, env, overrides, which, episodes, seed, video, trace, out, as_json),
+            file=results,
+        )
+
+
+@app.command()
+def export(run: Run, file: Annotated[Path, typer.Argument(metavar="FILE.onnx")], which: Which = "best") -> None:
+    """Write a run's team as ONNX, with a standalone Python class beside it."""
+    with _results() as results:
+        from ding_marl.entry.export_command import run_export
+
+        print(run_export(run, file, which), file=results)
+
+
+@app.command("check-env")
+def check_env(
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="package.module:factory, file.py:factory, or a Gymnasium id.")
+    ],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[env.KEY=VALUE]...")] = None,
+) -> None:
+    """Play random episodes; print the inferred spec, the step rate, the policies that fit, and any faults."""
+    with _results() as results:
+        from ding_marl.config.files import parse_overrides
+        from ding_marl.entry.check_command import run_check
+
+        run_check(env, parse_overrides(overrides or []), results)
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the zoo's configs and every registry."""
+    from ding_marl.registry import REGISTRIES
+
+    for registry in REGISTRIES:
+        print(f"{registry.kind}: {', '.join(registry.names())}")
+
+
+@app.command("config")
+def show_config(words: ConfigWords = None, env: Env = None, policy: PolicyName = None) -> None:
+    """Print a config as YAML, with every default filled in."""
+    with _results() as results:
+        from ding_marl.config.files import to_yaml
+
+        print(to_yaml(_config(words, env, policy).recordable()[0]), end="", file=results)
+
+
+def main() -> None:
+    try:
+        app(prog_name="ding-marl")
+    except ConfigError as error:
+        _exit(f"error: {error}", 2)
+    except RunError as error:
+        if (
+            isinstance(error, EnvError)
+            and error.__cause__
+            and not type(error.__cause__).__module__.startswith("ding_marl")
+        ):
+            traceback.print_exception(error.__cause__)
+        _exit(f"error: {error}", 1)
+
+
+def _exit(message: str, status: int) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+@contextlib.contextmanager
+def _results() -> Iterator[TextIO]:
+    """Standard output, kept for results: whatever else is printed meanwhile goes to standard error."""
+    results = sys.stdout
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield results
+    except Interrupted as error:
+        _exit(str(error), 128 + error.signal_number)
+    except KeyboardInterrupt:
+        _exit("Stopped.", 130)
+
+
+def _split(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:
+    """The leading name or path, if there is one, and the overrides."""
+    from ding_marl.config.files import parse_overrides
+
+    words = words or []
+    named = bool(words) and ("=" not in words[0] or Path(words[0][:255]).exists())
+    return words[0] if named else None, parse_overrides(words[named:])
+
+
+def _config(words: list[str] | None, env: str | None, policy: str | None) -> Any:
+    source, overrides = _split(words)
+    if source is None and not overrides and (env is None or policy is None):
+        raise ConfigError(
+            "Give a config, or both --env and --policy. `ding-marl list` shows the zoo's configs and the policies."
+        )
+    from ding_marl.entry.config import load_config
+
+    chosen = ({"env": {"type": None, "env_id": env}} if env else {}) | (
+        {"policy": {"type": policy}} if policy else {}
+    )
+    return load_config({} if source is None else source, chosen, overrides)
+
+
+def _value(text: str | None) -> Any:
+    from ding_marl.config.files import parse_value
+
+    return None if text is None else parse_value(text)
+
+
+def _outcome(run_dir: Path) -> str:
+    summary = json.loads((run_dir / "summary.json").read_text(encoding="utf-8"))
+    return (
+        f"Trained for {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s. Evaluation return: "
+        f"final {summary['final_eval_return']:.4g}, best {summary['best_eval_return']:.4g}.\n{run_dir}"
+    )

@@ -1,0 +1,141 @@
+"""The stage that adds a curiosity bonus to rewards, and trains the model behind it."""
+
+import math
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_marl.config import Component
+from ding_marl.data import Batch, tree
+from ding_marl.errors import ConfigError, RunError
+from ding_marl.middleware.context import Context
+from ding_marl.model.inputs import PartsNormalizer
+from ding_marl.model.shapes import InputShape
+from ding_marl.policy import Policy
+from ding_marl.policy.acting import to_device
+from ding_marl.policy.base import as_tensors, load_weights
+from ding_marl.policy.optimizer import Optimizer
+from ding_marl.registry import REWARD_MODEL_REGISTRY
+from ding_marl.reward_model import CuriosityOptions, Surprise
+from ding_marl.reward_model.transitions import AgentScope, TeamScope, Transitions
+
+_SCALE_MOMENTUM = 0.9
+
+
+class _Watcher(nn.Module):
+    """One reward model, with the statistics of its inputs and of its bonus."""
+
+    moments: Tensor
+
+    def __init__(self, scope: AgentScope | TeamScope, options: CuriosityOptions) -> None:
+        super().__init__()
+        self.scope = scope
+        self.normalizer = PartsNormalizer(scope.parts, options.obs_norm)
+        self.model = REWARD_MODEL_REGISTRY.get(options.type)(
+            InputShape.of(scope.parts), scope.actions, options
+        )
+        self.register_buffer(
+            "moments", torch.zeros(2, dtype=torch.float64)
+        )  # the weight, and the weighted squares
+
+    def forward(self, rows: Transitions) -> Surprise:
+        return self.model(self.normalizer(rows.obs), rows.actions, rows.acted, self.normalizer(rows.next_obs))
+
+    def normalized(self, bonus: Tensor) -> Tensor:
+        self.moments.mul_(_SCALE_MOMENTUM).add_(
+            torch.stack([torch.ones_like(self.moments[0]), bonus.double().square().mean()])
+        )
+        return bonus / ((self.moments[1] / self.moments[0]).sqrt().float() + 1e-12)
+
+
+class Curiosity:
+    """As the learner's transform, `add_bonus` changes each batch just before its update, so the replay
+    holds the task's rewards alone and no bonus is stale. As a stage, it then trains on `ctx.rollout`.
+    """
+
+    def __init__(self, options: Component, policy: Policy, seed: np.random.SeedSequence) -> None:
+        if not isinstance(options, CuriosityOptions):
+            raise ConfigError(
+                f"The reward model '{options.type}' needs an `Options` class that extends CuriosityOptions."
+            )
+        spec, self._options, self._device = policy.spec, options, policy.device
+        scopes: list[Any] = (
+            [TeamScope(spec)]
+            if options.scope == "team"
+            else [AgentScope(spec, n) for n in range(len(spec.groups))]
+        )
+        self.watchers: Any = nn.ModuleList(_Watcher(scope, options) for scope in scopes).to(policy.device)
+        self._optimizers = [
+            Optimizer(watcher.parameters(), options.learning_rate, 10.0) for watcher in self.watchers
+        ]
+        self._rng = np.random.default_rng(seed)
+        self._metrics: dict[str, list[float]] = defaultdict(list)
+
+    @torch.no_grad()
+    def add_bonus(self, batch: Batch, ctx: Context) -> Batch:
+        steps, following = batch.steps, batch.next_observed()
+        bonus = torch.zeros_like(steps.reward)
+        for watcher in self.watchers:
+            rows, where = watcher.scope.transitions(batch, following)
+            if len(rows.acted):
+                raw = watcher(rows).bonus
+                if not raw.isfinite().all():
+                    raise self._failure("gave a bonus that is not finite", ctx)
+                scaled = watcher.normalized(raw) if self._options.normalize else raw
+                bonus[..., watcher.scope.span] = torch.zeros_like(where, dtype=bonus.dtype).masked_scatter_(
+                    where, scaled
+                )
+        bonus *= self._options.weight_at(ctx.env_step)
+        team_bonus = bonus.mean(-1)  # so that `weight` means the same for a team of any size
+        self._metrics["intrinsic_reward"].append(team_bonus[steps.valid].mean().item())
+        self._metrics["extrinsic_reward"].append(steps.team_reward[steps.valid].mean().item())
+        return batch._replace(
+            steps=steps._replace(reward=steps.reward + bonus, team_reward=steps.team_reward + team_bonus)
+        )
+
+    def __call__(self, ctx: Context) -> None:
+        if ctx.rollout is None:
+            return
+        rollout = to_device(ctx.rollout, self._device)
+        following = rollout.next_observed()
+        for watcher, optimizer in zip(self.watchers, self._optimizers):
+            rows, _ = watcher.scope.transitions(rollout, following)
+            if not (count := len(rows.acted)):
+                continue
+            watcher.normalizer.update(rows.next_obs, torch.ones_like(rows.acted[:, 0]))
+            order = torch.from_numpy(self._rng.permutation(count)).to(self._device)
+            for chosen in order.tensor_split(math.ceil(count / self._options.batch_size)):
+                surprise = watcher(tree.index(rows, chosen))
+                try:
+                    optimizer.step(surprise.loss)
+                except RunError:
+                    raise self._failure("has a loss that is not finite", ctx) from None
+                for name, value in surprise.metrics.items():
+                    self._metrics[name].append(value.item())
+        ctx.metrics.update({f"curiosity/{name}": fmean(values) for name, values in self._metrics.items()})
+        ctx.metrics["curiosity/weight"] = self._options.weight_at(ctx.env_step)
+        self._metrics.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
+        return {
+            "modules": self.watchers.state_dict(),
+            "optimizers": optimizers,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_weights(self.watchers, state["modules"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"]):
+            optimizer.load_state_dict(as_tensors(saved))
+        self._rng.bit_generator.state = state["rng"]
+
+    def _failure(self, problem: str, ctx: Context) -> RunError:
+        return RunError(
+            f"Curiosity (reward model '{self._options.type}') {problem} at step {ctx.env_step:,}. The last checkpoint "
+            "is intact. Lower reward_model.learning_rate or reward_model.eta."
+        )

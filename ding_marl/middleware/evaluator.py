@@ -1,0 +1,71 @@
+"""The stage that scores the greedy team."""
+
+from typing import Any
+
+import numpy as np
+
+from ding_marl.envs.episodes import play_episodes
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.runner import Runner
+from ding_marl.errors import EnvError, notice
+from ding_marl.middleware.context import Context
+from ding_marl.policy.acting import NetworkPlayer
+
+# Keeps the episodes that choose "best" apart from those that `evaluate` scores by default.
+EVAL_SEED_OFFSET = 1_000_000
+_SHORTEST_CUT = 1000
+
+
+class Evaluator:
+    """Writes `ctx.evaluation` and the last and best returns, and stops the run at `stop_value`."""
+
+    def __init__(self, runner: Runner, options: EnvOptions, every_steps: int, seed: int) -> None:
+        self._runner, self._options, self._every_steps = runner, options, every_steps
+        self._seed = EVAL_SEED_OFFSET + seed
+        self._longest = 0  # of the training episodes
+        self._warned = False
+
+    def __call__(self, ctx: Context) -> None:
+        if ctx.episodes is not None:
+            self._longest = max(self._longest, int(ctx.episodes.lengths.max()))
+        if self._every_steps and ctx.passed_multiple_of(self._every_steps):
+            self._evaluate(ctx)
+
+    def finish(self, ctx: Context) -> None:
+        if not ctx.interrupted and ctx.last_eval_step != ctx.env_step:
+            self._evaluate(ctx)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"longest": self._longest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._longest = state["longest"]
+
+    def _evaluate(self, ctx: Context) -> None:
+        runner, options, spec = self._runner, self._options, self._runner.env.spec
+        if options.time_limit is None:  # a greedy team can go round in circles for ever
+            declared = (spec.time_limit or 0) * (
+                len(spec.description["env_agents"]) if spec.turn_based else 1
+            )
+            runner.time_limit = max(_SHORTEST_CUT, 2 * self._longest, 2 * declared)
+        player = NetworkPlayer(ctx.policy.acting, runner.env.num_envs)
+        try:
+            ctx.evaluation = played = play_episodes(runner, player, options.n_evaluator_episode, self._seed)
+        except EnvError as error:
+            raise EnvError(
+                f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."
+            ) from error.__cause__
+        if options.time_limit is None and runner.cut_short and not self._warned:
+            notice(
+                f"Evaluation episodes had not ended after {runner.time_limit:,} steps and were cut. Set env.time_limit to choose."
+            )
+            self._warned = True
+
+        ctx.last_eval_return, ctx.last_eval_step = float(played.returns.mean()), ctx.env_step
+        # In a zero-sum game the team's return is rounding noise, and says nothing about which is best.
+        stakes = np.abs(played.agent_returns).sum(1)
+        zero_sum = stakes.any() and (np.abs(played.returns) <= 1e-5 * stakes).all()
+        if zero_sum or ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return:
+            ctx.best_eval_return, ctx.best_eval_step = ctx.last_eval_return, ctx.env_step
+        if options.stop_value is not None and ctx.last_eval_return >= options.stop_value:
+            ctx.stop("stop_value")

@@ -1,0 +1,88 @@
+"""The stage that writes metrics."""
+
+import math
+from typing import Any
+
+from ding_marl.config import Options, option
+from ding_marl.middleware.context import Context
+from ding_marl.runs.folder import RunFolder
+from ding_marl.runs.metrics import MetricsWriter, episode_metrics
+
+
+class LogOptions(Options):
+    every_steps: int | None = option(
+        None, "Steps between rows of metrics. Default: a hundredth of the budget.", ge=1
+    )
+    quiet: bool = option(False, "Print notices and errors only.")
+
+
+class Logger:
+    """Reads `ctx.metrics`, `ctx.episodes` and `ctx.evaluation`, and writes their means as rows."""
+
+    def __init__(self, folder: RunFolder, every_steps: int) -> None:
+        self._folder, self._every_steps = folder, every_steps
+        self._writer: MetricsWriter | None = None
+        self._sums: dict[str, list[float]] = {}  # since the last row: the weighted sum, and the weight
+        self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
+
+    def __call__(self, ctx: Context) -> None:
+        self._add(ctx.metrics, 1)
+        if ctx.episodes is not None:
+            self._add(
+                episode_metrics("train", ctx.episodes, ctx.policy.spec, ctx.policy.own_rewards),
+                len(ctx.episodes.returns),
+            )
+        # The last row waits for `finish`, to share its step with the final evaluation.
+        if ctx.stop_reason is None and (
+            ctx.evaluation is not None or ctx.passed_multiple_of(self._every_steps)
+        ):
+            self._write_row(ctx)
+
+    def finish(self, ctx: Context) -> None:
+        if not ctx.interrupted and ctx.env_step > self._last["env_step"]:
+            self._write_row(ctx)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+    def open(self) -> None:
+        self._writer = MetricsWriter(self._folder, int(self._last["rows"]))
+        self._last["rows"] = self._writer.rows
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._writer is not None:
+            self._writer.sync()  # a checkpoint must not count rows that a power cut could lose
+        return {"sums": self._sums, "last": self._last}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._sums, self._last = state["sums"], state["last"]
+
+    def _add(self, metrics: dict[str, float], weight: float) -> None:
+        for name, value in metrics.items():
+            if math.isfinite(value):
+                total = self._sums.setdefault(name, [0.0, 0.0])
+                total[0] += weight * float(value)
+                total[1] += weight
+
+    def _write_row(self, ctx: Context) -> None:
+        row: dict[str, Any] = {
+            name: getattr(ctx, name) for name in ("env_step", "agent_step", "episode", "train_iter")
+        }
+        row |= {name: total / weight for name, (total, weight) in self._sums.items()}
+        if ctx.evaluation is not None:
+            row |= episode_metrics("eval", ctx.evaluation, ctx.policy.spec, ctx.policy.own_rewards)
+            row["eval/returns"] = ctx.evaluation.returns.tolist()
+        seconds = max(ctx.wall_seconds - self._last["wall_seconds"], 1e-9)
+        row |= {
+            "time/wall_seconds": ctx.wall_seconds,
+            "time/steps_per_second": (ctx.env_step - self._last["env_step"]) / seconds,
+        }
+        if self._writer is not None:
+            self._writer.write(row)
+        self._sums = {}
+        self._last = {
+            "rows": self._last["rows"] + 1,
+            "env_step": ctx.env_step,
+            "wall_seconds": ctx.wall_seconds,
+        }

@@ -1,0 +1,66 @@
+"""The stage that shows how the run is going."""
+
+import sys
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ding_marl.middleware.context import Context
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressDisplay:
+    """Reads the counters and returns. On a terminal it draws a bar; elsewhere it prints plain lines."""
+
+    def __init__(self, max_env_step: int) -> None:
+        self._total = max_env_step
+        self._bar: Progress | None = None
+        self._train_return: float | None = None
+
+    def start(self, ctx: Context) -> None:
+        self._first_step, self._began = ctx.env_step, ctx.wall_seconds
+        self._shown_at = ctx.wall_seconds
+        if sys.stderr is not None and sys.stderr.isatty():
+            self._bar = Progress(
+                BarColumn(bar_width=None),
+                TextColumn("{task.description}", markup=False),
+                console=Console(stderr=True),
+                refresh_per_second=2,
+            )
+            self._task = self._bar.add_task("", total=self._total)
+            self._bar.start()
+
+    def __call__(self, ctx: Context) -> None:
+        if ctx.episodes is not None:
+            mean = float(ctx.episodes.returns.mean())
+            self._train_return = mean if self._train_return is None else 0.8 * self._train_return + 0.2 * mean
+        due = ctx.wall_seconds - self._shown_at >= (_SECONDS_BETWEEN_LINES if self._bar is None else 0.2)
+        if ctx.stop_reason is None and (due or ctx.evaluation is not None):
+            self._show(ctx)
+
+    def finish(self, ctx: Context) -> None:
+        self._show(ctx)
+        self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def _show(self, ctx: Context) -> None:
+        self._shown_at = ctx.wall_seconds
+        rate = (ctx.env_step - self._first_step) / max(ctx.wall_seconds - self._began, 1e-9)
+        left = 0 if ctx.stop_reason or not rate else max(self._total - ctx.env_step, 0) / rate
+        train, greedy = (
+            "-" if value is None else f"{value:.4g}" for value in (self._train_return, ctx.last_eval_return)
+        )
+        status = f"return {train}  eval {greedy}  {rate:,.0f} steps/s  {timedelta(seconds=round(left))} left"
+        if self._bar is None:
+            print(f"step {ctx.env_step:,}/{self._total:,}  {status}", file=sys.stderr, flush=True)
+        else:
+            self._bar.update(
+                self._task,
+                completed=ctx.env_step,
+                description=f"{min(ctx.env_step / self._total, 1):.0%}  {status}",
+            )

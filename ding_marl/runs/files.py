@@ -1,0 +1,44 @@
+"""Writing a file so that a crash leaves either the old one or the new one."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ding_marl.errors import RunError
+
+
+@contextlib.contextmanager
+def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
+    """Gives a path to write to, and then durably moves that file to `path`."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if keep_old_as is not None and path.exists():
+            path.replace(keep_old_as)
+        draft.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # Windows cannot open a folder, and has no need to
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def cannot_write(path: Path, error: OSError) -> RunError:
+    return RunError(
+        f"Could not write '{path}': {error.strerror or error}. What was saved before is intact. "
+        "Free some disk space or make the folder writable, then try again or resume."
+    )

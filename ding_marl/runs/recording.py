@@ -1,0 +1,119 @@
+"""Watching evaluation episodes: a video of the first, and a table of every step."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_marl.config.imports import describe_failure
+from ding_marl.envs.runner import Runner
+from ding_marl.errors import ConfigError, import_extra
+from ding_marl.runs.files import replacing
+
+_FRAMES_PER_SECOND = 10
+_MOST_FRAMES = 1000
+
+
+def as_text(cell: Any) -> Any:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    return (
+        f"'{cell}"
+        if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+        else cell
+    )
+
+
+def require_output(path: Path, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise ConfigError(f"Cannot tell the format of '{path}'. End its name with {' or '.join(suffixes)}.")
+    if not path.absolute().parent.is_dir():
+        raise ConfigError(f"Cannot write '{path}': its folder does not exist. Make it first.")
+
+
+class Video:
+    def __init__(self, path: Path, runner: Runner) -> None:
+        require_output(path, ".gif", ".mp4")
+        self._imageio = import_extra("imageio.v3", "video")
+        if path.suffix.lower() == ".mp4":
+            import_extra("imageio_ffmpeg", "video")
+        self._path, self._env = path, runner.env
+        self._frames: list[np.ndarray] = []
+
+    def watch(self, episode: np.ndarray, actions: list[np.ndarray] | None) -> None:
+        if episode[0] > 0 or len(self._frames) >= _MOST_FRAMES:
+            return
+        try:
+            frame, cause = self._env.render(0), "render() gave no picture"
+        except Exception as error:
+            frame, cause = None, describe_failure(error)
+        if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
+            raise ConfigError(
+                f"This environment cannot render a video: {cause}. Its factory should take "
+                "render_mode='rgb_array', and render() should then return an [H, W, 3] uint8 array."
+            )
+        self._frames.append(frame[..., :3].astype(np.uint8))
+
+    def save(self) -> None:
+        height, width = (
+            max(frame.shape[axis] for frame in self._frames) + 1 & ~1 for axis in (0, 1)
+        )  # H.264: even
+        frames = np.stack(
+            [
+                np.pad(f, ((0, height - f.shape[0]), (0, width - f.shape[1]), (0, 0)), "edge")
+                for f in self._frames
+            ]
+        )
+        suffix = self._path.suffix.lower()
+        gif, mp4 = (
+            dict(duration=1000 / _FRAMES_PER_SECOND, loop=0),
+            dict(fps=_FRAMES_PER_SECOND, macro_block_size=2),
+        )
+        encoded = self._imageio.imwrite(
+            "<bytes>", frames, extension=suffix, **(gif if suffix == ".gif" else mp4)
+        )
+        with replacing(self._path) as draft:
+            draft.write_bytes(encoded)
+
+
+class Trace:
+    """One row a step: each acting agent's action in the environment's own units, rewards, and `info` numbers."""
+
+    def __init__(self, path: Path, runner: Runner) -> None:
+        require_output(path, ".csv")
+        self._path, self._runner = path, runner
+        self._rows: list[dict[str, Any]] = []
+        self._acts = runner.observed.acts[0].copy()
+
+    def watch(self, episode: np.ndarray, actions: list[np.ndarray] | None) -> None:
+        runner, spec = self._runner, self._runner.env.spec
+        if actions is not None:
+            row = {
+                "episode": episode[0],
+                "step": runner.observed.clock[0] - 1,
+                "team_reward": runner.team_reward[0],
+            }
+            for agent, (number, member, place) in spec.places.items():
+                if self._acts[place]:
+                    row |= _cells(
+                        f"action/{agent}", spec.groups[number].action.decode(actions[number][0, member])
+                    )
+                row[f"reward/{agent}"] = runner.outcome.reward[0, place]
+            self._rows.append(row | {f"info/{name}": values[0] for name, values in runner.step_info.items()})
+        self._acts = runner.observed.acts[0].copy()
+
+    def save(self) -> None:
+        columns = list(dict.fromkeys(name for row in self._rows for name in row))
+        with replacing(self._path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, columns)
+            writer.writeheader()
+            writer.writerows(self._rows)
+
+
+def _cells(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict) and not isinstance(value, tuple) and np.ndim(value) == 0:
+        return {name: value}
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    return {
+        column: cell for key, member in members for column, cell in _cells(f"{name}/{key}", member).items()
+    }

@@ -1,0 +1,44 @@
+"""Registers the zoo's configs and task families. Loaded through the `ding_marl.plugins` entry point."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ding_marl.envs import BatchedEnv
+from ding_marl.errors import ConfigError, suggest
+from ding_marl.registry import CONFIG_REGISTRY, ENV_REGISTRY
+
+# Named, not searched for: DI-engine installs its own folders into the same `dizoo` package.
+FAMILIES = {
+    "games": {
+        "two_step": "two_step:TwoStepGame",
+        "climbing": "matrix:climbing",
+        "penalty": "matrix:penalty",
+        "non_monotonic": "matrix:non_monotonic",
+        "matrix": "matrix:MatrixGame",
+    },
+    "mpe": {"simple_spread": "spread:SimpleSpread"},
+    "sparse": {"switch_door": "switch_door:SwitchDoor"},
+}
+
+
+class Family:
+    """Makes a task by name. Its module is imported only then, since compiling takes time."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, task: str = "", *, num_envs: int, **kwargs: Any) -> BatchedEnv:
+        tasks = FAMILIES[self.name]
+        if task not in tasks:
+            raise ConfigError(
+                f"Unknown {self.name} task '{task}'.{suggest(task, tasks)} Choose from: {', '.join(tasks)}."
+            )
+        module, _, name = tasks[task].partition(":")
+        return getattr(import_module(f"dizoo.{self.name}.envs.{module}"), name)(num_envs, **kwargs)
+
+
+for _family in FAMILIES:
+    ENV_REGISTRY.register(_family)(Family(_family))
+    for _file in (Path(__file__).parent / _family / "config").glob("*.py"):
+        CONFIG_REGISTRY.register(_file.stem)(_file)
