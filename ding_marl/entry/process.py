@@ -1,6 +1,8 @@
 """Settings of the whole process, which a run borrows and gives back."""
 
 import contextlib
+import ctypes
+import platform
 import random
 from collections.abc import Iterator
 
@@ -31,3 +33,19 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def fast_arithmetic() -> Iterator[None]:
+    """Treat denormal numbers, which are very slow, as zero; and stop paying page faults for each new tensor."""
+    if platform.libc_ver()[0] == "glibc":
+        # Freed memory stays in the process for reuse. glibc has no call that reads these back.
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for setting, size in ((trim_threshold, 2**28), (top_pad, 2**22), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(setting, size)
+    flushing = float(torch.tensor(1e-30) * 1e-10) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushing)

@@ -13,7 +13,7 @@ from ding_marl.entry.config import Config, ConfigSource, load_config
 from ding_marl.entry.continuing import check_same_env, config_to_continue, start_from_weights
 from ding_marl.entry.environments import team_spec, team_wrapper
 from ding_marl.entry.loading import require_again
-from ding_marl.entry.process import seeded_globals, torch_threads
+from ding_marl.entry.process import fast_arithmetic, seeded_globals, torch_threads
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
@@ -106,6 +106,7 @@ def _run(
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
         config = config.changed({"threads": config.threads or _default_threads(source.spec)})
         stack.enter_context(torch_threads(config.threads or 1))
+        stack.enter_context(fast_arithmetic())
         policy_seed, collector_seed, replay_seed, curiosity_seed = np.random.SeedSequence(config.seed).spawn(
             4
         )

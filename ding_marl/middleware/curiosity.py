@@ -17,7 +17,7 @@ from ding_marl.model.inputs import PartsNormalizer
 from ding_marl.model.shapes import InputShape
 from ding_marl.policy import Policy
 from ding_marl.policy.acting import to_device
-from ding_marl.policy.base import as_tensors, load_weights
+from ding_marl.policy.base import load_weights
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.registry import REWARD_MODEL_REGISTRY
 from ding_marl.reward_model import CuriosityOptions, Surprise
@@ -131,7 +131,7 @@ class Curiosity:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_weights(self.watchers, state["modules"])
         for optimizer, saved in zip(self._optimizers, state["optimizers"]):
-            optimizer.load_state_dict(as_tensors(saved))
+            optimizer.load_state_dict(saved)
         self._rng.bit_generator.state = state["rng"]
 
     def _failure(self, problem: str, ctx: Context) -> RunError:

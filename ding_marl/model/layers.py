@@ -64,11 +64,10 @@ class MLP(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         # Flat, because an in-place activation on a reshaped result makes autograd copy it.
-        return (
-            super()
-            .forward(input.flatten(0, -2) if input.ndim > 2 else input)
-            .view(*input.shape[:-1], self.output_size)
-        )
+        rows = input.flatten(0, -2) if input.ndim > 2 else input
+        for layer in self:
+            rows = layer.forward(rows)  # past the hooks, which cost more than a small layer does
+        return rows.view(*input.shape[:-1], self.output_size)
 
 
 class ConvEncoder(nn.Sequential):

@@ -54,8 +54,11 @@ class RNNLayer(nn.Module):
         reset, hold = (
             None if flag is None else flag.expand(leading).flatten(1)[..., None] for flag in (reset, hold)
         )
-        if self.is_gru and reset is None and hold is None and len(flat) > 1:
+        unbroken = self.is_gru and reset is None and hold is None
+        if unbroken and len(flat) > 1:
             output = states = self.rnn(flat, state[None].contiguous())[0]
+        elif unbroken and torch.is_inference_mode_enabled():  # acting, where each call's overhead counts
+            output = states = torch.gru_cell(flat[0], state, *self.rnn._flat_weights)[None]  # type: ignore[arg-type]
         else:
             output, states = self._scan(flat, state, reset, hold)
         output = output.view(*leading, -1)

@@ -59,12 +59,12 @@ class SeatedNetworks(TeamNetwork):
         states = []
         reset = None if inputs.reset is None else inputs.reset[..., None]
         for network, seat in zip(self.networks, self.seats):
-            parts = [part[:, :, seat.members] for part in inputs.obs[seat.group]]
+            parts = [_narrow(part, 2, seat.members) for part in inputs.obs[seat.group]]
             if seat.with_id:
                 ids = torch.eye(parts[0].shape[2], device=hidden.device).expand(*parts[0].shape[:3], -1)
                 parts[0] = torch.cat([parts[0], ids], -1)
             hold = None if inputs.hold is None else inputs.hold[:, :, seat.span]
-            output, state = network(parts, hidden[:, seat.span], reset, hold)
+            output, state = network(parts, _narrow(hidden, 1, seat.span), reset, hold)
             outputs[seat.group].append(output)
             states.append(state.detach())
         return [join(group, 2) for group in outputs], join(states, 2) if self.hidden_size else None
@@ -72,3 +72,8 @@ class SeatedNetworks(TeamNetwork):
     def only(self, agent: int) -> "SeatedNetworks":
         """One agent's own network, as a team of one."""
         return SeatedNetworks([self.networks[agent]], [Seat(0, slice(0, 1), slice(0, 1))])  # type: ignore[list-item]
+
+
+def _narrow(tensor: Tensor, axis: int, span: slice) -> Tensor:
+    size = span.stop - span.start
+    return tensor if size == tensor.shape[axis] else tensor.narrow(axis, span.start, size)

@@ -89,7 +89,7 @@ class NetworkPlayer:
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self.memory[indices] = 0
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, observed: Observed) -> list[np.ndarray]:
         obs, acts, memory = self._to_device((observed.obs, observed.acts, self.memory))
         outputs, hidden = self.acting(obs, acts, memory)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_marl.data import Batch, tree
+from ding_marl.data import Batch
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import summarize
@@ -105,7 +105,7 @@ class Policy(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_weights(self.modules, state["modules"])
         for name, optimizer in self.optimizers.items():
-            optimizer.load_state_dict(as_tensors(state["optimizers"][name]))
+            optimizer.load_state_dict(state["optimizers"][name])
         self.rng.bit_generator.state = state["rng"]
         self.env_step = state["env_step"]
 
@@ -143,18 +143,9 @@ class Policy(ABC):
         return build_networks(self.spec, needs, self.options.model, model)
 
 
-def as_tensors(state: Any) -> Any:
-    """A loaded state with its NumPy arrays as tensors."""
-    if isinstance(state, dict):
-        return {key: as_tensors(value) for key, value in state.items()}
-    return tree.map_arrays(
-        lambda value: torch.tensor(value) if isinstance(value, np.ndarray) else value, state
-    )
-
-
 def load_weights(module: nn.Module, state: dict[str, Any]) -> None:
     try:
-        module.load_state_dict(as_tensors(state))
+        module.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()})
     except RuntimeError as error:
         detail = " ".join(str(error).split()[5:])[:300]
         raise ConfigError(

@@ -151,6 +151,10 @@ class QLearning(Policy):
 
     def prepare_to_learn(self) -> None:
         learn = self.options.learn
+        self._target_tensors, self._online_tensors = (
+            [*each.parameters(), *(buffer for buffer in each.buffers() if buffer.dtype == torch.float32)]
+            for each in (self.target, self.online)
+        )
         self.optimizers["q"] = Optimizer(
             self.online.parameters(), learn.learning_rate, learn.grad_clip_value, learn.optimizer
         )
@@ -266,11 +270,7 @@ class QLearning(Policy):
             if self.env_step - self._copied_at < learn.target_update_steps:
                 return
             share, self._copied_at = 1.0, self.env_step
-        targets, sources = (
-            [*each.parameters(), *(buffer for buffer in each.buffers() if buffer.dtype == torch.float32)]
-            for each in (self.target, self.online)
-        )
-        torch._foreach_lerp_(targets, sources, share)
+        torch._foreach_lerp_(self._target_tensors, self._online_tensors, share)
 
 
 class QMIXOptions(QOptions):
