@@ -1,0 +1,81 @@
+"""Writing a team as an .onnx file with a standalone .py beside it."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ding_marl.errors import ConfigError, import_extra, notice
+from ding_marl.exploration import EpsilonGreedy, Sampling, SoftQ
+from ding_marl.policy import Actor
+from ding_marl.runs.export_script import is_unedited_script, make_script
+from ding_marl.runs.files import replacing, write_text
+from ding_marl.runs.recording import require_output
+
+
+@dataclass(frozen=True)
+class Exported:
+    graph: Path
+    script: Path
+    difference: float  # the largest between the graph and the actor, relative to an array's size
+
+
+def export_actor(actor: Actor, path: Path) -> Exported:
+    """Nothing is written, or replaced, unless the graph passes its check."""
+    script = _script_beside(path)
+    for package in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(package, "export")
+    from ding_marl.runs.export_graph import check_graph, make_graph  # needs those packages
+
+    acting = actor.network
+    about = {
+        "spec": actor.spec.description,
+        "memory_size": acting.memory_size,
+        "last_action_size": acting.action_size,
+    }
+    graph = make_graph(acting, {"team": json.dumps(about)})
+    with replacing(path) as draft:
+        draft.write_bytes(graph)
+        difference = check_graph(draft, acting)
+        write_text(script, make_script({"graph": about, "exploration": _describe_exploration(actor)}))
+    if not script.stem.isidentifier():
+        notice(
+            f"`import` cannot name '{script.name}'. Rename both files, to letters, digits and underscores."
+        )
+    return Exported(path, script, difference)
+
+
+def _script_beside(path: Path) -> Path:
+    require_output(path, ".onnx")
+    script = path.with_suffix(".py")
+    if path.suffix != ".onnx":
+        raise ConfigError(f"'{script.name}' would not find '{path.name}'. Write .onnx in lower case.")
+    if script.stem in {*sys.stdlib_module_names, "numpy", "onnx", "onnxruntime"}:
+        raise ConfigError(
+            f"'{script.name}' would hide Python's module '{script.stem}'. Use a name such as team.onnx."
+        )
+    try:
+        replaceable = not script.exists() or is_unedited_script(script.read_text(encoding="utf-8"))
+    except (OSError, UnicodeError):
+        replaceable = False
+    if not replaceable:
+        raise ConfigError(
+            f"Export would replace '{script}', which it did not write or which has been edited since. "
+            "Move that file, or choose another name for the .onnx file."
+        )
+    return script
+
+
+def _describe_exploration(actor: Actor) -> dict[str, Any]:
+    """By exact type, because a subclass may draw differently."""
+    exploration: Any = actor._exploration
+    if type(exploration) is EpsilonGreedy:
+        return {"epsilon": exploration.metrics(actor.env_step)["epsilon"]}
+    if type(exploration) in (Sampling, SoftQ):
+        return {"temperature": exploration.temperature}
+    name = type(exploration).__name__
+    notice(
+        f"The exploration {name} is not exported, so the exported Actor acts only with deterministic=True."
+    )
+    return {"custom": name}
