@@ -1,6 +1,7 @@
 """Watching evaluation episodes: a video of the first, and a table of every step."""
 
 import csv
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from ding_marl.config.imports import describe_failure
 from ding_marl.envs.runner import Runner
-from ding_marl.errors import ConfigError, import_extra
+from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.runs.files import replacing
 
 _FRAMES_PER_SECOND = 10
 _MOST_FRAMES = 1000
+_COLUMNS = ("episode", "step", "team_reward", "action", "reward", "info")
 
 
 def as_text(cell: Any) -> Any:
@@ -29,6 +31,8 @@ def require_output(path: Path, *suffixes: str) -> None:
         raise ConfigError(f"Cannot tell the format of '{path}'. End its name with {' or '.join(suffixes)}.")
     if not path.absolute().parent.is_dir():
         raise ConfigError(f"Cannot write '{path}': its folder does not exist. Make it first.")
+    if path.is_dir():
+        raise ConfigError(f"Cannot write '{path}': it is a folder. Choose another name.")
 
 
 class Video:
@@ -39,9 +43,13 @@ class Video:
             import_extra("imageio_ffmpeg", "video")
         self._path, self._env = path, runner.env
         self._frames: list[np.ndarray] = []
+        self._cut = False
 
     def watch(self, episode: np.ndarray, actions: list[np.ndarray] | None) -> None:
-        if episode[0] > 0 or len(self._frames) >= _MOST_FRAMES:
+        if episode[0] > 0:
+            return
+        if len(self._frames) == _MOST_FRAMES:
+            self._cut = True
             return
         try:
             frame, cause = self._env.render(0), "render() gave no picture"
@@ -52,18 +60,18 @@ class Video:
                 f"This environment cannot render a video: {cause}. Its factory should take "
                 "render_mode='rgb_array', and render() should then return an [H, W, 3] uint8 array."
             )
+        if frame.dtype.kind == "f" and frame.max() <= 1:  # as whole numbers, this would be black
+            frame = np.rint(frame * 255)
         self._frames.append(frame[..., :3].astype(np.uint8))
 
     def save(self) -> None:
-        height, width = (
-            max(frame.shape[axis] for frame in self._frames) + 1 & ~1 for axis in (0, 1)
-        )  # H.264: even
-        frames = np.stack(
-            [
-                np.pad(f, ((0, height - f.shape[0]), (0, width - f.shape[1]), (0, 0)), "edge")
-                for f in self._frames
-            ]
-        )
+        # One size for all, and an even one for H.264.
+        height, width = (math.ceil(max(f.shape[axis] for f in self._frames) / 2) * 2 for axis in (0, 1))
+        frames = np.empty((len(self._frames), height, width, 3), np.uint8)
+        while self._frames:  # emptied on the way, since a long video takes a gigabyte
+            frame = self._frames.pop()
+            margins = (0, height - frame.shape[0]), (0, width - frame.shape[1]), (0, 0)
+            frames[len(self._frames)] = np.pad(frame, margins, "edge")
         suffix = self._path.suffix.lower()
         gif, mp4 = (
             dict(duration=1000 / _FRAMES_PER_SECOND, loop=0),
@@ -74,10 +82,12 @@ class Video:
         )
         with replacing(self._path) as draft:
             draft.write_bytes(encoded)
+        if self._cut:
+            notice(f"The episode is longer than its video, which stops after {_MOST_FRAMES:,} frames.")
 
 
 class Trace:
-    """One row a step: each acting agent's action in the environment's own units, rewards, and `info` numbers."""
+    """One row a step: the actions taken, in the environment's own units, rewards, and `info` numbers."""
 
     def __init__(self, path: Path, runner: Runner) -> None:
         require_output(path, ".csv")
@@ -103,7 +113,9 @@ class Trace:
         self._acts = runner.observed.acts[0].copy()
 
     def save(self) -> None:
-        columns = list(dict.fromkeys(name for row in self._rows for name in row))
+        # By kind: with turns, some columns first appear in later rows.
+        seen = dict.fromkeys(name for row in self._rows for name in row)
+        columns = sorted(seen, key=lambda name: _COLUMNS.index(name.partition("/")[0]))
         with replacing(self._path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, columns)
             writer.writeheader()
