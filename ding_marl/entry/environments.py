@@ -21,17 +21,19 @@ def team_wrapper(spec: EnvSpec, options: EnvOptions) -> Callable[[BatchedEnv], B
     if options.team is None:
         return lambda env: env
     team = spec.subteam(options.team)
+    # Each Subteam takes its spec from its own copies, since held-out ones have no global state.
     if options.others == "random":
-        return lambda env: Subteam(env, team, RandomPlayer(env.spec, env.num_envs))
+        return lambda env: Subteam(env, team_spec(env.spec, options), RandomPlayer(env.spec, env.num_envs))
     others = load_actor(options.others)
     spec.require_agents_of(others.spec, "the environment", f"the run '{options.others}'")
     if unplayed := [
         agent for agent in spec.agents if agent not in team.places and agent not in others.spec.places
     ]:
         raise ConfigError(
-            f"The run '{options.others}' did not train {unplayed}. Set env.others to one that did, or to random."
+            f"The run '{options.others}' did not train {unplayed}. "
+            "Set env.others to one that did, or to random."
         )
-    return lambda env: Subteam(env, team, actor_player(others, env))
+    return lambda env: Subteam(env, team_spec(env.spec, options), actor_player(others, env))
 
 
 def actor_player(actor: Actor, env: BatchedEnv) -> Player:

@@ -112,7 +112,8 @@ def score(
             recorder.save()
     if options.time_limit is None and runner.cut_short:
         notice(
-            f"{runner.cut_short} episodes had not ended after {runner.time_limit:,} steps and were cut. Set env.time_limit to choose."
+            f"{runner.cut_short} episodes had not ended after {runner.time_limit:,} steps and were cut. "
+            "Set env.time_limit to choose."
         )
     return Evaluation(
         returns=played.returns.tolist(),

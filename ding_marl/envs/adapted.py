@@ -41,9 +41,12 @@ class AdaptedEnvs(BatchedEnv):
         self._states = [[part[index] for part in observed.state] for index in range(self.num_envs)]
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
-        for parts in self.observed.obs:
+        # An agent that waits for its first turn has seen nothing, least of all the last episode.
+        for parts, mask in zip(self.observed.obs, self.observed.mask):
             for part in parts:
-                part[indices] = 0  # an agent that waits for its first turn has seen nothing
+                part[indices] = 0
+            if mask is not None:
+                mask[indices] = True
         for index, seed in zip(indices.tolist(), seeds.tolist()):
             self._steps[index] = 0
             try:
@@ -72,13 +75,23 @@ class AdaptedEnvs(BatchedEnv):
                 logged[name][index] = value
         return logged
 
+    def first_misfit(self, tick: Tick) -> str | None:
+        """What in the tick of a reset does not fit the spec, if anything."""
+        try:
+            self._observe(0, tick)
+        except _Unusable as error:
+            return str(error)
+        return None
+
     def native(self, index: int) -> tuple[Any, Any]:
         tick = self.ticks[index]
         if self.spec.language == "dict":
             return {agent: tick.observations[agent] for agent in tick.acting}, tick.infos
         if self.spec.language == "single":
             return self.spec.in_language(tick.observations), self.spec.in_language(tick.infos)
-        info = dict(tick.team_info or {})
+        if tick.team_info is None:  # an info for each agent
+            return self.spec.in_language(tick.observations), self.spec.in_language(tick.infos)
+        info = dict(tick.team_info)
         if tick.infos and all("action_mask" in each for each in tick.infos.values()):
             info["action_mask"] = [each["action_mask"] for each in tick.infos.values()]
         return self.spec.in_language(tick.observations), info
@@ -153,6 +166,10 @@ class AdaptedEnvs(BatchedEnv):
             outcome.reward[index], outcome.shared[index] = tick.rewards * self.observed.alive[index], True
         else:
             row = outcome.reward[index]
+            if tick.rewards and self.spec.places.keys().isdisjoint(tick.rewards):
+                raise _Unusable(
+                    f"rewards are given to {list(tick.rewards)}. Key them by the agents {self.spec.agents}"
+                )
             for agent, (_, _, place) in self.spec.places.items():
                 reward = tick.rewards.get(agent, 0.0)
                 try:
@@ -186,14 +203,11 @@ def _numbers(tick: Tick) -> dict[str, float]:
     """The numbers in a step's info; the mean where several agents report one name."""
     reports: dict[str, list[float]] = {}
     for info in (tick.team_info, *tick.infos.values()):
-        if info and isinstance(info, Mapping):
-            _gather(info, "", reports)
-    if not all(
-        isinstance(info, dict) for info in tick.infos.values()
-    ):  # numbers put beside the agents' infos
-        _gather(
-            {key: value for key, value in tick.infos.items() if not isinstance(value, Mapping)}, "", reports
-        )
+        if info if type(info) is dict else isinstance(info, Mapping):
+            _gather(info, "", reports)  # type: ignore[arg-type]
+    if not all(isinstance(info, dict) for info in tick.infos.values()):
+        beside_agents = {key: value for key, value in tick.infos.items() if not isinstance(value, Mapping)}
+        _gather(beside_agents, "", reports)
     return {name: sum(values) / len(values) for name, values in reports.items()}
 
 

@@ -60,6 +60,7 @@ def _play(runner: Runner, seed: int) -> Iterator[None]:
 def _check_episodes(runner: Runner, report: Report) -> None:
     returns: list[float] = []
     rewards: list[np.ndarray] = []
+    team_rewards: list[float] = []
     outside: dict[Any, str] = {}
     began, inspecting = time.perf_counter(), 0.0
     limit = max(_LONGEST_EPISODE, 2 * (runner.env.spec.time_limit or 0))
@@ -70,36 +71,37 @@ def _check_episodes(runner: Runner, report: Report) -> None:
                 outside.setdefault(
                     agent, f"Agent {agent!r}, step {step}: {problem}. Mend the value or widen the space."
                 )
-            rewards += [runner.outcome.reward[0].copy()] if step else []
+            if step:
+                rewards.append(runner.outcome.reward[0].copy())
+                team_rewards.append(runner.team_reward[0])
             inspecting += time.perf_counter() - paused
             if step >= limit or (step and paused - began > 3 * _SECONDS):
                 break
         if not runner.outcome.done[0]:
             report.faults.append(
-                f"An episode had not ended after {step:,} random steps, and may never end. Set env.time_limit."
+                f"An episode had not ended after {step:,} random steps, and may never end. "
+                "Set env.time_limit."
             )
             break
         returns.append(float(runner.finished(_ONE_COPY).returns[0]))
 
     report.faults += outside.values()
-    report.facts.append(
-        (
-            "step rate",
-            f"{len(rewards) / (time.perf_counter() - began - inspecting):,.0f} steps/s for one copy, with these checks",
-        )
-    )
+    rate = len(rewards) / (time.perf_counter() - began - inspecting)
+    report.facts.append(("step rate", f"{rate:,.0f} steps/s for one copy, with these checks"))
     if returns:
         report.facts.append(
             ("random play", f"mean return {np.mean(returns):.4g} over {len(returns)} episodes")
         )
-    paid = np.array(rewards)
+    _check_rewards(np.array(rewards), np.array(team_rewards), report)
+
+
+def _check_rewards(paid: np.ndarray, team: np.ndarray, report: Report) -> None:
+    """`paid` is [T, N], and `team` [T]."""
     if not paid.any():
         report.warnings.append(
             "Random play earned no reward. If rewards are that sparse, try reward_model.type=icm."
         )
-    elif (
-        paid.shape[1] > 1 and (paid == paid[:, :1]).all() and not np.allclose(runner.team_reward, paid[-1, 0])
-    ):
+    elif (paid == paid[:, :1]).all() and not np.allclose(team, paid[:, 0], atol=0):
         report.warnings.append(
             "Every agent gets the same reward. If it is one team reward, set env.team_reward=mean."
         )
@@ -111,8 +113,9 @@ def _check_seeds(runner: Runner, report: Report) -> None:
     def trajectory(seed: int) -> list[bytes]:
         moments = zip(range(_COMPARED_STEPS), _play(runner, seed))
         return [
-            b"".join(a.tobytes() for a in tree.arrays((runner.observed, runner.outcome.reward * bool(t))))
+            array.tobytes()
             for t, _ in moments
+            for array in tree.arrays((runner.observed, runner.outcome.reward if t else None))
         ]
 
     if [trajectory(seed) for seed in range(8)] != [trajectory(seed) for seed in range(8)]:

@@ -54,7 +54,8 @@ def _read(value: Any, path: tuple, leaf: Description, what: str) -> np.ndarray:
 
 def _read_choices(value: Any, path: tuple, leaf: Description, what: str) -> list[int]:
     """The zero-based index of each of a discrete leaf's elements."""
-    values = [value] if type(value) is int else _read(value, path, leaf, what).ravel().tolist()
+    bare = type(value) is int and leaf["scalar"] and not path
+    values = [value] if bare else _read(value, path, leaf, what).ravel().tolist()
     for number, start, size in zip(values, leaf["start"], leaf["sizes"]):
         if not start <= number < start + size or number != int(number):
             raise ValueError(
@@ -101,7 +102,13 @@ class ObservationCodec:
                 vector[offset + index] = 1
                 offset += size
         for (path, leaf), image in zip(self._images, out[1:]):
-            image[:] = _channels_first(_read(value, path, leaf, what), leaf)
+            pixels = _read(value, path, leaf, what)
+            if leaf["dtype"] == "uint8" and pixels.dtype != np.uint8 and not _are_bytes(pixels):
+                raise ValueError(
+                    f"{_field(what, path)} has a uint8 space, but its pixels are not all whole numbers "
+                    "from 0 to 255. Give it a float space"
+                )
+            image[:] = _channels_first(pixels, leaf)
 
     def name_element(self, index: Sequence[int]) -> str:
         """What the environment calls the element at `index` of the vector, or of an image."""
@@ -115,6 +122,11 @@ class ObservationCodec:
         if self._mask_path is not None:
             return _follow(value, self._mask_path, "observation")
         return info.get("action_mask") if info and isinstance(info, Mapping) else None
+
+
+def _are_bytes(pixels: np.ndarray) -> bool:
+    in_range = pixels.min() >= 0 and pixels.max() <= 255
+    return bool(in_range and (pixels.dtype.kind != "f" or (pixels == pixels.round()).all()))
 
 
 def _channels_first(image: np.ndarray, leaf: Description) -> np.ndarray:
@@ -180,8 +192,8 @@ class ActionCodec:
             raise ValueError(
                 f"action_mask has {flat.size} entries, but the action space has {self.choices} choices"
             )
-        if flat is not None and flat.dtype.kind == "f" and not np.isfinite(flat).all():
-            raise ValueError("action_mask is not finite; use 1 for legal and 0 for illegal")
+        if flat is not None and flat.dtype.kind == "f" and not flat.min() >= 0:
+            raise ValueError(f"action_mask holds {flat.min()}; use 1 for legal and 0 for illegal")
         out[:] = True if flat is None else flat
 
     def has_choice(self, mask: np.ndarray) -> np.ndarray:

@@ -20,11 +20,18 @@ class Player(Protocol):
 
 
 class RandomPlayer:
-    """Uniform over legal actions. Its choices depend only on the episode's seed and clock."""
+    """Uniform over legal actions. A choice depends only on the episode's seed, the clock and the agent."""
 
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         self._spec = spec
         self._seeds = np.zeros(num_envs, np.uint64)
+        # Numbered among all of the environment's agents, so that a random team never mirrors random others.
+        numbers = {agent: number for number, agent in enumerate(spec.description["env_agents"])}
+        self._slots = [
+            np.array([numbers[agent] << 32 for agent in group.agents], np.uint64)[:, None]
+            + np.arange(group.action.choices + group.action.continuous, dtype=np.uint64)
+            for group in spec.groups
+        ]
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._seeds[indices] = seeds
@@ -32,11 +39,9 @@ class RandomPlayer:
     def act(self, observed: Observed) -> list[np.ndarray]:
         stream = _scramble(self._seeds << np.uint64(32) | observed.clock.astype(np.uint64))
         actions = self._spec.allocate_actions(len(stream))
-        for group, mask, action in zip(self._spec.groups, observed.mask, actions):
+        for group, slots, mask, action in zip(self._spec.groups, self._slots, observed.mask, actions):
             codec = group.action
-            stream = _scramble(stream)
-            slots = np.arange(group.size * (codec.choices + codec.continuous), dtype=np.uint64)
-            noise = (_scramble(stream[:, None] + slots) / 2.0**64).reshape(len(stream), group.size, -1)
+            noise = _scramble(stream[:, None, None] + slots) / 2.0**64  # [B, n, A + continuous]
             scores = noise[..., : codec.choices] + (0 if mask is None else mask)
             for branch, (end, size) in enumerate(zip(np.cumsum(codec.branches), codec.branches)):
                 action[..., branch] = scores[..., end - size : end].argmax(-1)

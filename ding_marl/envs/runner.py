@@ -1,14 +1,16 @@
 """Running episodes in a BatchedEnv: the clock, time limits, exact end flags, checks and returns."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_marl.config.imports import describe_failure
 from ding_marl.data import tree
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.options import EnvOptions
-from ding_marl.errors import EnvError
+from ding_marl.errors import DingMarlError, EnvError
 
 
 class Episodes(NamedTuple):
@@ -43,11 +45,20 @@ class Runner:
         self._returns = np.zeros(env.num_envs)
         self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
         self._info: dict[str, np.ndarray] = {}  # each [2, B]: the running value, and how many reports made it
+        self._arrays = tree.arrays((env.observed, env.outcome))
+        self._stepped = False
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self.observed.clock[indices] = 0
         self.observed.alive[indices] = self.observed.acts[indices] = True
-        self.env.reset(indices, seeds)
+        try:
+            self.env.reset(indices, seeds)
+        except DingMarlError:
+            raise
+        except Exception as error:
+            raise EnvError(f"The environment's reset() raised {describe_failure(error)}") from error
+        self._check_in_place()
+        np.logical_and(self.observed.acts, self.observed.alive, out=self.observed.acts)
         self._returns[indices] = self._agent_returns[indices] = 0
         for running in self._info.values():
             running[:, indices] = 0
@@ -60,7 +71,15 @@ class Runner:
         was_alive = observed.alive & active[:, None]
         for array in outcome:
             array.fill(0)
-        self.step_info = self.env.step(actions, active) or {}
+        try:
+            self.step_info = self.env.step(actions, active) or {}
+        except DingMarlError:
+            raise
+        except Exception as error:
+            raise EnvError(f"The environment's step() raised {describe_failure(error)}") from error
+        if not self._stepped:
+            self._check_in_place()
+            self._stepped = True
         np.add(observed.clock, active, out=observed.clock)
         if not active.all():
             for array in outcome:
@@ -73,7 +92,9 @@ class Runner:
             self.cut_short += int(late.sum())
         if outcome.done.any() or outcome.terminated.any() or outcome.truncated.any() or not present.all():
             self._settle_flags(was_alive)
-            present = observed.alive | outcome.truncated | (outcome.terminated & outcome.done[:, None])
+            # Where values bootstrap, a dead agent's slot is as blank as on any other step.
+            over = outcome.done & ~outcome.truncated.any(1)
+            present = observed.alive | outcome.truncated | (outcome.terminated & over[:, None])
         self._score(was_alive)
         self._check_observed(active & ~outcome.done, present)
         for name, values in self.step_info.items():
@@ -131,6 +152,15 @@ class Runner:
         self._returns += total
         self._agent_returns += reward
 
+    def _check_in_place(self) -> None:
+        """The collector holds the arrays themselves, and would go on storing one that was replaced."""
+        now = tree.arrays((self.env.observed, self.env.outcome))
+        if len(now) != len(self._arrays) or not all(map(operator.is_, now, self._arrays)):
+            raise EnvError(
+                f"{type(self.env).__name__} replaced an array of `observed` or `outcome`. "
+                "Write into it, as in `self.observed.obs[0][0][:] = values`."
+            )
+
     def _check_observed(self, going_on: np.ndarray, present: np.ndarray) -> None:
         """Blank the slots of absent agents, then refuse what would poison learning."""
         observed, everyone = self.observed, present.all()
@@ -149,7 +179,8 @@ class Runner:
                     raise self._fault(
                         copy,
                         group.agents[member],
-                        "it must act, but its action_mask allows nothing. Keep one action legal, such as a no-op",
+                        "it must act, but its action_mask allows nothing. "
+                        "Keep one action legal, such as a no-op",
                     )
                 mask[~has_choice] = True  # for bootstrapping from a final observation
         for part in observed.state:

@@ -19,6 +19,7 @@ from ding_marl.envs.adapters.pettingzoo_api import simultaneous
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.codec import leaves
 from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.spaces import kind_of
 from ding_marl.envs.spec import EnvSpec
 from ding_marl.errors import ConfigError, DingMarlError, notice
 from ding_marl.registry import ENV_REGISTRY
@@ -48,6 +49,7 @@ class EnvSource:
         self.batched = _takes_num_envs(self._factory) and "num_envs" not in self._kwargs
         if render and not self.batched and accepts(self._factory, "render_mode"):
             self._kwargs["render_mode"] = "rgb_array"
+        self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
         self._spare: Any = None
         with _as_config_error("Could not make the environment"):
             env = self._call(1)
@@ -77,7 +79,8 @@ class EnvSource:
             if self.batched:
                 return self._call(num_envs)
             made = [self._adapt(self._call(1)) for _ in range(num_envs)]
-        if self._spare is not None and any(adapter.inner is self._spare.inner for adapter in made):
+        known = made if self._spare is None else [*made, self._spare]
+        if len({id(adapter.inner) for adapter in known}) < len(known):
             raise ConfigError(
                 "The factory returns the same environment each time. Make a new one in each call."
             )
@@ -101,10 +104,11 @@ class EnvSource:
         return self._factory(**merge({}, self._kwargs), **({"num_envs": num_envs} if self.batched else {}))
 
     def _adapt(self, env: Any) -> Adapter:
-        if self._adapter is not None:
+        if self._adapter is not None and (self._insist or self._adapter.fits(env)):
             if not self._adapter.fits(env):
                 raise ConfigError(
-                    f"This {type(env).__name__} does not have the API '{self._adapter.title}'. Remove env.type to detect it."
+                    f"This {type(env).__name__} does not have the API '{self._adapter.title}'. "
+                    "Remove env.type to detect it."
                 )
             return self._adapter(env)
         env = simultaneous(env)
@@ -137,12 +141,13 @@ def _resolve(
     if env_fn is not None:
         if not callable(env_fn):
             raise ConfigError("env_fn must make an environment, not be one. Pass `lambda: MyEnv()`.")
-        return env_fn, None
+        named = ENV_REGISTRY.get(options.type) if options.type and options.type in ENV_REGISTRY else None
+        return env_fn, named if _is_adapter(named) else None
     family, task = options.type, options.env_id
     if family is None and task is not None and task.partition("/")[0] in ENV_REGISTRY and ":" not in task:
         family, _, task = task.partition("/")
     entry = None if family is None else ENV_REGISTRY.get(family)
-    if entry is not None and not (isinstance(entry, type) and issubclass(entry, Adapter)):
+    if entry is not None and not _is_adapter(entry):
         return (functools.partial(entry, task) if task else entry), None
     if not task:
         raise ConfigError(
@@ -151,13 +156,18 @@ def _resolve(
     return _find_factory(task), entry
 
 
+def _is_adapter(entry: Any) -> bool:
+    return isinstance(entry, type) and issubclass(entry, Adapter)
+
+
 def _find_factory(env_id: str) -> Callable[..., Any]:
     source, _, name = env_id.rpartition(":")
     if is_file_name(env_id) or (source and all(word.isidentifier() for word in name.split("."))):
         factory = load_object(env_id)
         if not callable(factory):
             raise ConfigError(
-                f"'{env_id}' is a {type(factory).__name__}. Name a function or class that makes an environment."
+                f"'{env_id}' is a {type(factory).__name__}. "
+                "Name a function or class that makes an environment."
             )
         return factory
     package = source or _PACKAGE_OF_PREFIX.get(name.partition("-")[0])
@@ -195,6 +205,8 @@ def _infer_spec(adapter: Adapter, options: EnvOptions, evaluation: bool) -> EnvS
     tick = adapter.reset(0)
     if options.global_state == "env" and not evaluation:
         spec = build(_state_space(adapter))
+    if misfit := AdaptedEnvs(spec, [adapter]).first_misfit(tick):
+        raise ConfigError(f"The environment's first reset does not fit its spaces: {misfit}.")
     in_info = any(isinstance(info, Mapping) and "action_mask" in info for info in tick.infos.values())
     return spec.changed(masks_in_info=in_info)
 
@@ -210,12 +222,13 @@ def _state_space(adapter: Adapter) -> Any:
     if state is None:
         return None
     declared = adapter.state_space()
-    if declared is not None and getattr(declared, "shape", None) in (
-        None,
-        () if np.isscalar(state) else getattr(state, "shape", None),
-    ):
-        return declared
-    return _space_like(state)
+    if kind_of(declared) in ("Dict", "Tuple"):
+        fits = isinstance(state, Mapping | tuple | list)
+    else:
+        fits = declared is not None and declared.shape == (
+            () if np.isscalar(state) else getattr(state, "shape", None)
+        )
+    return declared if fits else _space_like(state)
 
 
 def _space_like(value: Any) -> Any:
@@ -226,7 +239,8 @@ def _space_like(value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ConfigError(
-            f"state() gives a {type(value).__name__}, not numbers. Return an array, or set env.global_state=observations."
+            f"state() gives a {type(value).__name__}, not numbers. "
+            "Return an array, or set env.global_state=observations."
         )
     if array.dtype == np.uint8:
         return gymnasium.spaces.Box(0, 255, array.shape, np.uint8)

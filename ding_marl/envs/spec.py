@@ -79,8 +79,8 @@ class EnvSpec(Translator):
                 member.observation.size == 0 and len(member.observation.parts) == 1
             ):
                 raise ConfigError(
-                    f"Agent {member.agents[0]!r} has {_spaces_in_words(member)}, one of which holds no numbers. "
-                    "Give it at least one, if only a constant."
+                    f"Agent {member.agents[0]!r} has {_spaces_in_words(member)}, one of which holds no "
+                    "numbers. Give it at least one, if only a constant."
                 )
         return spec
 

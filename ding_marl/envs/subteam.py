@@ -1,7 +1,6 @@
 """Some of an environment's agents as the team, while a fixed player moves the others."""
 
 from collections.abc import Mapping, Sequence
-
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,9 @@ import numpy as np
 from ding_marl.data import tree
 from ding_marl.data.record import Observed
 from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player
+from ding_marl.envs.runner import Runner
 from ding_marl.envs.spec import EnvSpec
 
 
@@ -58,24 +59,23 @@ class Subteam(BatchedEnv):
     def __init__(self, env: BatchedEnv, spec: EnvSpec, others: Player) -> None:
         super().__init__(spec, env.num_envs)
         self._env, self._others, self._view = env, others, View(env.spec, spec)
+        self._whole = Runner(
+            env, EnvOptions.parse({})
+        )  # the others' flags and observations need its care too
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
-        whole = self._env.observed
-        whole.alive[indices] = whole.acts[indices] = True
-        self._env.reset(indices, seeds)
+        self._whole.reset(indices, seeds)
         self._others.reset(indices, seeds)
         self._observe(indices)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
-        everyone = self._others.act(self._env.observed._replace(clock=self.observed.clock))
+        everyone = self._others.act(self._env.observed)
         self._view.put_actions(everyone, actions)
-        for array in self._env.outcome:
-            array.fill(0)
-        info = self._env.step(everyone, active)
+        self._whole.step(everyone, active)
         for ours, theirs in zip(self.outcome, self._env.outcome):
             ours[:] = theirs if theirs.ndim == 1 else theirs[:, self._view.places]
         self._observe(active)
-        return info
+        return self._whole.step_info
 
     def native(self, index: int) -> tuple[Any, Any]:
         observations, infos = self._env.native(index)

@@ -25,7 +25,7 @@ class Group:
 
 
 class Translator:
-    """`language` is how the environment writes a value per agent: as a "dict", a "tuple", or a "single" value."""
+    """`language` is how the environment writes a value for each agent: "dict", "tuple" or "single"."""
 
     def __init__(self, description: Description) -> None:
         self.description = description

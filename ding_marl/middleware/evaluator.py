@@ -57,15 +57,16 @@ class Evaluator:
             ) from error.__cause__
         if options.time_limit is None and runner.cut_short and not self._warned:
             notice(
-                f"Evaluation episodes had not ended after {runner.time_limit:,} steps and were cut. Set env.time_limit to choose."
+                f"Evaluation episodes had not ended after {runner.time_limit:,} steps and were cut. "
+                "Set env.time_limit to choose."
             )
             self._warned = True
 
-        ctx.last_eval_return, ctx.last_eval_step = float(played.returns.mean()), ctx.env_step
-        # In a zero-sum game the team's return is rounding noise, and says nothing about which is best.
-        stakes = np.abs(played.agent_returns).sum(1)
-        zero_sum = stakes.any() and (np.abs(played.returns) <= 1e-5 * stakes).all()
-        if zero_sum or ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return:
+        # In a zero-sum game the team's return is rounding noise. Counted as a tie, "best" is the latest.
+        zero_sum = (np.abs(played.returns) <= 1e-5 * np.abs(played.agent_returns).sum(1)).all()
+        ctx.last_eval_return = 0.0 if zero_sum else float(played.returns.mean())
+        ctx.last_eval_step = ctx.env_step
+        if ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return:
             ctx.best_eval_return, ctx.best_eval_step = ctx.last_eval_return, ctx.env_step
         if options.stop_value is not None and ctx.last_eval_return >= options.stop_value:
             ctx.stop("stop_value")

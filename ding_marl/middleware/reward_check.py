@@ -30,12 +30,12 @@ class RewardCheck:
     def finish(self, ctx: Context) -> None:
         if self._seen and self._copies:
             notice(
-                "Every agent has had the same reward on every step, so their sum multiplies it by the number of "
-                "agents. If it is one team reward, set env.team_reward=mean."
+                "Every agent has had the same reward on every step, so their sum multiplies it by the "
+                "number of agents. If it is one team reward, set env.team_reward=mean."
             )
         elif self._seen and self._zero_sum and not ctx.policy.own_rewards:
             notice(
-                "The agents' rewards sum to zero, so this policy's team reward teaches nothing. Use ippo or iql, "
-                "or name one side with env.team."
+                "The agents' rewards sum to zero, so this policy's team reward teaches nothing. "
+                "Use ippo or iql, or name one side with env.team."
             )
         self._copies = self._zero_sum = False

@@ -24,19 +24,20 @@ def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
     env = adapter.env
     if accepts(env.reset, "seed") and accepts(adapter.inner.reset, "seed"):
         result = env.reset(seed=seed)
-        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
-            members = children(env.observation_space) if kind_of(env.observation_space) == "Tuple" else ()
-            second_is_observation = (
-                len(members) == 2
-                and kind_of(members[1]) == "Dict"
-                and set(result[1]) == set(children(members[1]))
-            )
-            if not second_is_observation:
-                return result
+    else:
+        if callable(getattr(env, "seed", None)):
+            env.seed(seed)
+        result = env.reset()
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | list | tuple)):
         return result, {}
-    if callable(getattr(env, "seed", None)):
-        env.seed(seed)
-    return env.reset(), {}
+    members = children(env.observation_space) if kind_of(env.observation_space) == "Tuple" else ()
+    infos = [result[1]] if isinstance(result[1], Mapping) else result[1]
+    # Under the old API, a pair can also be the observations of two agents.
+    keys = set(children(members[1])) if len(members) == 2 and kind_of(members[1]) == "Dict" else None
+    is_info = len(infos) and all(isinstance(info, Mapping) and set(info) != keys for info in infos)
+    if len(members) == 2 and kind_of(members[1]) == "Tuple" and not isinstance(result[1], Mapping):
+        is_info = False
+    return result if is_info else (result, {})
 
 
 def step_gym(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
@@ -91,7 +92,7 @@ class GymAdapter(Adapter):
 
 @ENV_REGISTRY.register("gymnasium_team")
 class GymTeamAdapter(Adapter):
-    """Tuple spaces with an entry for each agent. An agent that finishes early is sent a placeholder action."""
+    """Tuple spaces with an entry for each agent. One that finishes early is sent its last action again."""
 
     title = "Gymnasium, a tuple of agents"
     language = "tuple"
@@ -102,7 +103,7 @@ class GymTeamAdapter(Adapter):
         self.action_spaces = dict(enumerate(children(env.action_space)))
         self._agents = list(self.action_spaces)
         self._alive = self._agents
-        self._package = type(self.inner).__module__.partition(".")[0]
+        self._packages = {ancestor.__module__.partition(".")[0] for ancestor in type(self.inner).__mro__}
         self._last_actions: dict[Any, Any] = {}
         self._observations: Any = None
         # RLlib's grouped form repeats the global state inside each observation; actors must not see it.
@@ -124,14 +125,14 @@ class GymTeamAdapter(Adapter):
         )
 
     def reset(self, seed: int) -> Tick:
-        if self._package == "lbforaging":  # old positions block spawning, so a seed would not fix the layout
+        if "lbforaging" in self._packages:  # old positions block spawning, so a seed would not fix the layout
             for player in self.inner.players:
                 player.position = None
         self._observations, info = reset_gym(self, seed)
         self._alive = self._agents
-        return Tick(
-            self._by_agent(self._observations, "observations"), self._infos(info), self._alive, self._alive
-        )
+        observations = self._by_agent(self._observations, "observations")
+        team_info = info if isinstance(info, Mapping) else None
+        return Tick(observations, self._infos(info), self._alive, self._alive, team_info=team_info)
 
     def step(self, actions: dict[Any, Any]) -> Tick:
         self._last_actions.update(actions)
@@ -166,7 +167,7 @@ class GymTeamAdapter(Adapter):
 
     def _is_timeout(self) -> bool:
         """lbforaging and rware report their time limits as termination."""
-        return self._package == "rware" or (self._package == "lbforaging" and self.inner.field.sum() > 0)
+        return "rware" in self._packages or ("lbforaging" in self._packages and self.inner.field.sum() > 0)
 
     def _flagged(self, flags: Any) -> list[Any]:
         if np.ndim(flags) == 0:

@@ -15,9 +15,8 @@ def _spaces(env: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
             "The environment has no `possible_agents`. Set it to every agent that can ever appear; "
             "they may still join and leave during an episode."
         )
-    return {agent: env.observation_space(agent) for agent in agents}, {
-        agent: env.action_space(agent) for agent in agents
-    }
+    observations = {agent: env.observation_space(agent) for agent in agents}
+    return observations, {agent: env.action_space(agent) for agent in agents}
 
 
 def _flagged(flags: Mapping[Any, Any], agents: list[Any]) -> list[Any]:
@@ -48,9 +47,10 @@ class ParallelAdapter(Adapter):
         if not isinstance(result, tuple) or len(result) != 2:
             raise ValueError("reset() must return (observations, infos), two dicts by agent")
         self._alive, self._gone = list(self.env.agents), set()
-        return Tick(
-            result[0], result[1] or {}, self._alive, [agent for agent in self._alive if agent in result[0]]
-        )
+        observations, infos = result
+        if not isinstance(observations, Mapping) or not any(agent in observations for agent in self._alive):
+            raise ValueError(f"reset() must give a dict of observations keyed by `agents`, {self._alive}")
+        return Tick(observations, infos or {}, self._alive, [a for a in self._alive if a in observations])
 
     def step(self, actions: dict[Any, Any]) -> Tick:
         result = self.env.step(actions)
@@ -63,6 +63,8 @@ class ParallelAdapter(Adapter):
         terminated = _flagged(terminations, self._alive)
         truncated = [agent for agent in _flagged(truncations, self._alive) if agent not in terminated]
         self._gone.update(terminated, truncated)  # not every environment takes these out of `agents`
+        if self._gone:
+            self._gone.intersection_update(listed)  # one that is taken out and put back has respawned
         self._alive = [agent for agent in listed if agent not in self._gone]
         alive = self._alive or truncated
         acting = [agent for agent in alive if agent in observations]

@@ -28,9 +28,8 @@ class SmacAdapter(Adapter):
         else:
             facts = self.find("get_env_info")()
             choices, self._limit = facts["n_actions"], facts.get("episode_limit")
-            observations = [spaces.Box(-np.inf, np.inf, np.atleast_1d(facts["obs_shape"]))] * facts[
-                "n_agents"
-            ]
+            space = spaces.Box(-np.inf, np.inf, np.atleast_1d(facts["obs_shape"]))
+            observations = [space] * facts["n_agents"]
         self.observation_spaces = dict(enumerate(observations))
         self.action_spaces = dict.fromkeys(self.observation_spaces, spaces.Discrete(choices))
         self._agents = list(self.action_spaces)
@@ -48,7 +47,7 @@ class SmacAdapter(Adapter):
             if accepts(getattr(self.env, "seed", None), "seed"):  # SMAC's own `seed()` only reads it
                 self.env.seed(seed)
             self.env.reset()
-        return Tick(*self._observe(), self._agents, self._agents)
+        return Tick(*self._observe(), self._agents, self._agents, team_info={})
 
     def step(self, actions: dict[Any, Any]) -> Tick:
         joint = [actions[agent] for agent in self._agents]
@@ -62,7 +61,7 @@ class SmacAdapter(Adapter):
         truncated = not terminated and (truncated or self._steps == self._limit)
         team, rewards = self._agents, dict(enumerate(reward)) if np.ndim(reward) else float(reward)
         flags = (team if terminated else (), team if truncated else (), bool(terminated or truncated))
-        return Tick(*self._observe(), team, team, rewards, *flags, info)
+        return Tick(*self._observe(), team, team, rewards, *flags, info or {})
 
     def state(self) -> Any:
         return self.find("get_state")()

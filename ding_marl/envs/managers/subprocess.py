@@ -49,7 +49,8 @@ class SubprocessEnvs(BatchedEnv):
     def make(cls, source: EnvSource, num_envs: int, options: SubprocessOptions, seed: int) -> BatchedEnv:
         if source.batched:
             raise ConfigError(
-                "This environment is already batched, so workers would only slow it. Set env_manager.type=base."
+                "This environment is already batched, so workers would only slow it. "
+                "Set env_manager.type=base."
             )
         return cls(source, num_envs, options, seed)
 
@@ -70,8 +71,12 @@ class SubprocessEnvs(BatchedEnv):
             prefix="ding-marl-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         )
         self._file = Path(name)
+        # Where workers can inherit the open file it needs no name, so even a killed run leaves nothing.
+        inherited = (handle,) if os.name == "posix" else ()
+        if inherited:
+            self._remove_file()
         try:
-            with os.fdopen(handle, "r+b") as file:
+            with os.fdopen(handle, "r+b", closefd=False) as file:
                 file.write(bytes(shared.size_of(record)))  # written, so that a full device fails here
                 file.flush()
                 views = shared.lay_out(record, mmap.mmap(file.fileno(), 0))
@@ -80,9 +85,11 @@ class SubprocessEnvs(BatchedEnv):
             count = min(options.worker_num or cpu_allowance(), num_envs)
             for number, copies in enumerate(np.array_split(np.arange(num_envs), count)):
                 span = slice(int(copies[0]), int(copies[-1]) + 1)
-                self._workers.append(_Worker(number, span))
-                self._workers[-1].send(
-                    (sys.path, loaded_files(), pickled_source, name, num_envs, span, [seed, number])
+                self._workers.append(_Worker(number, span, inherited))
+            memory = handle if inherited else name
+            for number, worker in enumerate(self._workers):
+                worker.send(
+                    (sys.path, loaded_files(), pickled_source, memory, num_envs, worker.span, [seed, number])
                 )
             self._replies(self._workers, max(self._timeout, _START_SECONDS))
         except BaseException as error:
@@ -90,7 +97,9 @@ class SubprocessEnvs(BatchedEnv):
             if isinstance(error, EnvError | OSError):
                 raise ConfigError(f"The workers could not start. {error}") from None
             raise
-        self._remove_file()
+        finally:
+            os.close(handle)
+            self._remove_file()
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         asked = []
@@ -129,17 +138,18 @@ class SubprocessEnvs(BatchedEnv):
 
 
 class _Worker:
-    def __init__(self, number: int, span: slice) -> None:
+    def __init__(self, number: int, span: slice, inherited: tuple[int, ...]) -> None:
         self.span = span
         self._name = f"Worker {number} (env copies {span.start} to {span.stop - 1})"
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
         library = str(Path(__file__).parents[3])
-        start = f"import sys; sys.path.append({library!r}); from ding_marl.envs.managers.worker import main; main()"
+        start = f"import sys; sys.path.append({library!r}); from {__package__}.worker import main; main()"
         self._process: Any = subprocess.Popen(
             [sys.executable, "-c", start],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=one_thread | os.environ,
+            pass_fds=inherited,
         )
         # A thread reads the pipe, because Windows cannot wait on one with a time-out.
         self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
@@ -182,7 +192,8 @@ class _Worker:
         if status == "exited":
             self.wait_or_kill(time.monotonic() + _CLOSE_SECONDS)
             raise EnvError(
-                f"{self._name} exited with status {self._process.returncode}: the environment crashed, exited or was killed."
+                f"{self._name} exited with status {self._process.returncode}: "
+                "the environment crashed, exited or was killed."
             )
         if status == "raised":
             raise EnvError(f"{self._name} failed.\n{payload}")
@@ -191,7 +202,8 @@ class _Worker:
     def _stuck(self, seconds: float, stack: str) -> EnvError:
         self.wait_or_kill(0)
         return EnvError(
-            f"{stack}{self._name} is stuck: no answer in {seconds:g} s. If it is only slow, raise env_manager.step_timeout."
+            f"{stack}{self._name} is stuck: no answer in {seconds:g} s. "
+            "If it is only slow, raise env_manager.step_timeout."
         )
 
     def _listen(self) -> None:

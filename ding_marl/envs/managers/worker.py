@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 import traceback
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -32,9 +31,9 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not land among the replies
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(
-        target=_listen, args=(os.fdopen(os.dup(0), "rb"), requests, replies), daemon=True
-    ).start()
+    pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nor may it, or a program that it starts, read the requests
+    threading.Thread(target=_listen, args=(pipe, requests, replies), daemon=True).start()
     try:
         _serve(requests, replies)
     except Exception as error:
@@ -55,7 +54,7 @@ def _serve(requests: queue.SimpleQueue, replies: IO[bytes]) -> None:
     try:
         record = (envs.observed, envs.outcome, envs.spec.allocate_actions(1), np.zeros(1, bool))
         whole = tree.map_arrays(lambda array: np.broadcast_to(array[0], (num_envs, *array.shape[1:])), record)
-        with Path(memory_file).open("r+b") as memory:
+        with open(memory_file, "r+b") as memory:  # noqa: PTH123 (a name, or an inherited descriptor)
             observed, outcome, actions, active = tree.index(
                 shared.lay_out(whole, mmap.mmap(memory.fileno(), 0)), span
             )

@@ -1,5 +1,6 @@
 """One-step cooperative games, given by a table of the team's payoff for each joint action."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,10 @@ class MatrixGame(BatchedEnv):
     """`payoff` has an axis for each agent. There is nothing to observe but a constant."""
 
     def __init__(self, num_envs: int, payoff: Any) -> None:
-        self._payoff = np.array(payoff, float)
+        try:
+            self._payoff = np.array(payoff, float)
+        except (TypeError, ValueError):
+            self._payoff = np.array([])
         if self._payoff.ndim == 0 or self._payoff.size == 0 or not np.isfinite(self._payoff).all():
             raise ConfigError(
                 f"env.kwargs.payoff must be a table of numbers such as [[8, 0], [0, 4]], got {payoff!r}."
@@ -56,6 +60,8 @@ def climbing(num_envs: int) -> MatrixGame:
 
 def penalty(num_envs: int, k: float = -100) -> MatrixGame:
     """Claus and Boutilier, 1998."""
+    if isinstance(k, bool) or not isinstance(k, numbers.Real) or not -np.inf < float(k) <= 0:
+        raise ConfigError(f"env.kwargs.k is a penalty, so it must be a number of 0 or less; got {k!r}.")
     return MatrixGame(num_envs, [[k, 0, 10], [0, 2, 0], [10, 0, k]])
 
 

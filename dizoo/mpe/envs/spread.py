@@ -20,7 +20,7 @@ _CONTACT_MARGIN = 0.001
 
 
 class SimpleSpread(BatchedEnv):
-    """The arguments have mpe2's names. Its state is the observations concatenated, which is the library's default."""
+    """The arguments have mpe2's names. As there, the state is the observations concatenated."""
 
     def __init__(self, num_envs: int, N: int = 3, local_ratio: float = 0.5, max_cycles: int = 25) -> None:
         check_range("N", N, 1, 1000)
@@ -46,6 +46,7 @@ class SimpleSpread(BatchedEnv):
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         moves, outcome = check_actions(actions, (*self.position.shape[:2], 1), 5), self.outcome
+        self.steps += active  # also refuses a wrong length
         _step(
             moves,
             active,
@@ -56,7 +57,6 @@ class SimpleSpread(BatchedEnv):
             self.observed.obs[0][0],
             outcome.reward,
         )
-        self.steps += active
         np.greater_equal(self.steps, self._max_cycles, out=outcome.done)
         outcome.truncated[:] = outcome.done[:, None]
 
@@ -107,7 +107,7 @@ def _reset(
 def _observe(
     b: int, position: np.ndarray, velocity: np.ndarray, landmarks: np.ndarray, obs: np.ndarray
 ) -> None:
-    """Velocity, position, landmarks and other agents relative to itself, then their messages, which stay 0."""
+    """Velocity, position, landmarks and other agents relative to itself, then messages, which stay 0."""
     n = position.shape[1]
     for i in range(n):
         for axis in range(2):
@@ -145,7 +145,8 @@ def _step(
                 dx, dy = position[b, i, 0] - position[b, j, 0], position[b, i, 1] - position[b, j, 1]
                 distance = math.sqrt(dx * dx + dy * dy)
                 overlap = (2 * RADIUS - distance) / _CONTACT_MARGIN
-                # Past 40 margins the soft contact is below float64's precision. Coincident agents have no direction.
+                # Past 40 margins the soft contact is below float64's precision.
+                # Coincident agents have no direction to be pushed in.
                 if overlap > -40 and distance > 0:
                     softplus = max(overlap, 0.0) + math.log1p(math.exp(-abs(overlap)))
                     push = _CONTACT_FORCE * _CONTACT_MARGIN * softplus / distance
