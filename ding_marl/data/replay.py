@@ -41,7 +41,8 @@ class Replay:
         self._size = self.capacity + self._chunker.longest + 1
         # Only a chunk that continues an episode needs a stored memory, and a full chunk precedes each.
         memory_slots = self._size // chunk_len + template.memory.shape[1] + 2
-        self.nbytes = self._size * (row_bytes + 8 * 5) + memory_slots * memory.nbytes
+        # 20: five 8-byte entries for each sequence, of which there is at most one in two rows.
+        self.nbytes = self._size * (row_bytes + 20) + memory_slots * memory.nbytes
         self._check_fits()
         self._rows: tuple[Observed, Steps] = tree.map_arrays(
             lambda array: np.zeros((self._size, *array.shape), array.dtype), row
