@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ding_marl.errors import ConfigError, DingMarlError, EnvError, Interrupted, RunError
 
 if TYPE_CHECKING:
-    from ding_marl.entry import evaluate, load_actor, load_metrics, resume, serial_pipeline
+    from ding_marl.entry import evaluate, load_actor, load_metrics, report, resume, serial_pipeline, sweep
 
 __all__ = [
     "ConfigError",
@@ -17,8 +17,10 @@ __all__ = [
     "evaluate",
     "load_actor",
     "load_metrics",
+    "report",
     "resume",
     "serial_pipeline",
+    "sweep",
 ]
 
 

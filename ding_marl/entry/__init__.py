@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ding_marl.entry.evaluation import evaluate
     from ding_marl.entry.loading import load_actor
+    from ding_marl.entry.sweeping.api import sweep
     from ding_marl.entry.training import resume, serial_pipeline
     from ding_marl.runs.metrics import load_metrics
+    from ding_marl.runs.report import report
 
-__all__ = ["evaluate", "load_actor", "load_metrics", "resume", "serial_pipeline"]
+__all__ = ["evaluate", "load_actor", "load_metrics", "report", "resume", "serial_pipeline", "sweep"]
 
 _MODULES = {
     "evaluate": "entry.evaluation",
     "load_actor": "entry.loading",
     "load_metrics": "runs.metrics",
+    "report": "runs.report",
     "resume": "entry.training",
     "serial_pipeline": "entry.training",
+    "sweep": "entry.sweeping.api",
 }
 
 

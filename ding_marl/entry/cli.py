@@ -101,12 +101,79 @@ def evaluate(
 
 
 @app.command()
-def export(run: Run, file: Annotated[Path, typer.Argument(metavar="FILE.onnx")], which: Which = "best") -> None:
+def export(
+    run: Run, file: Annotated[Path, typer.Argument(metavar="FILE.onnx")], which: Which = "best"
+) -> None:
     """Write a run's team as ONNX, with a standalone Python class beside it."""
     with _results() as results:
         from ding_marl.entry.export_command import run_export
 
         print(run_export(run, file, which), file=results)
+
+
+@app.command()
+def sweep(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the runs and the report.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CONFIG]... [KEY=V1,V2]...", help="Zoo names or files, then the grid."),
+    ] = None,
+    env: Env = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help="The algorithms to compare.")
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="0,1,2", help="Or a range, 0-4. Default: each config's own.")
+    ] = None,
+    jobs: Annotated[int, typer.Option(metavar="N", help="How many runs train at once.")] = 1,
+    max_env_step: MaxEnvStep = None,
+) -> None:
+    """Train configs, times a grid, times seeds, and rank them. Run it again to do what is unfinished."""
+    with _results() as results:
+        from ding_marl.entry.sweeping.words import parse_seeds, parse_sweep
+
+        configs, grid = parse_sweep(words or [], env, policy)
+        chosen = None if seeds is None else parse_seeds(seeds)
+        from ding_marl.entry.sweeping import api
+
+        done = api.sweep(configs, grid, chosen, out_dir=out, jobs=jobs, max_env_step=_value(max_env_step))
+        print(done, file=results, flush=True)
+        if done.failed:
+            raise RunError(
+                f"{len(done.failed)} of {len(done.runs)} runs failed. Each one's train.log says why; "
+                "the same command tries them again."
+            )
+
+
+@app.command()
+def report(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders with runs under them.")
+    ],
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help=".html, .pdf, .png, .svg, .csv, or .json for marl-eval. Repeatable."
+        ),
+    ] = None,
+    metric: Annotated[str, typer.Option(metavar="KEY", help="A key of metrics.jsonl.")] = "eval/mean_return",
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="Rank the lowest first.")
+    ] = False,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a curve. Repeatable.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="Of the page or figure.")] = None,
+) -> None:
+    """Compare runs over their seeds: print a ranked table, and write a page, figures or data."""
+    with _results() as results:
+        from ding_marl.runs.report import api
+
+        labels = api.labels_from_words(runs, label) if label else None
+        made = api.report(
+            runs, out or [], metric=metric, lower_is_better=lower_is_better, labels=labels, title=title
+        )
+        print(made, *(f"Wrote {file}" for file in out or []), sep="\n", file=results)
 
 
 @app.command("check-env")
@@ -188,7 +255,7 @@ def _config(words: list[str] | None, env: str | None, policy: str | None) -> Any
     source, overrides = _split(words)
     if source is None and not overrides and (env is None or policy is None):
         raise ConfigError(
-            "Give a config, or both --env and --policy. `ding-marl list` shows the zoo's configs and the policies."
+            "Give a config, or both --env and --policy. `ding-marl list` shows the zoo and the policies."
         )
     from ding_marl.entry.config import load_config
 

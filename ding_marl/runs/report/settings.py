@@ -1,0 +1,76 @@
+"""Which settings make a task, which make a config, and how they are shown."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from ding_marl.config.files import merge
+from ding_marl.config.options import flatten
+
+Settings = dict[str, Any]
+
+# These decide what a score means, so runs that differ in one are not ranked together.
+_TASK_KEYS = ("type", "env_id", "team_reward", "time_limit", "team", "others")
+# None of these changes what is learned.
+_INCIDENTAL = ("exp_name", "seed", "threads", "import_names", "log.", "checkpoint.", "policy.eval.")
+
+
+def task_settings(config: Mapping[str, Any]) -> Settings:
+    """The environment as it is evaluated."""
+    env = config["env"]
+    kwargs = merge(env.get("kwargs") or {}, env.get("eval_kwargs") or {})
+    return {f"env.{key}": env.get(key) for key in _TASK_KEYS} | dict(flatten(kwargs, "env.kwargs."))
+
+
+def defines_task(key: str) -> bool:
+    section, _, rest = key.partition(".")
+    return section == "env" and rest.partition(".")[0] in (*_TASK_KEYS, "kwargs", "eval_kwargs")
+
+
+def learning_settings(config: Mapping[str, Any]) -> Settings:
+    return {key: value for key, value in flatten(config) if not key.startswith(_INCIDENTAL) and value != {}}
+
+
+def differing(many: Sequence[Settings]) -> list[str]:
+    """The keys whose values are not the same everywhere. An absent key counts as null."""
+    keys = dict.fromkeys(key for settings in many for key in settings)
+    return [key for key in keys if any(settings.get(key) != many[0].get(key) for settings in many)]
+
+
+def short_key(key: str, others: Collection[str]) -> str:
+    """The shortest ending of a dotted key that none of `others` shares. `mixer.type` is `mixer`."""
+    parts = key.removesuffix(".type").split(".")
+    rivals = [f".{other.removesuffix('.type')}" for other in others if other != key]
+    for start in reversed(range(len(parts))):
+        ending = ".".join(parts[start:])
+        if not any(rival.endswith(f".{ending}") for rival in rivals):
+            return ending
+    return key
+
+
+def show_value(value: Any) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    # An object's repr may hold its address, which would give a rerun other names.
+    return printable(json.dumps(value, ensure_ascii=False, default=_name_of))
+
+
+def show_settings(settings: Settings, keys: Collection[str]) -> str:
+    return " ".join(f"{short_key(key, keys)}={show_value(settings.get(key))}" for key in keys)
+
+
+def env_name(task: Settings) -> str:
+    """Without the folders of a file's path."""
+    name = str(task["env.env_id"] or task["env.type"] or "env_fn")
+    return printable(re.split(r"[/\\]", name)[-1] if ".py:" in name else name)
+
+
+def printable(text: str) -> str:
+    """Control characters would break a table's lines, and are not allowed in SVG."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text)
+
+
+def _name_of(value: Any) -> str:
+    own_text = type(value).__str__ is not object.__str__
+    return str(value) if own_text else getattr(value, "__name__", type(value).__name__)
