@@ -26,16 +26,15 @@ def require_agreement(run: PlannedRun, given: Mapping[str, Any]) -> None:
     folder = RunFolder(run.path)
     if not folder.holds_a_run():
         return
-    values, left_out = run.config.recordable()
     # A finished run's checkpoints may have been deleted to save space.
     needs_checkpoint = folder.latest.exists() or not folder.config.exists() or not is_finished(run)
     header = folder.load_latest(["header"])["header"] if needs_checkpoint else None
-    if header is not None and not left_out:
+    if header is not None:
         for name, value in given.items():
             if (value is not None) != (name in header["given"]):
                 raise _contradiction(run, f"{'a' if value is None else 'no'} `{name}`", "the opposite")
     then = dict(flatten(parse_yaml(header["config"]) if header else read_file(folder.config)))
-    now = dict(flatten(values))
+    now = dict(flatten(run.config.recordable()[0]))
     for key in now | then:
         before, after = then.get(key), now.get(key)
         if before == after or key.startswith(_FREE) or (key in _DERIVED and after is None):

@@ -41,7 +41,7 @@ def pack_job(run: PlannedRun, env_fn: Any, model: Any) -> bytes:
         return cloudpickle.dumps((values, run.path.absolute(), env_fn, model, parts))
     except Exception as error:
         raise ConfigError(
-            f"`env_fn`, `model` or an object in the config cannot be sent to another process: {error}. "
+            f"`env_fn`, `model` or a registered part cannot be sent to another process: {error}. "
             "Make open files, connections and locks inside the function that needs them."
         ) from error
 

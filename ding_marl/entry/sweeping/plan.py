@@ -122,6 +122,12 @@ def _seeds(seeds: Iterable[int] | None) -> Sequence[int | None]:
 def _variant(source: Any, point: dict[str, Any], varied: list[str]) -> tuple[str, Config]:
     overrides = [nest(key, value) for key, value in point.items()]
     config = load_config(source, *overrides)
+    if left_out := config.recordable()[1]:
+        raise ConfigError(
+            f"config.yaml cannot hold the objects in {', '.join(left_out)}, so the sweep could neither "
+            "resume its runs nor tell them apart. Give numbers or names, and build the objects in `env_fn` "
+            "or `model`."
+        )
     named = _is_path(source) or "exp_name" in point or _has_name(source)
     stem = str(config.exp_name) if named else config.policy.type
     shown = [key for key in varied if key != "exp_name" and (named or key != "policy.type")]
@@ -149,7 +155,7 @@ def _placed(name: str, config: Config, earlier: list[PlannedRun], out_dir: Path)
     stem = _folder_name(name)
     taken = {other.path.name.lower() for other in earlier}
     for other in earlier:
-        if other.name == name and other.config.recordable() == (config.recordable()[0], []):
+        if other.name == name and other.config.recordable() == config.recordable():
             raise ConfigError(f"The sweep has '{name}' twice. Remove the repeated config or value.")
     choices = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return PlannedRun(name, config, out_dir / next(each for each in choices if each.lower() not in taken))

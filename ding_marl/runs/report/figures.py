@@ -65,7 +65,7 @@ def whole_figure(comparison: Comparison, title: str | None) -> Figure:
         figure = Figure(figsize=(10, sum(heights)), layout="constrained")
         rows = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for row, section, (columns, _) in zip(rows, comparison.sections, layouts):
-            left, right = row.subplots(1, 2, sharey=True)
+            left, right = row.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.05})
             _draw(left, comparison, section, STEPS)
             _draw(right, comparison, section, SECONDS)
             right.set_ylabel("")

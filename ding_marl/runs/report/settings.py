@@ -52,8 +52,7 @@ def short_key(key: str, others: Collection[str]) -> str:
 def show_value(value: Any) -> str:
     if isinstance(value, str):
         return printable(value)
-    # An object's repr may hold its address, which would give a rerun other names.
-    return printable(json.dumps(value, ensure_ascii=False, default=_name_of))
+    return printable(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def show_settings(settings: Settings, keys: Collection[str]) -> str:
@@ -69,8 +68,3 @@ def env_name(task: Settings) -> str:
 def printable(text: str) -> str:
     """Control characters would break a table's lines, and are not allowed in SVG."""
     return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text)
-
-
-def _name_of(value: Any) -> str:
-    own_text = type(value).__str__ is not object.__str__
-    return str(value) if own_text else getattr(value, "__name__", type(value).__name__)

@@ -73,7 +73,7 @@ section > details:first-child { margin: 0; }
 <h1>{{ title }}</h1>
 <p class="quiet">{{ trained }} training run{{ "" if trained == 1 else "s" }}, ranked by the last
 <code>{{ comparison.metric }}</code>; {{ "lower" if comparison.lower_is_better else "higher" }} is better.
-Lines are interquartile means (IQM) over seeds, and bands are their 95% intervals.</p>
+<br>Lines are interquartile means (IQM) over seeds, and bands are their 95% intervals.</p>
 </header>
 {% for note in notes %}
 <p class="note">{{ note }}</p>
@@ -111,7 +111,7 @@ Seeds are resampled within each task.</p>
 <td class="range"><svg aria-hidden="true"><line x1="0" x2="100%" y1="7" y2="7" stroke="#e8ebee"/>
 {% if row.low is not none %}
 <line x1="{{ row.low }}%" x2="{{ row.high }}%" y1="7" y2="7" stroke="{{ colour }}" stroke-width="8"
- stroke-linecap="round" opacity=".3"/>
+ opacity=".3"/>
 {% endif %}
 <circle cx="{{ row.final }}%" cy="7" r="4" fill="{{ colour }}"/></svg></td>
 {% for cell in row.cells[5:last] %}<td>{{ cell }}</td>{% endfor %}
