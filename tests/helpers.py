@@ -25,7 +25,12 @@ def config(policy, settings=None):
 
 def brief(policy, settings=None):
     """A config that updates from the first iteration, and evaluates only at the end."""
-    quick = {"env.collector_env_num": 4, "env.n_evaluator_episode": 2, "policy.collect.n_sample": 64, "policy.eval.every_steps": 0}
+    quick = {
+        "env.collector_env_num": 4,
+        "env.n_evaluator_episode": 2,
+        "policy.collect.n_sample": 64,
+        "policy.eval.every_steps": 0,
+    }
     if policy in ("qmix", "vdn", "iql"):
         quick["policy.learn.learning_starts"] = 0
     return config(policy, quick | (settings or {}))
@@ -54,4 +59,11 @@ def same_weights(first, second):
 
 def command(*words, cwd=ROOT, **options):
     """Run the real program in a process of its own."""
-    return subprocess.run([sys.executable, "-m", "ding_marl", *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(
+        [sys.executable, "-m", "ding_marl", *map(str, words)],
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )

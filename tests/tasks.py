@@ -47,7 +47,9 @@ class Task(ParallelEnv):
     def step(self, actions):
         if set(actions) != set(self.agents):
             raise ValueError(f"actions for {list(actions)}, but {self.agents} are alive")
-        if self.t == 0 and not all(self.action_space(agent).contains(action) for agent, action in actions.items()):
+        if self.t == 0 and not all(
+            self.action_space(agent).contains(action) for agent, action in actions.items()
+        ):
             raise ValueError(f"{actions} are outside their spaces")
         rewards = {agent: self.scale * self.pay(agent, actions) + self.offset for agent in self.agents}
         self.t += 1
@@ -56,7 +58,13 @@ class Task(ParallelEnv):
         terminated = {agent: self.dies(agent) or (last and not self.truncates) for agent in played}
         truncated = dict.fromkeys(played, last and self.truncates)
         self.agents = [agent for agent in played if not (terminated[agent] or truncated[agent])]
-        return {agent: self.show(agent) for agent in played}, rewards, terminated, truncated, {agent: {} for agent in played}
+        return (
+            {agent: self.show(agent) for agent in played},
+            rewards,
+            terminated,
+            truncated,
+            {agent: {} for agent in played},
+        )
 
 
 class Constant(Task):
@@ -208,7 +216,11 @@ class Pictures(Task):
     shapes = dict(a=(10, 12, 3), b=(3, 10, 12))
 
     def observation_space(self, agent):
-        return spaces.Box(0, 255, self.shapes[agent], np.uint8) if agent in self.shapes else spaces.Box(-np.inf, np.inf, (3,), np.float64)
+        return (
+            spaces.Box(0, 255, self.shapes[agent], np.uint8)
+            if agent in self.shapes
+            else spaces.Box(-np.inf, np.inf, (3,), np.float64)
+        )
 
     def show(self, agent):
         if agent == "c":
@@ -238,13 +250,18 @@ class Nim(AECEnv):
 
     def observe(self, agent):
         mine = agent == self.agent_selection
-        return dict(observation=self.pile * mine, action_mask=np.int8([self.pile >= 1, self.pile >= 2]) * mine)
+        return dict(
+            observation=self.pile * mine, action_mask=np.int8([self.pile >= 1, self.pile >= 2]) * mine
+        )
 
     def reset(self, seed=None, options=None):
         self.pile = int(np.random.default_rng(seed).choice([4, 5, 7, 8]))
         self.agents, self.agent_selection = list(self.possible_agents), "first"
         self.rewards, self._cumulative_rewards = dict.fromkeys(self.agents, 0), dict.fromkeys(self.agents, 0)
-        self.terminations, self.truncations = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, False)
+        self.terminations, self.truncations = (
+            dict.fromkeys(self.agents, False),
+            dict.fromkeys(self.agents, False),
+        )
         self.infos = {agent: {} for agent in self.agents}
 
     def step(self, action):

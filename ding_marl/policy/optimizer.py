@@ -30,7 +30,9 @@ class Optimizer:
         """Descend `loss`, and return the gradient's norm before clipping."""
         gradients = [
             # The fused step pairs elements by their place in memory, so the layouts must agree.
-            gradient if gradient.stride() == parameter.stride() else torch.empty_like(parameter).copy_(gradient)
+            gradient
+            if gradient.stride() == parameter.stride()
+            else torch.empty_like(parameter).copy_(gradient)
             for parameter, gradient in zip(
                 self.parameters, torch.autograd.grad(loss, self.parameters, materialize_grads=True)
             )

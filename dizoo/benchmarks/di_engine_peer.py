@@ -22,7 +22,12 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         env=dict(collector_env_num=128),
         policy=dict(
             recompute_adv=False,
-            model=dict(actor_head_hidden_size=64, actor_head_layer_num=1, critic_head_hidden_size=64, critic_head_layer_num=1),
+            model=dict(
+                actor_head_hidden_size=64,
+                actor_head_layer_num=1,
+                critic_head_hidden_size=64,
+                critic_head_layer_num=1,
+            ),
             collect=dict(n_sample=3200, env_num=128),
             learn=dict(epoch_per_collect=4, batch_size=3200),
         ),
@@ -43,7 +48,9 @@ def main(workload: str, seconds: float) -> None:
         env=dict(evaluator_env_num=1, n_evaluator_episode=1),
         policy=dict(cuda=False, eval=dict(env_num=1, evaluator=dict(eval_freq=10**9))),
     )
-    config = type(zoo.main_config)(deep_merge_dicts(deep_merge_dicts(zoo.main_config, quiet), _SETTINGS[workload]))
+    config = type(zoo.main_config)(
+        deep_merge_dicts(deep_merge_dicts(zoo.main_config, quiet), _SETTINGS[workload])
+    )
     create = copy.deepcopy(zoo.create_config)
     create.env_manager.type = "base"  # the faster of its managers on one core
     marks: list[tuple[float, int, int]] = []
@@ -54,12 +61,17 @@ def main(workload: str, seconds: float) -> None:
         if len(marks) > _WARM_UP_ITERATIONS[workload] + 1:
             elapsed, steps, updates = (b - a for a, b in zip(marks[_WARM_UP_ITERATIONS[workload]], marks[-1]))
             if elapsed >= seconds:
-                print("\n" + json.dumps({"steps_per_second": steps / elapsed, "updates_per_step": updates / steps}))
+                print(
+                    "\n"
+                    + json.dumps({"steps_per_second": steps / elapsed, "updates_per_step": updates / steps})
+                )
                 sys.exit(0)
         return collect(collector, *arguments, **keywords)
 
     SampleSerialCollector.collect = timed_collect
-    (entry.serial_pipeline if workload == "qmix" else entry.serial_pipeline_onpolicy)((config, create), seed=0)
+    (entry.serial_pipeline if workload == "qmix" else entry.serial_pipeline_onpolicy)(
+        (config, create), seed=0
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ REFERENCE = "mpe2.simple_spread_v4:parallel_env"
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="+")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103], help="the defaults were not used for tuning")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[101, 102, 103], help="the defaults were not used for tuning"
+    )
     parser.add_argument("--episodes", type=int, default=300)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
@@ -31,7 +33,10 @@ def main() -> None:
             resume(run) if run.exists() else serial_pipeline(config, seed, out_dir=run)
             summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
             scores.append(evaluate(load_actor(run), REFERENCE, arguments.episodes).mean_return)
-            print(f"{config}, seed {seed}: {scores[-1]:.1f} after {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s", flush=True)
+            print(
+                f"{config}, seed {seed}: {scores[-1]:.1f} after {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s",
+                flush=True,
+            )
         print(f"{config}: median {median(scores):.1f}", flush=True)
 
 

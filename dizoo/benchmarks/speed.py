@@ -30,7 +30,14 @@ _RATIOS = (
 def measure(command: list[str], one_core: bool) -> dict[str, float]:
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     with tempfile.TemporaryDirectory() as folder:
-        process = psutil.Popen(command, cwd=folder, env=os.environ | one_thread, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        process = psutil.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | one_thread,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
         if one_core and hasattr(process, "cpu_affinity"):
             process.cpu_affinity(process.cpu_affinity()[-1:])
         output, errors = process.communicate()
@@ -49,7 +56,9 @@ def main() -> None:
     parser.add_argument("--di-engine", type=Path, metavar="PYTHON", help="a Python that has DI-engine 0.5.3")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=10, help="of steady state, for each measurement")
-    parser.add_argument("--only", nargs="+", metavar="NAME", choices=list(MEASUREMENTS), default=list(MEASUREMENTS))
+    parser.add_argument(
+        "--only", nargs="+", metavar="NAME", choices=list(MEASUREMENTS), default=list(MEASUREMENTS)
+    )
     arguments = parser.parse_args()
 
     commands = {name: [sys.executable, "-m", "dizoo.benchmarks.timing", name] for name in arguments.only}
@@ -69,7 +78,9 @@ def main() -> None:
     print("Ratios within a round")
     for over, under in _RATIOS:
         if over in rates and under in rates:
-            print(f"  {f'{over} / {under}':<34}{spread([a / b for a, b in zip(rates[over], rates[under])], 2)}")
+            print(
+                f"  {f'{over} / {under}':<34}{spread([a / b for a, b in zip(rates[over], rates[under])], 2)}"
+            )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ _COPIES = 128
 _REAL = dict(env=dict(env_id="mpe2.simple_spread_v4:parallel_env", global_state="observations"))
 
 
-def train(seconds: float, workload: str, *changes: dict[str, Any], collecting_only: bool = False) -> dict[str, float]:
+def train(
+    seconds: float, workload: str, *changes: dict[str, Any], collecting_only: bool = False
+) -> dict[str, float]:
     config = WORKLOADS[workload]
     for change in changes:
         config = merge(config, change)
@@ -37,7 +39,9 @@ def train(seconds: float, workload: str, *changes: dict[str, Any], collecting_on
 
     def mark(ctx: Context) -> None:
         if ctx.env_step >= _WARM_UP_STEPS:
-            marks.append((collecting[0] if collecting_only else time.perf_counter(), ctx.env_step, ctx.train_iter))
+            marks.append(
+                (collecting[0] if collecting_only else time.perf_counter(), ctx.env_step, ctx.train_iter)
+            )
             if marks[-1][0] - marks[0][0] >= seconds:
                 ctx.stop()
 
@@ -84,7 +88,13 @@ def bare_compiled(seconds: float) -> dict[str, float]:
 
 
 def workers(seconds: float, count: int) -> dict[str, float]:
-    return train(seconds, "mappo", _REAL, dict(env_manager=dict(type="subprocess", worker_num=count)), collecting_only=True)
+    return train(
+        seconds,
+        "mappo",
+        _REAL,
+        dict(env_manager=dict(type="subprocess", worker_num=count)),
+        collecting_only=True,
+    )
 
 
 MEASUREMENTS: dict[str, Callable[[float], dict[str, float]]] = {

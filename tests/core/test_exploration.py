@@ -12,8 +12,13 @@ DRAWS = 20_000
 
 
 def draw(exploration, output, mask, space):
-    output, mask = (None if x is None else np.broadcast_to(x, (DRAWS, *np.shape(x)[-2:])) for x in (np.float32(output), mask))
-    return exploration.choose(output, mask, ActionCodec(describe_action(space, None)), np.random.default_rng(0), 0)
+    output, mask = (
+        None if x is None else np.broadcast_to(x, (DRAWS, *np.shape(x)[-2:]))
+        for x in (np.float32(output), mask)
+    )
+    return exploration.choose(
+        output, mask, ActionCodec(describe_action(space, None)), np.random.default_rng(0), 0
+    )
 
 
 def shares(actions, size):
@@ -39,7 +44,12 @@ def test_each_copy_explores_within_its_own_mask():
 
 
 def test_agents_and_branches_explore_independently():
-    actions = draw(epsilon(0.5), [[1, 0, 1, 0, 9]] * 2, [[True, True, True, True, False]] * 2, spaces.MultiDiscrete([2, 3]))
+    actions = draw(
+        epsilon(0.5),
+        [[1, 0, 1, 0, 9]] * 2,
+        [[True, True, True, True, False]] * 2,
+        spaces.MultiDiscrete([2, 3]),
+    )
     assert actions.max() == 1
     assert actions.mean(0) == pytest.approx(np.full((2, 2), 0.25), abs=0.015)
     assert np.corrcoef(actions.reshape(DRAWS, 4).T) == pytest.approx(np.eye(4), abs=0.03)

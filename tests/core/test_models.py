@@ -64,13 +64,25 @@ class TestRNNLayer:
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("recurrent", [None, "gru", "lstm"])
 def test_havac_on_a_sequence_equals_havac_step_by_step(mode, recurrent):
-    model = HAVAC([3, (2, 9, 9)], 7, [4, 2], 2, bool(recurrent), recurrent or "gru", action_space=["discrete", "continuous"])
+    model = HAVAC(
+        [3, (2, 9, 9)],
+        7,
+        [4, 2],
+        2,
+        bool(recurrent),
+        recurrent or "gru",
+        action_space=["discrete", "continuous"],
+    )
     for agent, shape in enumerate([(3,), (2, 9, 9)]):
         obs = dict(agent_state=torch.randn(4, 2, *shape), global_state=torch.randn(4, 2, 7))
         whole, states = model(agent, dict(obs=obs), mode), {}
-        keys = ([["logit"], ["mu", "sigma"]][agent] if "actor" in mode else []) + (["value"] if "critic" in mode else [])
+        keys = ([["logit"], ["mu", "sigma"]][agent] if "actor" in mode else []) + (
+            ["value"] if "critic" in mode else []
+        )
         for t in range(4):
-            step = model(agent, dict(obs={name: x[t] for name, x in obs.items()}, **states), mode, inference=True)
+            step = model(
+                agent, dict(obs={name: x[t] for name, x in obs.items()}, **states), mode, inference=True
+            )
             torch.testing.assert_close([step[key] for key in keys], [whole[key][t] for key in keys])
             for role in [role for role in ("actor", "critic") if role in mode]:
                 states[f"{role}_prev_state"] = step[f"{role}_next_state"]
@@ -121,12 +133,18 @@ def test_havac_agents_share_nothing_unless_asked():
         return len(list(model.parameters()))
 
     assert count(HAVAC(4, 5, 2, 3, equal_init=True)) == 3 * count(HAVAC(4, 5, 2, 1))
-    assert count(HAVAC(4, 5, 2, 3, shared_actors=[[0, 1, 2]], shared_critics=[[0, 1, 2]])) == count(HAVAC(4, 5, 2, 1))
+    assert count(HAVAC(4, 5, 2, 3, shared_actors=[[0, 1, 2]], shared_critics=[[0, 1, 2]])) == count(
+        HAVAC(4, 5, 2, 1)
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [(dict(action_shape=[2, 2]), "2 entries for 3 agents"), (dict(norm_type="BN"), "LN"), (dict(action_space="hybrid"), "continuous")],
+    [
+        (dict(action_shape=[2, 2]), "2 entries for 3 agents"),
+        (dict(norm_type="BN"), "LN"),
+        (dict(action_space="hybrid"), "continuous"),
+    ],
 )
 def test_havac_refuses_bad_arguments(arguments, words):
     with pytest.raises(ConfigError, match=words):

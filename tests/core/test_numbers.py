@@ -19,9 +19,15 @@ def test_mixed_actions_match_torch_distributions():
     output, real = torch.randn(6, 9), torch.randn(6, 2)
     mask = torch.tensor([1, 0, 1, 1, 1]).bool().expand(6, 5)
     first, second = 2 * torch.randint(2, (6,)), torch.randint(2, (6,))
-    parts = Categorical(logits=output[:, [0, 2]]), Categorical(logits=output[:, 3:5]), Normal(output[:, 5:7], output[:, 7:].exp())
+    parts = (
+        Categorical(logits=output[:, [0, 2]]),
+        Categorical(logits=output[:, 3:5]),
+        Normal(output[:, 5:7], output[:, 7:].exp()),
+    )
     log_prob, entropy = log_prob_and_entropy(output, mask, torch.column_stack([first, second, real]), (3, 2))
-    torch.testing.assert_close(log_prob, parts[0].log_prob(first // 2) + parts[1].log_prob(second) + parts[2].log_prob(real).sum(-1))
+    torch.testing.assert_close(
+        log_prob, parts[0].log_prob(first // 2) + parts[1].log_prob(second) + parts[2].log_prob(real).sum(-1)
+    )
     torch.testing.assert_close(entropy, parts[0].entropy() + parts[1].entropy() + parts[2].entropy().sum(-1))
 
 
@@ -50,7 +56,9 @@ def test_clipped_objectives():
 def test_advantages_are_standardised_over_real_steps_only():
     values = torch.tensor([[1.0, 7], [3, 7], [1e9, 7]])[:, None]
     mask = torch.tensor([[1, 1], [1, 1], [0, 1]]).bool()[:, None]
-    assert standardize(values, mask)[:, 0].numpy() == pytest.approx(np.array([[-1, 0], [1, 0], [0, 0]]), abs=1e-5)
+    assert standardize(values, mask)[:, 0].numpy() == pytest.approx(
+        np.array([[-1, 0], [1, 0], [0, 0]]), abs=1e-5
+    )
 
 
 def test_running_statistics_equal_those_of_all_the_data():
@@ -76,7 +84,9 @@ def test_optimiser_matches_torch_with_clipping(kind):
     ours = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 2), torch.nn.Flatten(), torch.nn.Linear(12, 1))
     theirs, x = copy.deepcopy(ours), torch.randn(5, 2, 3, 3).contiguous(memory_format=torch.channels_last)
     optimizer = Optimizer(ours.parameters(), 0.02, 0.1, kind)
-    reference = (torch.optim.Adam if kind == "adam" else torch.optim.RMSprop)(theirs.parameters(), 0.01, eps=1e-5)
+    reference = (torch.optim.Adam if kind == "adam" else torch.optim.RMSprop)(
+        theirs.parameters(), 0.01, eps=1e-5
+    )
     for _ in range(4):
         optimizer.step(ours(x).square().sum(), rate_factor=0.5)
         reference.zero_grad()

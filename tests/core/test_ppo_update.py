@@ -35,10 +35,16 @@ def test_every_ratio_is_one_before_the_first_update(tmp_path, monkeypatch, name,
     gaps = []
 
     def check(policy, _, prepared):
-        gaps.append(policy.log_ratio(policy.acting.network, prepared[0], policy.spec.groups)[0].abs().max().item())
+        gaps.append(
+            policy.log_ratio(policy.acting.network, prepared[0], policy.spec.groups)[0].abs().max().item()
+        )
 
     spy(monkeypatch, PPO, "prepare", after=check)
-    settings = {"policy.collect.unroll_len": 4, "policy.collect.n_sample": 28, "policy.learn.learning_rate": 0.02}
+    settings = {
+        "policy.collect.unroll_len": 4,
+        "policy.collect.n_sample": 28,
+        "policy.learn.learning_rate": 0.02,
+    }
     rollouts(brief(name, settings), tmp_path, 4, env_fn=task)
     assert len(gaps) == 4 and max(gaps) < 1e-4
 
@@ -51,12 +57,19 @@ def test_the_sequential_factor_equals_a_direct_computation(tmp_path, monkeypatch
     obs, action, alive = batch.observed.obs[0][0][:-1], batch.steps.action[0], batch.observed.alive[:-1]
 
     def probability(agent):
-        logit = policy.model(agent, dict(obs=dict(agent_state=obs[:, :, agent])), "compute_actor")["logit"].detach()
+        logit = policy.model(agent, dict(obs=dict(agent_state=obs[:, :, agent])), "compute_actor")[
+            "logit"
+        ].detach()
         return logit, logit.softmax(-1).gather(-1, action[:, :, agent]).flatten()
 
     orders = set()
     calls = []
-    spy(monkeypatch, HAPPO, "improve", before=lambda _, actor, __, samples, ___: calls.append((actor, samples.advantage.flatten())))
+    spy(
+        monkeypatch,
+        HAPPO,
+        "improve",
+        before=lambda _, actor, __, samples, ___: calls.append((actor, samples.advantage.flatten())),
+    )
     for _ in range(6):
         logits, old = zip(*map(probability, range(3)))
         calls.clear()
@@ -65,7 +78,9 @@ def test_the_sequential_factor_equals_a_direct_computation(tmp_path, monkeypatch
         expected = calls[0][1]
         for agent, (_, used) in zip(order, calls):
             torch.testing.assert_close(used, expected, rtol=1e-3, atol=1e-5)
-            ratio = probability(agent)[1] / old[agent]  # as it is after all the updates, so no later one moved it
+            ratio = (
+                probability(agent)[1] / old[agent]
+            )  # as it is after all the updates, so no later one moved it
             assert (ratio - 1).abs().max() > 0.01
             expected = expected * torch.where(alive[..., agent].flatten(), ratio, 1)
         assert sorted(order) == [0, 1, 2]
@@ -84,7 +99,12 @@ def test_a_recurrent_critic_bootstraps_from_the_true_final_observation(tmp_path,
     batches = tensors(batches)
     obs, following, done, next_value = (
         torch.cat(parts)
-        for parts in zip(*[(b.observed.obs[0][0][:-1], b.next_observed().obs[0][0], b.steps.done, e.next_value) for b, e in zip(batches, estimates)])
+        for parts in zip(
+            *[
+                (b.observed.obs[0][0][:-1], b.next_observed().obs[0][0], b.steps.done, e.next_value)
+                for b, e in zip(batches, estimates)
+            ]
+        )
     )
     for b in range(4):
         for start, end in itertools.pairwise([0, *(done[:, b].nonzero()[:, 0] + 1).tolist()]):
@@ -102,7 +122,13 @@ def test_in_turns_each_move_is_learned_once_with_the_games_outcome(tmp_path, mon
     def collect(_, __, prepared):
         samples = prepared[0]
         for t, m, agent in samples.counted.nonzero().tolist():
-            learned.append((agent, int(samples.inputs.obs[0][0][t, m, agent].argmax()), round(samples.advantage[t, m, agent].item())))
+            learned.append(
+                (
+                    agent,
+                    int(samples.inputs.obs[0][0][t, m, agent].argmax()),
+                    round(samples.advantage[t, m, agent].item()),
+                )
+            )
 
     spy(monkeypatch, PPO, "prepare", after=collect)
     monkeypatch.setattr(PPO, "update_critic", lambda *_: None)
@@ -117,7 +143,9 @@ def test_in_turns_each_move_is_learned_once_with_the_games_outcome(tmp_path, mon
             mover = int(batch.observed.acts[t, 0].argmax())
             last_move[mover] = int(batch.observed.obs[0][0][t, 0, mover].argmax())
             if batch.steps.done[t, 0]:
-                expected += [(agent, pile, int(batch.steps.reward[t, 0, agent])) for agent, pile in last_move.items()]
+                expected += [
+                    (agent, pile, int(batch.steps.reward[t, 0, agent])) for agent, pile in last_move.items()
+                ]
     assert sorted(move for move in learned if move[2]) == sorted(expected)
     assert {reward for *_, reward in expected} == {-1, 1}
     assert 42 - 2 <= len(learned) <= 42
@@ -139,10 +167,14 @@ def test_junk_in_a_dead_agents_slot_changes_nothing(tmp_path, name):
 def test_annealing_scales_the_step(tmp_path):
     def movement(folder, settings):
         settings |= {"policy.learn.epoch_per_collect": 1, "policy.learn.critic_learning_rate": 0.01}
-        policy = serial_pipeline(brief("mappo", settings), env_fn=tasks.Task, max_env_step=64, out_dir=tmp_path / folder)
+        policy = serial_pipeline(
+            brief("mappo", settings), env_fn=tasks.Task, max_env_step=64, out_dir=tmp_path / folder
+        )
         agent = policy.model.agent_models[0]
         return [network.head[-1].bias.abs().max().item() for network in (agent.actor, agent.critic)]
 
     # Adam's first step is as long as the learning rate, and these biases begin at 0.
     assert movement("plain", {}) == pytest.approx([0.001, 0.01], rel=0.02)
-    assert movement("annealed", {"policy.learn.anneal": True, "policy.learn.anneal_steps": 256}) == pytest.approx([0.00075, 0.0075], rel=0.02)
+    assert movement(
+        "annealed", {"policy.learn.anneal": True, "policy.learn.anneal_steps": 256}
+    ) == pytest.approx([0.00075, 0.0075], rel=0.02)

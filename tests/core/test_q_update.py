@@ -31,7 +31,12 @@ def scramble_target(policy):
 @pytest.mark.parametrize("name", ["qmix", "vdn", "iql"])
 @pytest.mark.parametrize("double_q", [True, False])
 def test_the_loss_equals_a_direct_computation(tmp_path, name, double_q):
-    settings = {"policy.learn.value_norm": False, "policy.learn.td_lambda": 0, "policy.learn.double_q": double_q, "policy.share_params": False}
+    settings = {
+        "policy.learn.value_norm": False,
+        "policy.learn.td_lambda": 0,
+        "policy.learn.double_q": double_q,
+        "policy.share_params": False,
+    }
     policy, batches = rollouts(brief(name, NO_LEARNING | settings), tmp_path, env_fn=tasks.Ragged)
     scramble_target(policy)
     batch, errors = sample(batches, 6), []
@@ -44,11 +49,21 @@ def test_the_loss_equals_a_direct_computation(tmp_path, name, double_q):
             return torch.cat([net([obs[:, [i]]], None)[0] for i, net in enumerate(team.agents.networks)], 1)
 
         def mixed(team, q, row, obs=obs):
-            return q if name == "iql" else q.sum() if name == "vdn" else team.mixer(q[None], obs[row].flatten()[None])[0]
+            return (
+                q
+                if name == "iql"
+                else q.sum()
+                if name == "vdn"
+                else team.mixer(q[None], obs[row].flatten()[None])[0]
+            )
 
         online, target = q_of(policy.online), q_of(policy.target)
         for t in range(length):  # every episode here is truncated, so every step bootstraps
-            best = (online if double_q else target)[t + 1].masked_fill(~batch.observed.mask[0][t + 1, b], -np.inf).argmax(-1)
+            best = (
+                (online if double_q else target)[t + 1]
+                .masked_fill(~batch.observed.mask[0][t + 1, b], -np.inf)
+                .argmax(-1)
+            )
             reward = batch.steps.reward[t, b] if name == "iql" else batch.steps.reward[t, b].sum()
             y = reward + 0.99 * mixed(policy.target, target[t + 1, [0, 1], best], t + 1)
             value = mixed(policy.online, online[t, [0, 1], batch.steps.action[0][t, b, :, 0]], t)
@@ -58,7 +73,11 @@ def test_the_loss_equals_a_direct_computation(tmp_path, name, double_q):
 
 def test_the_last_target_of_a_terminated_episode_is_its_reward(tmp_path):
     """Case L1."""
-    policy, batches = rollouts(brief("qmix", NO_LEARNING | {"policy.learn.value_norm": False}), tmp_path, env_fn=lambda: tasks.Constant(False, 1))
+    policy, batches = rollouts(
+        brief("qmix", NO_LEARNING | {"policy.learn.value_norm": False}),
+        tmp_path,
+        env_fn=lambda: tasks.Constant(False, 1),
+    )
     scramble_target(policy)
     assert policy.update(sample(batches)).metrics["target_mean"] == 1
 
@@ -105,11 +124,15 @@ def test_junk_in_a_dead_agents_slot_changes_nothing(tmp_path, name):
 
 
 def test_a_soft_target_moves_by_theta(tmp_path):
-    policy, batches = rollouts(brief("qmix", {"policy.learn.target_update_theta": 0.25}), tmp_path, env_fn=tasks.Task)
+    policy, batches = rollouts(
+        brief("qmix", {"policy.learn.target_update_theta": 0.25}), tmp_path, env_fn=tasks.Task
+    )
     scramble_target(policy)
     before = copy.deepcopy(policy.target)
     policy.update(sample(batches))
-    for old, new, online in zip(before.parameters(), policy.target.parameters(), policy.online.parameters(), strict=True):
+    for old, new, online in zip(
+        before.parameters(), policy.target.parameters(), policy.online.parameters(), strict=True
+    ):
         torch.testing.assert_close(new, 0.75 * old + 0.25 * online)
 
 
@@ -120,13 +143,21 @@ def test_a_hard_target_is_copied_on_schedule(tmp_path):
         pairs = zip(ctx.policy.target.parameters(), ctx.policy.online.parameters())
         copied.append(all(torch.equal(*pair) for pair in pairs))
 
-    settings = {"policy.learn.target_update_steps": 192, "policy.learn.update_per_collect": 1, "policy.learn.optimizer": "rmsprop"}
-    serial_pipeline(brief("qmix", settings), env_fn=tasks.Task, stages=[look], max_env_step=6 * 64, out_dir=tmp_path)
+    settings = {
+        "policy.learn.target_update_steps": 192,
+        "policy.learn.update_per_collect": 1,
+        "policy.learn.optimizer": "rmsprop",
+    }
+    serial_pipeline(
+        brief("qmix", settings), env_fn=tasks.Task, stages=[look], max_env_step=6 * 64, out_dir=tmp_path
+    )
     assert copied == [False, False, True] * 2
 
 
 def test_standardised_rewards_have_no_offset_and_unit_scale(tmp_path):
-    policy, (batch,) = rollouts(brief("vdn", {"policy.learn.reward_norm": True}), tmp_path, env_fn=lambda: tasks.Task(5, 7))
+    policy, (batch,) = rollouts(
+        brief("vdn", {"policy.learn.reward_norm": True}), tmp_path, env_fn=lambda: tasks.Task(5, 7)
+    )
     reward = policy.rewards(tensors(batch.steps)).reward
     assert (reward.mean().item(), reward.std(correction=0).item()) == pytest.approx((0, 1), abs=1e-4)
 

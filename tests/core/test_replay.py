@@ -14,7 +14,14 @@ def observed(names, period):
     """`names` is [..., (copy, episode, step)]. The one agent acts on every `period`-th step."""
     names = np.array(names, np.float32)
     clock = names[..., 2].astype(np.int32)
-    return Observed([[names[..., None, :]]], [None], [], np.ones((*clock.shape, 1), bool), clock[..., None] % period == 0, clock)
+    return Observed(
+        [[names[..., None, :]]],
+        [None],
+        [],
+        np.ones((*clock.shape, 1), bool),
+        clock[..., None] % period == 0,
+        clock,
+    )
 
 
 def stream(lengths, rollout_len, count, period=1):
@@ -25,7 +32,15 @@ def stream(lengths, rollout_len, count, period=1):
         names = np.stack(np.broadcast_arrays(np.arange(len(lengths)), time // lengths, time % lengths), -1)
         done = names[1:, :, 2] == 0
         reward = names[:-1, :, 2].astype(np.float32)
-        steps = Steps([names[:-1, :, None, 2:]], reward[..., None], reward, np.zeros_like(done)[..., None], done[..., None], done, np.ones_like(done))
+        steps = Steps(
+            [names[:-1, :, None, 2:]],
+            reward[..., None],
+            reward,
+            np.zeros_like(done)[..., None],
+            done[..., None],
+            done,
+            np.ones_like(done),
+        )
         final = observed(names[:-1][done] + [0, 0, 1], period) if done.any() else None
         memory = (names[..., None, :] * (names[..., None, 2:] > 0)).astype(np.float32)
         yield Batch(observed(names, period), steps, memory, final=final)
@@ -55,14 +70,18 @@ def sequences(batch):
 @pytest.mark.parametrize("rollout_len", [1, 2, 5, 10])
 def test_episodes_are_whole_and_end_with_their_true_final_observation(rollout_len):
     replay = filled([3, 5], rollout_len, 10 // rollout_len)
-    assert set(sequences(replay.sample(200, 0))) == {(0, e, 0, 3, 0) for e in range(3)} | {(1, e, 0, 5, 0) for e in range(2)}
+    assert set(sequences(replay.sample(200, 0))) == {(0, e, 0, 3, 0) for e in range(3)} | {
+        (1, e, 0, 5, 0) for e in range(2)
+    }
 
 
 @pytest.mark.parametrize("rollout_len", [1, 4, 12])
 def test_long_and_endless_episodes_are_cut_into_chunks_with_burn_in(rollout_len):
     replay = filled([10, 10**6], rollout_len, 12 // rollout_len, chunk_len=4, burn_in=2)
     finite, endless = [(0, 4, 0), (2, 6, 2), (6, 4, 2)], [(0, 4, 0), (2, 6, 2), (6, 6, 2)]
-    assert set(sequences(replay.sample(200, 0))) == {(0, 0, *chunk) for chunk in finite} | {(1, 0, *chunk) for chunk in endless}
+    assert set(sequences(replay.sample(200, 0))) == {(0, 0, *chunk) for chunk in finite} | {
+        (1, 0, *chunk) for chunk in endless
+    }
 
 
 def test_a_chunk_reaches_back_to_the_decision_that_the_last_one_left_open():
@@ -74,8 +93,12 @@ def test_a_chunk_reaches_back_to_the_decision_that_the_last_one_left_open():
 def test_a_full_replay_forgets_the_oldest_and_tears_nothing(seed):
     rng = np.random.default_rng(seed)
     lengths, rollout_len = rng.integers(1, 20, 3), int(rng.integers(1, 60))
-    replay = filled(lengths, rollout_len, 600 // rollout_len, int(rng.integers(1, 9)), replay_buffer_size=40, burn_in=3)
-    times = [episode * lengths[copy] + first for copy, episode, first, _, _ in sequences(replay.sample(300, 0))]
+    replay = filled(
+        lengths, rollout_len, 600 // rollout_len, int(rng.integers(1, 9)), replay_buffer_size=40, burn_in=3
+    )
+    times = [
+        episode * lengths[copy] + first for copy, episode, first, _, _ in sequences(replay.sample(300, 0))
+    ]
     assert min(times) > 600 // rollout_len * rollout_len - 70
 
 
@@ -89,7 +112,9 @@ def test_priorities_set_the_draws_and_weights_undo_them():
         assert batch.weight == pytest.approx(np.where(copies, weight, 1), rel=1e-3)
 
 
-@pytest.mark.parametrize(("kind", "options"), [(Replay, ReplayOptions), (PrioritizedReplay, PrioritizedOptions)])
+@pytest.mark.parametrize(
+    ("kind", "options"), [(Replay, ReplayOptions), (PrioritizedReplay, PrioritizedOptions)]
+)
 def test_the_stated_size_is_what_is_allocated(kind, options):
     replay = kind(options(replay_buffer_size=5000), next(stream([3], 2, 1)), 10, np.random.SeedSequence(0))
     held = [*tree.arrays(replay._rows), replay._memories, *replay._items.values()]

@@ -52,12 +52,15 @@ def test_equals_the_weighted_sum_of_n_step_returns(seed):
     for start in range(length):
         end = min(t for t in [*terminated, *truncated, length - 1] if t >= start)
         n_step = [
-            sum(discount ** (k - start) * reward[k] for k in range(start, t + 1)) + (t not in terminated) * discount ** (t + 1 - start) * value[t]
+            sum(discount ** (k - start) * reward[k] for k in range(start, t + 1))
+            + (t not in terminated) * discount ** (t + 1 - start) * value[t]
             for t in range(start, end + 1)
         ]
         weights = [(1 - trace) * trace**n for n in range(len(n_step) - 1)] + [trace ** (len(n_step) - 1)]
         expected.append(np.dot(weights, n_step))
-    assert returns(reward, value, terminated, truncated, (), discount, trace)[0] == pytest.approx(expected, abs=1e-5)
+    assert returns(reward, value, terminated, truncated, (), discount, trace)[0] == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_burn_in_keeps_only_decisions_that_close_after_it():

@@ -14,4 +14,11 @@ def make(size: int = 12, start: str = "top_left", render_mode: str | None = None
     cells, (row, column) = [["F"] * size for _ in range(size)], _CORNERS[start]
     cells[row][column], cells[~row][~column] = "S", "G"
     layout = ["".join(line) for line in cells]
-    return gymnasium.make("FrozenLake-v1", 2 * (size - 1), disable_env_checker=True, desc=layout, is_slippery=False, render_mode=render_mode)
+    return gymnasium.make(
+        "FrozenLake-v1",
+        2 * (size - 1),
+        disable_env_checker=True,
+        desc=layout,
+        is_slippery=False,
+        render_mode=render_mode,
+    )

@@ -16,25 +16,34 @@ class SwitchDoor(BatchedEnv):
 
     The grid is `size` square with a wall down the middle and the door in the middle of that. Each room
     has a switch on its bottom row, so one agent holds the door for the other, who then returns the
-    favour. Actions: stay, left, right, down, up. Each agent sees both positions, its own first, and the door.
+    favour. Actions: stay, left, right, down, up. Each agent sees its own x and y, then the other's,
+    each one-hot, and whether the door is open.
     """
 
     def __init__(self, num_envs: int, size: int = 11, max_steps: int = 50) -> None:
         check_range("size", size, 5, 1001)
         check_range("max_steps", max_steps, 1, 10**9)
-        agents, view = ("agent_0", "agent_1"), spaces.Box(0, 1, (5,))
-        super().__init__(EnvSpec.from_spaces(dict.fromkeys(agents, view), dict.fromkeys(agents, spaces.Discrete(5)), view, time_limit=max_steps), num_envs)
+        agents, view = ("agent_0", "agent_1"), spaces.Box(0, 1, (4 * size + 1,))
+        super().__init__(
+            EnvSpec.from_spaces(
+                dict.fromkeys(agents, view),
+                dict.fromkeys(agents, spaces.Discrete(5)),
+                view,
+                time_limit=max_steps,
+            ),
+            num_envs,
+        )
         self.size, self._max_steps = size, max_steps
         self.position = np.zeros((num_envs, 2, 2), np.int64)  # [B, agent, (x, y)]
         self.steps = np.zeros(num_envs, np.int64)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self.position[indices], self.steps[indices] = (0, self.size - 1), 0
-        _observe(self.position, self.size, self.observed.obs[0][0], self.observed.state[0])
+        self._look()
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> dict[str, np.ndarray]:
         _move(check_actions(actions, (self.num_envs, 2, 1), 5), active, self.position, self.size)
-        _observe(self.position, self.size, self.observed.obs[0][0], self.observed.state[0])
+        self._look()
         self.steps += active
         through = (self.position[..., 0] > self.size // 2).sum(1)
         success, late, outcome = through == 2, self.steps >= self._max_steps, self.outcome
@@ -46,7 +55,7 @@ class SwitchDoor(BatchedEnv):
         size, middle = self.size, self.size // 2
         canvas = Canvas(-0.5, size - 0.5)
         for y in range(size):
-            if y != middle or not self.observed.state[0][index, 4]:
+            if y != middle or not self.observed.obs[0][0][index, 0, -1]:
                 canvas.box(middle, y, 0.55, (60, 60, 60) if y != middle else PALETTE[4])
         for x in (middle - 2, middle + 2):
             canvas.box(x, 0, 0.45, PALETTE[4])
@@ -59,6 +68,10 @@ class SwitchDoor(BatchedEnv):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.position[:], self.steps[:] = state["position"], state["steps"]
+
+    def _look(self) -> None:
+        _observe(self.position, self.size, self.observed.obs[0][0])
+        self.observed.state[0][:] = self.observed.obs[0][0][:, 0]
 
 
 @compiled
@@ -84,10 +97,11 @@ def _move(moves: np.ndarray, active: np.ndarray, position: np.ndarray, size: int
 
 
 @compiled
-def _observe(position: np.ndarray, size: int, obs: np.ndarray, state: np.ndarray) -> None:
+def _observe(position: np.ndarray, size: int, obs: np.ndarray) -> None:
     for b in range(len(position)):
+        obs[b] = 0
         for agent in range(2):
             for axis in range(2):
-                obs[b, agent, axis] = obs[b, 1 - agent, 2 + axis] = position[b, agent, axis] / (size - 1)
-            obs[b, agent, 4] = _is_open(position[b], size)
-        state[b] = obs[b, 0]
+                obs[b, agent, axis * size + position[b, agent, axis]] = 1
+                obs[b, 1 - agent, (2 + axis) * size + position[b, agent, axis]] = 1
+            obs[b, agent, -1] = _is_open(position[b], size)

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The version that the tests and figures use. A PyTorch already in the environment is kept.
+TORCH ?= torch==2.13.0
+SOURCES := ding_marl dizoo tests docs setup.py
+
+.PHONY: demo test test-slow lint docs
+
+demo: $(VENV)/.installed
+	@mkdir -p runs
+	@run=$$(mktemp -d runs/demo-XXXX) && $(BIN)/ding-marl train spread_happo --out $$run $(ARGS) && \
+	printf 'Trained team: ' && $(BIN)/ding-marl eval $$run --episodes 300 | head -n 1 && \
+	printf 'Random team:  ' && $(BIN)/ding-marl eval --actor random --env mpe/simple_spread --episodes 300 | head -n 1
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 4 -q
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -q -m slow
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check $(SOURCES)
+	$(BIN)/ruff format --check $(SOURCES)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/make_reference.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install -q '$(TORCH)'
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@

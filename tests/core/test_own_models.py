@@ -1,0 +1,106 @@
+"""A user's own modules, through `model=` and the registries."""
+
+import pytest
+import torch
+from torch import nn
+
+from ding_marl import ConfigError, evaluate, load_actor, resume, serial_pipeline
+from ding_marl.model import HAVAC, ActorCritic, TeamNetwork
+from ding_marl.registry import MIXER_REGISTRY, MODEL_REGISTRY
+from tests import tasks
+from tests.helpers import brief, same_weights
+
+FAST = {
+    "policy.learn.learning_rate": 0.02,
+    "env.stop_value": 6,
+    "policy.eval.every_steps": 256,
+    "env.n_evaluator_episode": 20,
+    "max_env_step": 8000,
+}
+
+
+def mlp(inputs=3, outputs=3):
+    return nn.Sequential(nn.Linear(inputs, 16), nn.Tanh(), nn.Linear(16, outputs))
+
+
+class Pooling(TeamNetwork):
+    """Each agent sees its own observation and the team's mean."""
+
+    def __init__(self, spec):
+        super().__init__()
+        (group,) = spec.groups
+        self.layers = mlp(2 * group.observation.size, group.action.output_size)
+
+    def forward(self, inputs, hidden):
+        own = inputs.obs[0][0]
+        return [self.layers(torch.cat([own, own.mean(2, keepdim=True).expand_as(own)], -1))], None
+
+
+@MODEL_REGISTRY.register("test_linear")
+def linear(spec, bias=True):
+    return nn.Linear(spec.groups[0].observation.size, spec.groups[0].action.choices, bias)
+
+
+@MIXER_REGISTRY.register("test_scaled_sum")
+class ScaledSum(nn.Module):
+    def __init__(self, agent_num, state_size, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, q, state):
+        return self.factor * q.sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("qmix", mlp),
+        ("happo", mlp),
+        ("ippo", lambda: nn.ModuleList([mlp(), mlp()])),
+        ("mappo", lambda: ActorCritic(mlp(), mlp(6, 1))),
+        ("happo", lambda: HAVAC(3, 6, 3, 2, encoder_hidden_size_list=[16], actor_head_layer_num=0)),
+        ("vdn", lambda: Pooling),
+        ("mappo", lambda: Pooling),
+    ],
+)
+def test_a_model_of_ones_own_learns_and_loads(tmp_path, name, make):
+    torch.manual_seed(0)
+    model = make()
+    policy = serial_pipeline(brief(name, FAST), model=model, env_fn=tasks.Task, out_dir=tmp_path)
+    assert policy.model is model or isinstance(policy.model, model)
+    assert evaluate(load_actor(tmp_path, model=make()), tasks.Task, 20).mean_return == 6
+    with pytest.raises(ConfigError, match="`model=` again"):
+        load_actor(tmp_path)
+    with pytest.raises(ConfigError, match="`env_fn=` again"):
+        resume(tmp_path, model=make())
+
+
+def test_registered_parts_take_their_options_and_need_not_be_given_again(tmp_path):
+    settings = {
+        "policy.model": {"type": "test_linear", "bias": False},
+        "policy.mixer": {"type": "test_scaled_sum", "factor": 0.5},
+    }
+    policy = serial_pipeline(brief("qmix", settings), env_fn=tasks.Task, max_env_step=128, out_dir=tmp_path)
+    assert (policy.model.bias, policy.online.mixer.factor) == (None, 0.5)
+    assert same_weights(load_actor(tmp_path).network, policy.acting)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "words"),
+    [
+        ("qmix", mlp(4), "inputs of shape 3"),
+        ("qmix", mlp(3, 5), "gave shape"),
+        ("qmix", nn.Identity(), "no parameters"),
+        ("qmix", HAVAC(3, 6, 3, 2), "no critic"),
+        ("happo", HAVAC(3, 7, 3, 2), "global_obs_shape"),
+        ("happo", Pooling, "separate parameters"),
+        ("happo", nn.ModuleList([mlp()] * 2), "separate parameters"),
+        ("mappo", nn.ModuleList([mlp()]), "2 are needed"),
+        ("mappo", ActorCritic(mlp(), mlp(3, 1)), "critic failed"),
+        ("mappo", lambda spec: None, "returned a NoneType"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_before_training(tmp_path, name, model, words):
+    with pytest.raises(ConfigError, match=words):
+        serial_pipeline(brief(name), model=model, env_fn=tasks.Task, out_dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

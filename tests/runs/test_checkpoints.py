@@ -1,0 +1,157 @@
+"""The checkpoint files: damage, failed writes, and the formats of earlier releases."""
+
+import errno
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from ding_marl import ConfigError, RunError, evaluate, load_actor, load_metrics, resume, serial_pipeline
+from ding_marl.runs import checkpoint
+from tests.helpers import brief, same_weights
+
+GAME = {"env.env_id": "games/two_step", "checkpoint.every_seconds": 0, "max_env_step": 192}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return serial_pipeline(brief("qmix", GAME), out_dir=tmp_path_factory.mktemp("trained")).run_dir
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return Path(shutil.copytree(trained, tmp_path / "run"))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in (folder / "ckpt").iterdir()}
+
+
+def flip_a_bit(data):
+    return data[:-2000] + bytes([data[-2000] ^ 1]) + data[-1999:]
+
+
+DAMAGE = {
+    "torn": lambda data: data[: len(data) // 2],
+    "empty": lambda data: b"",
+    "bit": flip_a_bit,
+    "index": lambda data: data.replace(b'\\"env_step\\": 192', b'\\"env_step\\": 193'),
+    "pickle": lambda data: pickle.dumps({"model": 1}),
+    "foreign": lambda data: safetensors.numpy.save({"weight": np.zeros(3)}),
+}
+
+
+def test_values_come_back_as_they_went_in(tmp_path):
+    state = {
+        "a": [np.arange(6).reshape(2, 3).T, np.array(1.5), np.zeros((0, 2), bool)],
+        "b": {"c": 2**100, "d": None, "e": "é"},
+    }
+    checkpoint.write_checkpoint(tmp_path / "file", state)
+    loaded = checkpoint.read_checkpoint(tmp_path / "file")
+    np.testing.assert_equal(loaded, state)
+    assert [(array.shape, array.dtype) for array in loaded["a"]] == [
+        (array.shape, array.dtype) for array in state["a"]
+    ]
+    with pytest.raises(RunError, match="'b/c' cannot be saved"):
+        checkpoint.write_checkpoint(tmp_path / "file", {"b": {"c": object()}})
+
+
+def test_disk_use_is_three_files(trained):
+    assert sorted(contents(trained)) == ["best.safetensors", "latest.safetensors", "previous.safetensors"]
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_is_named_and_the_checkpoint_before_is_used(run, trained, capsys, kind):
+    latest, good = run / "ckpt/latest.safetensors", contents(run)["previous.safetensors"]
+    latest.write_bytes(DAMAGE[kind](latest.read_bytes()))
+    policy = resume(run)
+    assert "latest.safetensors" in capsys.readouterr().err
+    assert same_weights(policy.acting, load_actor(trained, "latest").network)
+    assert contents(run)["previous.safetensors"] == good
+
+
+def test_with_no_whole_checkpoint_nothing_is_touched(cli, run):
+    for file in (run / "ckpt").iterdir():
+        file.write_bytes(file.read_bytes()[:100])
+    before = contents(run)
+    for words in (["resume", run], ["eval", run]):
+        result = cli(*words)
+        assert result.status == 2 and "previous.safetensors' is damaged" in result.err
+    assert contents(run) == before
+
+
+def test_a_damaged_best_has_a_copy(run, trained):
+    best = run / "ckpt/best.safetensors"
+    best.write_bytes(flip_a_bit(best.read_bytes()))
+    assert same_weights(load_actor(run).network, load_actor(trained).network)
+
+
+def test_a_newer_format_is_refused_and_not_replaced(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "FORMAT_VERSION", checkpoint.FORMAT_VERSION + 1)
+        checkpoint.write_checkpoint(run / "ckpt/latest.safetensors", {})
+    before = contents(run)
+    with pytest.raises(ConfigError, match="Upgrade ding-marl"):
+        resume(run, 1000)
+    assert contents(run) == before
+
+
+def test_a_full_disk_is_named_and_the_last_checkpoint_stays(cli, run, monkeypatch):
+    save = safetensors.numpy.save_file
+
+    def fill_up(arrays, path, metadata):
+        if "latest" not in path.name:
+            return save(arrays, path, metadata)
+        path.write_bytes(b"half a checkpoint")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = contents(run)
+    monkeypatch.setattr(safetensors.numpy, "save_file", fill_up)
+    result = cli("resume", run, "--max-env-step", 1000)
+    assert result.status == 1 and "No space left" in result.err.splitlines()[-1]
+    assert contents(run).keys() == before.keys()
+    assert contents(run)["latest.safetensors"] == before["latest.safetensors"]
+
+
+def test_a_read_only_run_can_be_loaded_but_not_resumed(cli, run, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # permissions would not bind root
+    assert cli("eval", run, "--episodes", 1).status == 0
+    result = cli("resume", run, "--max-env-step", 1000)
+    assert result.status == 2 and "read-only" in result.err
+
+
+def test_load_actor_runs_no_code_that_the_folder_names(tmp_path):
+    (tmp_path / "hook.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    serial_pipeline(
+        brief("vdn", GAME | {"import_names": [str(tmp_path / "hook.py")]}), out_dir=tmp_path / "run"
+    )
+    (tmp_path / "ran").unlink()
+    (tmp_path / "hook.py").write_text((tmp_path / "hook.py").read_text() + "\n")  # so that it would run again
+    load_actor(tmp_path / "run")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["qmix", "happo"])
+def test_a_format_1_run_opens_whole(tmp_path, name):
+    """These folders are as a release wrote them. Never write them again; add a folder for each new format."""
+    run = Path(shutil.copytree(Path(__file__).parent / "format_1" / name, tmp_path / name))
+    summary, rows = json.loads((run / "summary.json").read_text()), load_metrics(run)
+    scored = evaluate(
+        load_actor(run, "latest"),
+        "mpe/simple_spread",
+        2,
+        summary["eval_seed"],
+        env_options={"kwargs": {"N": 2, "max_cycles": 6}},
+    )
+    assert scored.returns == pytest.approx(rows[-1]["eval/returns"], rel=1e-5)
+    resume(run, summary["env_step"] + 16)
+    assert load_metrics(run)[:-1] == rows
+    expected = json.loads((run / "next_row.json").read_text())  # needs the replay, optimisers and streams
+    assert {key: load_metrics(run)[-1][key] for key in expected} == pytest.approx(
+        expected, rel=1e-3, abs=1e-6
+    )
