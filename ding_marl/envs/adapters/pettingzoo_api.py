@@ -104,7 +104,8 @@ class AECAdapter(Adapter):
         self._gone.update(terminated, truncated)
         alive = [agent for agent in present if agent not in self._gone]
         if not alive:
-            acting = [env.agent_selection] if env.agent_selection in truncated else truncated
+            following = self._take_postponed_turn()
+            acting = [following] if following in truncated else truncated
             return Tick(observations, infos, truncated, acting, rewards, terminated, truncated, True)
         for _ in range(len(self._gone)):  # a finished agent gets one more turn, in which it leaves
             if env.agent_selection in self._gone:
@@ -112,6 +113,18 @@ class AECAdapter(Adapter):
         mover = env.agent_selection
         observations[mover] = env.observe(mover)
         return Tick(observations, infos | dict(env.infos), alive, [mover], rewards, terminated, truncated)
+
+    def _take_postponed_turn(self) -> Any:
+        """Who would move next, had the game gone on.
+
+        PettingZoo sets that agent aside while finished ones leave. Their last turns are not played
+        here, so it must be cleared, or a death in the next episode would hand it the turn.
+        """
+        postponed = getattr(self.inner, "_skip_agent_selection", None)
+        if postponed is None:
+            return self.env.agent_selection
+        self.inner._skip_agent_selection = None
+        return postponed
 
 
 def simultaneous(env: Any) -> Any:

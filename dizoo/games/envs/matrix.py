@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_marl.envs import BatchedEnv, EnvSpec
-from ding_marl.errors import ConfigError, EnvError
+from ding_marl.envs.compiled import check_actions
+from ding_marl.errors import ConfigError
 
 
 class MatrixGame(BatchedEnv):
@@ -34,16 +35,13 @@ class MatrixGame(BatchedEnv):
             parts[0][indices] = 1
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        chosen = [
+            check_actions([theirs], (self.num_envs, group.size, 1), group.action.choices)
+            for group, theirs in zip(self.spec.groups, actions)
+        ]
         places = (self.spec.places[agent] for agent in self.spec.description["env_agents"])
-        try:
-            joint = np.ravel_multi_index(
-                [actions[number][:, member, 0] for number, member, _ in places], self._payoff.shape
-            )
-        except ValueError:
-            raise EnvError(
-                f"An action lies outside the payoff table of shape {self._payoff.shape}."
-            ) from None
-        self.outcome.reward[:] = self._payoff.flat[joint][:, None]
+        joint = tuple(chosen[number][:, member, 0] for number, member, _ in places)
+        self.outcome.reward[:] = self._payoff[joint][:, None]
         self.outcome.shared[:] = self.outcome.done[:] = True
 
     def state_dict(self) -> dict[str, Any]:

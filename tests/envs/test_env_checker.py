@@ -1,0 +1,107 @@
+"""`ding-marl check-env`."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tests.envs import toys
+from tests.envs.harness import command
+from tests.envs.toys import Scripted
+
+UNIT = spaces.Box(0, 1, (2,))
+
+
+class Brittle(toys.Counters):
+    def step(self, actions, active):
+        raise OSError("no fuel")
+
+
+CASES = dict(
+    sound=toys.noisy,
+    signed=lambda: Scripted(reward=lambda env, agent: env.rng.normal() * env.number(agent)),
+    steering=lambda: Scripted(action=UNIT),
+    outside=lambda: Scripted(
+        observation=spaces.Dict(x=UNIT), observe=lambda env, agent: {"x": [0, env.t * (agent == "b")]}
+    ),
+    nan=lambda: Scripted(reward=lambda env, agent: np.nan),
+    shape=lambda: Scripted(observe=lambda env, agent: np.zeros(2 + env.t)),
+    masked=lambda: Scripted(info=lambda env, agent: {"action_mask": [env.t < 2] * 3}),
+    unseeded=lambda: Scripted(observe=lambda env, agent: np.random.default_rng().random(2)),
+    endless=lambda: toys.Single(length=None),
+    raising=lambda: Scripted(reward=lambda env, agent: 1 / 0),
+    unpaid=lambda: Scripted(reward=lambda env, agent: 0),
+    copied=lambda: Scripted(reward=lambda env, agent: env.t == 1),
+    zero_sum=toys.duel,
+)
+
+
+def make(case):
+    return CASES[case]()
+
+
+def check(capsys, case, *words):
+    return command(capsys, "check-env", f"{__name__}:make", f"env.kwargs.case={case}", *words)
+
+
+def test_a_sound_environment_is_described(capsys):
+    status, out, _ = check(capsys, "sound")
+    assert status == 0 and "none found" in out and "warning" not in out
+    for fact in ("PettingZoo parallel", "a, b: observation Box(2), action Discrete(3)", "steps/s", "qmix"):
+        assert fact in out
+
+
+def test_only_the_policies_that_fit_are_offered(capsys):
+    fitting, _, with_bins = check(capsys, "steering")[1].partition("with env.action_bins also")
+    assert "happo" in fitting and "qmix" not in fitting and "qmix" in with_bins
+
+
+@pytest.mark.parametrize(
+    "env", ["tests.envs.toys:Turns", "tests.envs.toys:Counters", "tests.envs.toys:Skirmish", "games/two_step"]
+)
+def test_other_apis_pass(capsys, env):
+    status, out, _ = command(capsys, "check-env", env)
+    assert status == 0 and "none found" in out
+
+
+def test_what_is_left_from_the_last_episode_is_not_taken_for_an_ignored_seed(capsys):
+    assert check(capsys, "signed")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "case, fault",
+    [
+        ("outside", "Agent 'b', step 2: observation['x'][1] is 2, outside its space of 0.0 to 1.0"),
+        ("nan", "agent 'a': reward is nan"),
+        ("shape", "has shape (3,), but its space has (2,)"),
+        ("masked", "step 2 of its episode: agent 'a': it must act"),
+        ("unseeded", "The seed is ignored"),
+        ("endless", "Set env.time_limit"),
+        ("raising", "raised ZeroDivisionError"),
+    ],
+)
+def test_each_fault_is_reported_with_status_2(capsys, case, fault):
+    status, out, err = check(capsys, case)
+    assert status == 2 and "Found 1 fault" in err and fault in err
+    assert "agents" in out and "none found" not in out and "Traceback" not in err
+
+
+def test_an_exception_in_a_batched_environment_is_a_fault(capsys):
+    status, _, err = command(capsys, "check-env", f"{__name__}:Brittle")
+    assert status == 2 and "no fuel" in err
+
+
+@pytest.mark.parametrize(
+    "case, warning",
+    [("unpaid", "no reward"), ("copied", "env.team_reward=mean"), ("zero_sum", "sum to zero")],
+)
+def test_suspect_rewards_bring_a_warning(capsys, case, warning):
+    status, out, _ = check(capsys, case)
+    assert status == 0 and warning in out
+
+
+@pytest.mark.parametrize(
+    "case, remedy", [("endless", "env.time_limit=5"), ("copied", "env.team_reward=mean")]
+)
+def test_the_suggested_remedy_works(capsys, case, remedy):
+    status, out, _ = check(capsys, case, remedy)
+    assert status == 0 and "warning" not in out
