@@ -203,8 +203,8 @@ def _numbers(tick: Tick) -> dict[str, float]:
     """The numbers in a step's info; the mean where several agents report one name."""
     reports: dict[str, list[float]] = {}
     for info in (tick.team_info, *tick.infos.values()):
-        if info if type(info) is dict else isinstance(info, Mapping):
-            _gather(info, "", reports)  # type: ignore[arg-type]
+        if info is not None and isinstance(info, (dict, Mapping)) and info:  # dict first, for speed
+            _gather(info, "", reports)
     if not all(isinstance(info, dict) for info in tick.infos.values()):
         beside_agents = {key: value for key, value in tick.infos.items() if not isinstance(value, Mapping)}
         _gather(beside_agents, "", reports)

@@ -196,7 +196,7 @@ class ActionCodec:
             raise ValueError(f"action_mask holds {flat.min()}; use 1 for legal and 0 for illegal")
         out[:] = True if flat is None else flat
 
-    def has_choice(self, mask: np.ndarray) -> np.ndarray:
+    def has_choice(self, mask: np.ndarray) -> Any:
         """[...] whether `mask` [..., A] leaves something legal in every branch."""
         if len(self.branches) == 1:
             return mask.any(-1)

@@ -27,7 +27,7 @@ class Episodes(NamedTuple):
         info = {
             n: np.concatenate([p.info.get(n, np.full(len(p.returns), np.nan)) for p in parts]) for n in names
         }
-        returns, agent_returns, lengths = (np.concatenate([part[i] for part in parts]) for i in range(3))  # type: ignore[misc]
+        returns, agent_returns, lengths = (np.concatenate([part[i] for part in parts]) for i in range(3))
         return Episodes(returns, agent_returns, lengths, info)
 
 

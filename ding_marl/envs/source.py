@@ -216,7 +216,11 @@ def _state_space(adapter: Adapter) -> Any:
     try:
         state = adapter.state()
     except Exception as error:
-        if callable(adapter.find("state")) and not isinstance(error, NotImplementedError):
+        # PettingZoo's placeholder raises AttributeError if the environment has no `metadata`.
+        placeholder = (
+            getattr(getattr(adapter.inner, "state", None), "__module__", "") == "pettingzoo.utils.env"
+        )
+        if callable(adapter.find("state")) and not placeholder and not isinstance(error, NotImplementedError):
             notice(f"state() raised {describe_failure(error)}; using the observations as the global state.")
         return None
     if state is None:

@@ -306,7 +306,7 @@ class Skirmish:
 
 
 class LiteSkirmish(Env):
-    """smaclite's mix: Gymnasium's calls, SMAC's masks and state, and action spaces narrower than the masks."""
+    """smaclite's mix: Gymnasium's calls, SMAC's masks and state, and one action space that is too narrow."""
 
     observation_space = spaces.Tuple([box(2)] * 2)
     action_space = spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)])

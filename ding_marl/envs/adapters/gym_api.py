@@ -30,7 +30,7 @@ def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
         result = env.reset()
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | list | tuple)):
         return result, {}
-    members = children(env.observation_space) if kind_of(env.observation_space) == "Tuple" else ()
+    members: Any = children(env.observation_space) if kind_of(env.observation_space) == "Tuple" else ()
     infos = [result[1]] if isinstance(result[1], Mapping) else result[1]
     # Under the old API, a pair can also be the observations of two agents.
     keys = set(children(members[1])) if len(members) == 2 and kind_of(members[1]) == "Dict" else None

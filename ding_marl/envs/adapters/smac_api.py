@@ -28,7 +28,7 @@ class SmacAdapter(Adapter):
         else:
             facts = self.find("get_env_info")()
             choices, self._limit = facts["n_actions"], facts.get("episode_limit")
-            space = spaces.Box(-np.inf, np.inf, np.atleast_1d(facts["obs_shape"]))
+            space = spaces.Box(-np.inf, np.inf, np.atleast_1d(facts["obs_shape"]).tolist())
             observations = [space] * facts["n_agents"]
         self.observation_spaces = dict(enumerate(observations))
         self.action_spaces = dict.fromkeys(self.observation_spaces, spaces.Discrete(choices))
@@ -54,14 +54,14 @@ class SmacAdapter(Adapter):
         if self._is_gym:
             _, reward, terminated, truncated, info = step_gym(self.env, joint)
         else:
-            reward, ended, info = self.env.step(joint)
-            truncated = bool(ended and info.get("episode_limit"))
-            terminated = ended and not truncated
+            reward, over, info = self.env.step(joint)
+            truncated = bool(over and info.get("episode_limit"))
+            terminated = over and not truncated
         self._steps += 1
         truncated = not terminated and (truncated or self._steps == self._limit)
         team, rewards = self._agents, dict(enumerate(reward)) if np.ndim(reward) else float(reward)
-        flags = (team if terminated else (), team if truncated else (), bool(terminated or truncated))
-        return Tick(*self._observe(), team, team, rewards, *flags, info or {})
+        ended, cut = team if terminated else [], team if truncated else []
+        return Tick(*self._observe(), team, team, rewards, ended, cut, bool(ended or cut), info or {})
 
     def state(self) -> Any:
         return self.find("get_state")()
