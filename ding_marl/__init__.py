@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 from ding_marl.errors import ConfigError, DingMarlError, EnvError, Interrupted, RunError
 
 if TYPE_CHECKING:
-    from ding_marl.entry import evaluate, load_actor, load_metrics, report, resume, serial_pipeline, sweep
+    from ding_marl.entry import (
+        evaluate,
+        export,
+        load_actor,
+        load_metrics,
+        report,
+        resume,
+        serial_pipeline,
+        sweep,
+    )
 
 __all__ = [
     "ConfigError",
@@ -15,6 +24,7 @@ __all__ = [
     "Interrupted",
     "RunError",
     "evaluate",
+    "export",
     "load_actor",
     "load_metrics",
     "report",

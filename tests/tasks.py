@@ -134,7 +134,7 @@ class Memory(Task):
 
 
 class Nested(Task):
-    """The answer is the sum of two nested cues, in dicts whose order varies; one wrong action is masked. Optimum: 6."""
+    """The answer sums two nested cues, in dicts of varying order; a wrong action is masked. Optimum: 6."""
 
     def observation_space(self, agent):
         inner = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 1, (2,))])
@@ -180,7 +180,7 @@ class Unequal(Task):
 
 
 class Branches(Task):
-    """One agent has MultiDiscrete actions and the other MultiBinary; all branches must be right. Optimum: 6."""
+    """One agent has MultiDiscrete actions, the other MultiBinary; all branches count. Optimum: 6."""
 
     def action_space(self, agent):
         return spaces.MultiDiscrete([3, 2], start=[-1, 0]) if agent == "a" else spaces.MultiBinary(2)

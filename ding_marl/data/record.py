@@ -54,8 +54,8 @@ class Batch(NamedTuple):
     memory: Array  # [T + 1, B, N, M] the actors' recurrent state; from the replay, its first row only
     output: list[Array] | None = None  # rollouts; per group [T, B, n, O]: logits or Q values when acting
     final: Observed | None = None  # rollouts; [F], one for each True in `steps.done`, in row-major order
-    weight: Array | None = None  # replay; [B] importance weights
-    burn_in: Array | None = None  # replay; [B] leading steps that belong to the chunk before
+    weight: Array = None  # replay; [B] importance weights
+    burn_in: Array = None  # replay; [B] leading steps that belong to the chunk before
 
     def next_observed(self) -> Observed:
         """[T, B] what each step truly led to."""

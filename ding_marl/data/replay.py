@@ -134,9 +134,11 @@ class Replay:
         available = free_memory()
         if self.nbytes > 0.9 * available:
             raise ConfigError(
-                f"A replay of {self.capacity:,} steps needs {self.nbytes:,} bytes ({format_bytes(self.nbytes)}), "
+                f"A replay of {self.capacity:,} steps needs {self.nbytes:,} bytes "
+                f"({format_bytes(self.nbytes)}), "
                 f"but only {format_bytes(available)} of memory is free. Lower "
-                f"policy.other.replay_buffer.replay_buffer_size to {int(self.capacity * 0.5 * available / self.nbytes):,} or less."
+                "policy.other.replay_buffer.replay_buffer_size to "
+                f"{int(self.capacity * 0.5 * available / self.nbytes):,} or less."
             )
 
 

@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ding_marl.entry.evaluation import evaluate
+    from ding_marl.entry.export_command import export
     from ding_marl.entry.loading import load_actor
     from ding_marl.entry.sweeping.api import sweep
     from ding_marl.entry.training import resume, serial_pipeline
     from ding_marl.runs.metrics import load_metrics
     from ding_marl.runs.report import report
 
-__all__ = ["evaluate", "load_actor", "load_metrics", "report", "resume", "serial_pipeline", "sweep"]
+__all__ = ["evaluate", "export", "load_actor", "load_metrics", "report", "resume", "serial_pipeline", "sweep"]
 
 _MODULES = {
     "evaluate": "entry.evaluation",
+    "export": "entry.export_command",
     "load_actor": "entry.loading",
     "load_metrics": "runs.metrics",
     "report": "runs.report",

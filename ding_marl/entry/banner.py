@@ -25,7 +25,8 @@ def banner(config: Config, api: str, ctx: Context, collector: Collector, learner
         *policy.spec.summary(),
         (
             "policy",
-            f"{config.policy.type}, {memory}, {policy.parameter_count():,} parameters, on {policy.device}, {config.threads} thread(s)",
+            f"{config.policy.type}, {memory}, {policy.parameter_count():,} parameters, on {policy.device}, "
+            f"{config.threads} thread(s)",
         ),
     ]
     if config.reward_model is not None:

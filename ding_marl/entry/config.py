@@ -13,7 +13,7 @@ from ding_marl.config.files import SUFFIXES, merge, nest, read_file
 from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.options import chosen_from
 from ding_marl.envs.options import EnvOptions
-from ding_marl.errors import ConfigError, suggest
+from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
 from ding_marl.middleware.collector import CollectorOptions
 from ding_marl.middleware.logger import LogOptions
@@ -73,6 +73,19 @@ class Config(Options):
             }
         )
 
+    def note_odd_horizons(self) -> None:
+        learn, budget = self.policy.learn, self.max_env_step
+        if (learn.anneal_steps or budget) < budget:
+            notice(
+                f"The learning rate stays at 2% from step {learn.anneal_steps:,} of {budget:,}. Set "
+                "policy.learn.anneal_steps=null to anneal over the whole budget."
+            )
+        if getattr(learn, "learning_starts", 0) > budget:
+            notice(
+                "Nothing will be learned: the budget ends before policy.learn.learning_starts, "
+                f"{learn.learning_starts:,}."
+            )
+
     def recordable(self) -> tuple[dict[str, Any], list[str]]:
         """The config as YAML can hold it, and the keys that had to be left out."""
         left_out: list[str] = []
@@ -107,7 +120,8 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:
         return merge(*source), Path.cwd()
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(
-            f"A config is a zoo name, a path, a mapping, or (main_config, create_config); got a {type(source).__name__}."
+            "A config is a zoo name, a path, a mapping, or (main_config, create_config); got a "
+            f"{type(source).__name__}."
         )
     path = Path(source).expanduser()
     if not path.is_file() and source in CONFIG_REGISTRY:

@@ -1,5 +1,6 @@
 """What must hold for a run to go on from a checkpoint, or to start from another's weights."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,7 +42,8 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
     for key in before | now:
         if before.get(key) != now.get(key) and not key.startswith(_EDITABLE):
             raise ConfigError(
-                f"'{folder.config}' has {key}: {now.get(key)}, but the run was trained with {before.get(key)}. Put it "
+                f"'{folder.config}' has {key}: {now.get(key)}, but the run was trained with "
+                f"{before.get(key)}. Put it "
                 f"back, or start a new run from these weights with init_from={folder.path}."
             )
     counters = saved["context"]
@@ -49,20 +51,28 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
     if any(before[key] != now[key] for key in limits):
         if config.max_env_step < min(counters["env_step"], before["max_env_step"]):
             raise ConfigError(
-                f"The run is already at step {counters['env_step']:,}. The budget counts from its start; give a larger one."
+                f"The run is already at step {counters['env_step']:,}. The budget counts from its start; "
+                "give a larger one."
+            )
+        if counters["train_iter"] >= (config.max_train_iter or math.inf):
+            notice(
+                f"The run has used its max_train_iter of {config.max_train_iter:,}. Raise that too, in "
+                f"'{folder.config}'."
             )
         counters["stop_reason"] = None
     elif counters["stop_reason"] is not None:
         if counters["stop_reason"] in ("max_env_step", "max_train_iter", "stop_value"):
             notice(
-                f"This run has finished ({counters['stop_reason']}). Give a larger budget to train it further."
+                f"This run has finished ({counters['stop_reason']}). Give a larger budget to train it "
+                "further."
             )
         else:
             counters["stop_reason"] = None
     horizon = config.policy.learn.anneal_steps
     if horizon is not None and config.max_env_step > max(horizon, before["max_env_step"]):
         notice(
-            f"The learning rate anneals until step {horizon:,} as first planned, and stays at 2% from there. init_from starts a new schedule."
+            f"The learning rate anneals until step {horizon:,} as first planned, and stays at 2% from "
+            "there. init_from starts a new schedule."
         )
     return config
 
@@ -77,7 +87,8 @@ def check_same_env(then: EnvSpec, now: EnvSpec) -> None:
     ):
         if then.description[key] != now.description[key]:
             raise ConfigError(
-                f"The environment has changed since the checkpoint, in its {what}: it was {dict(then.summary())} "
+                f"The environment has changed since the checkpoint, in its {what}: it was "
+                f"{dict(then.summary())} "
                 f"and is {dict(now.summary())}. Restore the environment, or start a new run."
             )
 
@@ -86,4 +97,15 @@ def start_from_weights(policy: Policy, run: str) -> None:
     """Networks and normalisers come from `run`. Optimisers, replay, counters and schedules start afresh."""
     saved = RunFolder.existing(run).load_latest(["header", "policy"])
     policy.spec.require_agents_of(EnvSpec(saved["header"]["spec"]), "this environment", f"the run '{run}'")
-    load_weights(policy.modules, saved["policy"]["modules"])
+    if parse_yaml(saved["header"]["config"])["policy"]["obs_norm"] != policy.options.obs_norm:
+        raise ConfigError(
+            f"policy.obs_norm differs from that of the run '{run}', whose weights expect its inputs. Use "
+            "the same."
+        )
+    fresh = {
+        name: tensor for name, tensor in policy.modules.state_dict().items() if name.startswith("rewards.")
+    }
+    kept = {
+        name: array for name, array in saved["policy"]["modules"].items() if not name.startswith("rewards.")
+    }
+    load_weights(policy.modules, kept | fresh)  # the new task's rewards may have another offset

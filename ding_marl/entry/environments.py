@@ -6,7 +6,7 @@ from ding_marl.entry.loading import load_actor
 from ding_marl.envs import BatchedEnv, EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
-from ding_marl.envs.subteam import PartialPlayer, Subteam, View
+from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.errors import ConfigError
 from ding_marl.policy import Actor
 from ding_marl.policy.acting import NetworkPlayer
@@ -41,4 +41,6 @@ def actor_player(actor: Actor, env: BatchedEnv) -> Player:
     player = NetworkPlayer(actor.network, env.num_envs)
     if [group.agents for group in actor.spec.groups] == [group.agents for group in env.spec.groups]:
         return player
+    if actor.spec.agent_num > env.spec.agent_num:
+        return NarrowedPlayer(actor.spec, env.spec, player, env.num_envs)
     return PartialPlayer(View(env.spec, actor.spec), player, RandomPlayer(env.spec, env.num_envs))

@@ -116,7 +116,8 @@ def _keep(
 def _in_words(result: Evaluation) -> str:
     count = len(result.returns)
     error = result.std_return / math.sqrt(max(count - 1, 1))
-    lines = [("mean return", f"{result.mean_return:.4g} (standard error {error:.2g}, {count} episodes)")]
+    precision = f"standard error {error:.2g}, {count} episodes" if count > 1 else "one episode"
+    lines = [("mean return", f"{result.mean_return:.4g} ({precision})")]
     if len(set(result.agent_returns.values())) > 1:
         lines += [(f"  {agent}", f"{mean:.4g}") for agent, mean in result.agent_returns.items()]
     return table(lines + [(name, f"{mean:.4g}") for name, mean in result.metrics.items()])

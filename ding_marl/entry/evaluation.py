@@ -91,6 +91,8 @@ def score(
             stack.enter_context(_without_display())
         source = EnvSource(options, env_fn, evaluation=True, render=video is not None)
         stack.callback(source.close)
+        if isinstance(actor, Actor):
+            source.spec.require_agents_of(actor.spec, "the environment", "the trained team")
         narrow = team_wrapper(source.spec, options)
         env = narrow(
             source.make(min(episodes, _BATCHED_COPIES)) if source.batched and batchable else source.make_one()
@@ -133,7 +135,6 @@ def score(
 
 def _player(actor: Any, env: BatchedEnv) -> Player:
     if isinstance(actor, Actor):
-        env.spec.require_agents_of(actor.spec, "the environment", "the trained team")
         actor.spec.require_agents_of(env.spec, "the trained team", "the environment")
         return actor_player(actor, env)
     if isinstance(actor, str) and actor == "random":

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from ding_marl.config.files import parse_yaml
+from ding_marl.entry.config import Config
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
-from ding_marl.entry.config import Config
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Actor

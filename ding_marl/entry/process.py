@@ -37,7 +37,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def fast_arithmetic() -> Iterator[None]:
-    """Treat denormal numbers, which are very slow, as zero; and stop paying page faults for each new tensor."""
+    """Treat denormal numbers, which are slow, as zero; and stop paying page faults for new tensors."""
     if platform.libc_ver()[0] == "glibc":
         # Freed memory stays in the process for reuse. glibc has no call that reads these back.
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,7 @@ def serial_pipeline(
     folder = None if out_dir is None else RunFolder(out_dir)
     if folder is not None:
         folder.require_unused()
+    config.note_odd_horizons()
     return _run(config, folder, None, model, env_fn, stages)
 
 
@@ -97,20 +98,23 @@ def _run(
     env_fn: EnvFn | None,
     extra: Sequence[Stage],
 ) -> Policy:
-    if callable(extra) or not all(callable(stage) for stage in extra):
+    if callable(extra) or not all(map(callable, extra := list(extra or ()))):
         raise ConfigError("`stages` is a list of callables, each of which takes the Context.")
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded_globals(config.seed))
         source = stack.enter_context(contextlib.closing(EnvSource(config.env, env_fn)))
         if saved is not None:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
-        config = config.changed({"threads": config.threads or _default_threads(source.spec)})
-        stack.enter_context(torch_threads(config.threads or 1))
+        config = config.changed(
+            {"threads": config.threads or (min(cpu_allowance(), 8) if _has_large_images(source.spec) else 1)}
+        )
+        stack.enter_context(torch_threads(1))
         stack.enter_context(fast_arithmetic())
         policy_seed, collector_seed, replay_seed, curiosity_seed = np.random.SeedSequence(config.seed).spawn(
             4
         )
         policy = _build_policy(config, source, model, policy_seed)
+        stack.enter_context(_threads(config.threads or 1, policy))
         training_envs, evaluation_envs = _start_envs(config, source, env_fn, stack)
 
         collector = Collector(policy, training_envs, collector_seed)
@@ -189,7 +193,8 @@ def _start_envs(
         )
         if held_out.spec.agents != source.spec.agents:
             raise ConfigError(
-                f"With env.eval_kwargs the agents are {held_out.spec.agents}, not {source.spec.agents}. Keep the same agents."
+                f"With env.eval_kwargs the agents are {held_out.spec.agents}, not {source.spec.agents}. "
+                "Keep the same agents."
             )
     narrow, runners = team_wrapper(source.spec, options), []
     for each, copies in (
@@ -209,7 +214,8 @@ def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvF
     values, left_out = config.recordable()
     if left_out:
         notice(
-            f"config.yaml cannot hold the objects in {', '.join(left_out)}. To resume, build them in `env_fn` or `model`."
+            f"config.yaml cannot hold the objects in {', '.join(left_out)}. To resume, build them in "
+            "`env_fn` or `model`."
         )
     given = {"env_fn" if key.startswith("env.") else "model" for key in left_out} | set(
         _given(model=model, env_fn=env_fn)
@@ -217,11 +223,23 @@ def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvF
     return {"config": to_yaml(values), "spec": spec.description, "given": sorted(given)}
 
 
-def _default_threads(spec: EnvSpec) -> int:
-    """Small networks gain little from threads, and lose much when another program wants the cores."""
+def _has_large_images(spec: EnvSpec) -> bool:
     codecs = [group.observation for group in spec.groups] + ([spec.state] if spec.state else [])
-    pixels = sum(int(np.prod(part.shape)) for codec in codecs for part in codec.parts[1:])
-    return min(cpu_allowance(), 8) if pixels > 3000 else 1
+    return sum(int(np.prod(part.shape)) for codec in codecs for part in codec.parts[1:]) > 3000
+
+
+@contextlib.contextmanager
+def _threads(count: int, policy: Policy) -> Iterator[None]:
+    """The threads go to the kernels or to PyTorch, whichever has the work: two pools would fight."""
+    if not policy.fused:
+        with torch_threads(count):
+            yield
+        return
+    from ding_marl.model.kernels.threads import kernel_threads
+
+    covered = getattr(policy.acting.network, "fused", None) and not _has_large_images(policy.spec)
+    with kernel_threads(count if covered else 1), torch_threads(1 if covered else count):
+        yield
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Ordinary environments, stepped one after another, as a BatchedEnv."""
 
+import contextlib
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -119,7 +120,7 @@ class AdaptedEnvs(BatchedEnv):
         slots = self._slots[index]
         for agent in tick.acting:
             self._encode(agent, tick, *slots[agent])
-        for agent in tick.truncated:
+        for agent in tick.observations if self.spec.turn_based else tick.truncated:
             if agent not in tick.acting and agent in tick.observations:
                 self._encode(agent, tick, *slots[agent])
         if self.spec.state is not None:
@@ -127,13 +128,12 @@ class AdaptedEnvs(BatchedEnv):
 
     def _observe_if_possible(self, index: int, tick: Tick) -> None:
         """After a termination only curiosity reads the observation, and some environments give none."""
-        try:
-            for agent in tick.terminated:
+        for agent in tick.terminated:
+            with contextlib.suppress(_Unusable, KeyError):
                 self._encode(agent, tick, *self._slots[index][agent])
-            if self.spec.state is not None:
+        if self.spec.state is not None:
+            with contextlib.suppress(_Unusable):
                 self._encode_state(index, tick)
-        except (_Unusable, KeyError):
-            pass
 
     def _encode(
         self, agent: Any, tick: Tick, group: Any, parts: list[np.ndarray], mask: np.ndarray | None

@@ -129,7 +129,7 @@ class Runner:
     def _settle_flags(self, was_alive: np.ndarray) -> None:
         observed, (_, _, terminated, truncated, done) = self.observed, self.outcome
         left = was_alive & (done[:, None] | terminated | truncated | ~observed.alive)
-        truncated &= left & ~terminated
+        truncated &= (left | (done[:, None] & observed.alive)) & ~terminated  # one may join as time runs out
         if self._options.time_limit_is_terminal:
             truncated[done] = False
         terminated[:] = left & ~truncated

@@ -50,6 +50,7 @@ class EnvSource:
         if render and not self.batched and accepts(self._factory, "render_mode"):
             self._kwargs["render_mode"] = "rgb_array"
         self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
+        self._time_limit = options.time_limit
         self._spare: Any = None
         with _as_config_error("Could not make the environment"):
             env = self._call(1)
@@ -110,9 +111,12 @@ class EnvSource:
                     f"This {type(env).__name__} does not have the API '{self._adapter.title}'. "
                     "Remove env.type to detect it."
                 )
-            return self._adapter(env)
-        env = simultaneous(env)
-        return adapters.detect(env)(env)
+            adapter = self._adapter(env)
+        else:
+            env = simultaneous(env)
+            adapter = adapters.detect(env)(env)
+        adapter.cut_at = self._time_limit
+        return adapter
 
 
 @contextmanager

@@ -32,6 +32,19 @@ class View:
             acts=whole.acts[:, self.places],
         )
 
+    def embedded(self, whole: Observed, part: Observed) -> Observed:
+        """`whole` with the agents of `part` filled in, and no others acting."""
+        whole.acts[:] = False
+        whole.acts[:, self.places] = part.acts
+        for (number, members), obs, mask in zip(self._groups, part.obs, part.mask):
+            tree.assign(whole.obs[number], (slice(None), members), obs)
+            if mask is not None:
+                whole.mask[number][:, members] = mask  # type: ignore[index]
+        return whole
+
+    def take_actions(self, whole: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [whole[number][:, members] for number, members in self._groups]
+
     def put_actions(self, whole: Sequence[np.ndarray], part: Sequence[np.ndarray]) -> None:
         for (number, members), actions in zip(self._groups, part):
             whole[number][:, members] = actions
@@ -51,6 +64,21 @@ class PartialPlayer:
         actions = self._fallback.act(observed)
         self._view.put_actions(actions, self._player.act(self._view.observed(observed)))
         return actions
+
+
+class NarrowedPlayer:
+    """`player`, which knows the agents of `whole`, playing only those of `part`."""
+
+    def __init__(self, whole: EnvSpec, part: EnvSpec, player: Player, num_envs: int) -> None:
+        self._view, self._player = View(whole, part), player
+        masks = [np.ones((num_envs, group.size, group.action.choices), bool) for group in whole.groups]
+        self._whole = whole.allocate(num_envs)._replace(mask=list(masks))
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self._player.reset(indices, seeds)
+
+    def act(self, observed: Observed) -> list[np.ndarray]:
+        return self._view.take_actions(self._player.act(self._view.embedded(self._whole, observed)))
 
 
 class Subteam(BatchedEnv):

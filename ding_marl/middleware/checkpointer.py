@@ -81,7 +81,8 @@ class Checkpointer:
                 self._stages[name].load_state_dict(saved)
             else:
                 notice(
-                    f"The run had a stage '{name}', which is not given now. Pass it in `stages` to keep its state."
+                    f"The run had a stage '{name}', which is not given now. Pass it in `stages` to keep "
+                    "its state."
                 )
         for_torch, for_numpy, (version, words, gauss) = state["global_rng"]
         torch.set_rng_state(torch.tensor(for_torch))

@@ -37,6 +37,7 @@ class Collector:
 
     def __call__(self, ctx: Context) -> None:
         runner, player = self._runner, self._player
+        player.refresh()
         active = np.arange(self._copies) < (self.n_episode or self._copies)
         to_start = self.n_episode - int(active.sum()) if self.n_episode else None
         if self.n_episode or not self._running:
@@ -100,7 +101,8 @@ class Collector:
             self._runner.load_state_dict(state["runner"])
         elif state["running"]:
             notice(
-                "This environment cannot be saved, so its running episodes restart. Everything else goes on from the checkpoint."
+                "This environment cannot be saved, so its running episodes restart. Everything else goes "
+                "on from the checkpoint."
             )
 
     def _begin_episodes(self, copies: np.ndarray) -> None:
@@ -130,8 +132,10 @@ class Collector:
         needed = 12 * (length + 1) * sum(array.size for array in tree.arrays(self._runner.observed))
         if needed > free_memory():
             raise ConfigError(
-                f"Learning from {length * self._copies:,} steps at once needs about {format_bytes(needed)}, but only "
-                f"{format_bytes(free_memory())} of memory is free. Lower policy.collect.n_sample or env.image_size."
+                f"Learning from {length * self._copies:,} steps at once needs about "
+                f"{format_bytes(needed)}, but only "
+                f"{format_bytes(free_memory())} of memory is free. Lower policy.collect.n_sample or "
+                "env.image_size."
             )
         team = (*leading, spec.agent_num)
         storage = Batch(

@@ -69,6 +69,7 @@ class Curiosity:
             else [AgentScope(spec, n) for n in range(len(spec.groups))]
         )
         self.watchers: Any = nn.ModuleList(_Watcher(scope, options) for scope in scopes).to(policy.device)
+        policy.fuse(self.watchers)
         self._optimizers = [
             Optimizer(watcher.parameters(), options.learning_rate, 10.0) for watcher in self.watchers
         ]
@@ -85,7 +86,11 @@ class Curiosity:
                 raw = watcher(rows).bonus
                 if not raw.isfinite().all():
                     raise self._failure("gave a bonus that is not finite", ctx)
-                scaled = watcher.normalized(raw) if self._options.normalize else raw
+                scaled = (
+                    watcher.normalized(raw) * getattr(self._options, "eta", 1.0)
+                    if self._options.normalize
+                    else raw
+                )
                 bonus[..., watcher.scope.span] = torch.zeros_like(where, dtype=bonus.dtype).masked_scatter_(
                     where, scaled
                 )
@@ -136,6 +141,7 @@ class Curiosity:
 
     def _failure(self, problem: str, ctx: Context) -> RunError:
         return RunError(
-            f"Curiosity (reward model '{self._options.type}') {problem} at step {ctx.env_step:,}. The last checkpoint "
+            f"Curiosity (reward model '{self._options.type}') {problem} at step {ctx.env_step:,}. The last "
+            "checkpoint "
             "is intact. Lower reward_model.learning_rate or reward_model.eta."
         )

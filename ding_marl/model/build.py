@@ -10,10 +10,12 @@ from torch import nn
 from ding_marl.config import Component
 from ding_marl.config.imports import describe_failure
 from ding_marl.envs import EnvSpec
-from ding_marl.errors import ConfigError
+from ding_marl.errors import ConfigError, notice
 from ding_marl.model.havac import HAVAC, HAVACOptions
 from ding_marl.model.network import Network, PlainModule, Spread
+from ding_marl.model.options import ModelOptions
 from ding_marl.model.q_agent import QAgent
+from ding_marl.model.rnn import RNNLayer
 from ding_marl.model.shapes import InputShape, Needs, OutputShape
 from ding_marl.model.team import ActorCritic, Seat, SeatedNetworks, TeamInput, TeamNetwork
 from ding_marl.registry import MODEL_REGISTRY
@@ -35,6 +37,8 @@ def build_networks(spec: EnvSpec, needs: Needs, options: Component, model: UserM
             raise ConfigError(
                 f"This policy cannot use the model '{options.type}'. Set policy.model.type={fitting}."
             )
+        if entry is HAVAC and not any(output.continuous for output in needs.outputs):
+            options.refuse_unused("no agent has continuous actions", "sigma_type", "bound_type")
         return _build_own(spec, needs, options)
     if not isinstance(model, nn.Module):
         try:
@@ -48,6 +52,15 @@ def build_networks(spec: EnvSpec, needs: Needs, options: Component, model: UserM
                 f"The model's function returned a {type(model).__name__}. Return a torch.nn.Module."
             )
     networks = _adopt(spec, needs, options, model)
+    if isinstance(options, ModelOptions) and (
+        networks.critic is None or isinstance(model, HAVAC | ActorCritic)
+    ):
+        defaults = type(options)().arguments()
+        if unused := [key for key, value in options.arguments().items() if value != defaults[key]]:
+            notice(
+                "The given model replaces the config's, so these keys of policy.model are unused: "
+                f"{', '.join(unused)}."
+            )
     _try_out("model", networks.actor, spec, needs.inputs, [group.action.output_size for group in spec.groups])
     return networks
 
@@ -94,7 +107,8 @@ def _adopt(spec: EnvSpec, needs: Needs, options: Component, model: nn.Module) ->
     alone = _seats(spec, [[agent] for agent in range(spec.agent_num)], False)
     if isinstance(model, HAVAC | ActorCritic) and needs.critic is None:
         raise ConfigError(
-            "This policy learns Q values and has no critic. Give it a module that returns a Q value for each action."
+            "This policy learns Q values and has no critic. Give it a module that returns a Q value for "
+            "each action."
         )
     if isinstance(model, HAVAC):
         for name, given, wanted in (
@@ -148,6 +162,11 @@ def _one_each(module: nn.Module, count: int) -> list[nn.Module]:
 
 
 def _wrap(module: nn.Module, output: OutputShape) -> Network:
+    if any(isinstance(part, nn.RNNBase | RNNLayer) for part in module.modules()):
+        raise ConfigError(
+            "A plain module is given rows of unrelated agents and steps, which its recurrent layer would "
+            "read as one sequence. Subclass ding_marl.model.TeamNetwork to keep a state."
+        )
     return Network(PlainModule(module), None, Spread(output) if output.continuous else nn.Identity())
 
 
@@ -181,8 +200,10 @@ def _try_out(
     ]
     agent_num = len(shapes)
     advice = (
-        f"It must map inputs of shape {' or '.join(str(shape) for _, shape in groups)} to one number for each "
-        "choice and each continuous dimension (a critic: to one value). For unequal agents, give a ModuleList."
+        f"It must map inputs of shape {' or '.join(str(shape) for _, shape in groups)} to one number for "
+        "each "
+        "choice and each continuous dimension (a critic: to one value). For unequal agents, give a "
+        "ModuleList."
     )
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise ConfigError(f"The {role} has no parameters to train. Give it some, or leave it out.")
@@ -197,5 +218,6 @@ def _try_out(
     for output, size, (members, _) in zip(outputs, sizes, groups):
         if output.shape[-1] != size or (spec and output.shape[:-1] != (2, 3, members)):
             raise ConfigError(
-                f"The {role} gave shape {tuple(output.shape)} where {(2, 3, members, size)} is needed. {advice}"
+                f"The {role} gave shape {tuple(output.shape)} where {(2, 3, members, size)} is needed. "
+                f"{advice}"
             )

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_marl.config import option
@@ -37,6 +38,13 @@ class HAVACOptions(ModelOptions):
     equal_init: bool = option(
         True, "Start the separate actors of agents with equal spaces from equal weights."
     )
+
+    @model_validator(mode="after")
+    def _heads_have_layers(self) -> Self:
+        for role in ("actor", "critic"):
+            if not getattr(self, f"{role}_head_layer_num"):
+                self.refuse_unused(f"{role}_head_layer_num is 0", f"{role}_head_hidden_size")
+        return self
 
 
 class HAVACAgent(nn.Module):
@@ -72,11 +80,8 @@ class HAVACAgent(nn.Module):
         network: Network = getattr(self, role)
         parts = inputs["obs"][key]
         if isinstance(parts, Tensor):
-            parts = (
-                [parts.new_empty(*parts.shape[:-3], 0), parts]
-                if len(network.encoder.convolutions)
-                else [parts]
-            )  # type: ignore[arg-type]
+            is_image = any(isinstance(module, nn.Conv2d) for module in network.modules())
+            parts = [parts.new_empty(*parts.shape[:-3], 0), parts] if is_image else [parts]
         parts = [(part[None] if inference else part).float() for part in parts]
         reset = inputs.get("reset")
         output, states = network(
@@ -193,7 +198,8 @@ def _per_agent(value: Any, agent_num: int, name: str) -> list[Any]:
         return [value] * agent_num
     if len(value) != agent_num:
         raise ConfigError(
-            f"{name} lists {len(value)} entries for {agent_num} agents. Give one for each, or a tuple as one shape for all."
+            f"{name} lists {len(value)} entries for {agent_num} agents. Give one for each, or a tuple as "
+            "one shape for all."
         )
     return value
 

@@ -61,8 +61,13 @@ class MLP(nn.Sequential):
             layers.append(nn.Linear(sizes[-1], output_size))
         super().__init__(*layers)
         self.output_size = output_size or sizes[-1]
+        self.fused: Callable[[Tensor], Tensor | None] | None = None
 
     def forward(self, input: Tensor) -> Tensor:
+        output = None if self.fused is None else self.fused(input)
+        return self.plain(input) if output is None else output
+
+    def plain(self, input: Tensor) -> Tensor:
         # Flat, because an in-place activation on a reshaped result makes autograd copy it.
         rows = input.flatten(0, -2) if input.ndim > 2 else input
         for layer in self:
@@ -107,8 +112,11 @@ class Encoder(nn.Module):
         self.output_size = self.mlp.output_size
 
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
+        return self.mlp(self.features(parts))
+
+    def features(self, parts: Sequence[Tensor]) -> Tensor:
         pictures = [convolution(image) for convolution, image in zip(self.convolutions, parts[1:])]
-        return self.mlp(join([parts[0], *pictures] if parts[0].shape[-1] else pictures, -1))
+        return join([parts[0], *pictures] if parts[0].shape[-1] else pictures, -1)
 
 
 def initialize_orthogonally(network: nn.Module, last: nn.Module, last_gain: float) -> None:

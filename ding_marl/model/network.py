@@ -9,6 +9,8 @@ from ding_marl.errors import ConfigError
 from ding_marl.model.rnn import RNNLayer
 from ding_marl.model.shapes import OutputShape
 
+_LOG_SIGMA_BOUNDS = (-10.0, 0.0)  # actions are bounded at 1, so a wider spread explores nothing more
+
 
 class Network(nn.Module):
     def __init__(self, encoder: nn.Module, rnn: RNNLayer | None, head: nn.Module) -> None:
@@ -51,11 +53,12 @@ class Spread(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         scores, mean = x[..., : self.choices], x[..., self.choices :]
-        log_sigma = (
-            torch.log(0.5 * torch.sigmoid(self.raw_sigma))
-            if self.is_sigmoid
-            else self.raw_sigma.clamp(-10, 2)
-        )
+        if self.is_sigmoid:
+            log_sigma = torch.log(0.5 * torch.sigmoid(self.raw_sigma))
+        else:
+            if torch.is_grad_enabled():  # past a bound it would get no gradient, and never come back
+                self.raw_sigma.data.clamp_(*_LOG_SIGMA_BOUNDS)
+            log_sigma = self.raw_sigma.clamp(*_LOG_SIGMA_BOUNDS)
         return torch.cat(
             [scores, torch.tanh(mean) if self.is_bounded else mean, log_sigma.expand_as(mean)], -1
         )

@@ -20,7 +20,8 @@ class RNNLayer(nn.Module):
             raise ConfigError(f"Unknown lstm_type '{lstm_type}'. Choose gru or lstm.")
         if res_link and input_size != hidden_size:
             raise ConfigError(
-                f"res_link adds the input to the output, so their sizes must agree; got {input_size} and {hidden_size}."
+                f"res_link adds the input to the output, so their sizes must agree; got {input_size} and "
+                f"{hidden_size}."
             )
         self.rnn = (nn.GRU if lstm_type == "gru" else nn.LSTM)(input_size, hidden_size)
         self.is_gru = lstm_type == "gru"

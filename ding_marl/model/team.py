@@ -1,7 +1,7 @@
 """Networks for a whole team at once. This is the form in which policies call every model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -53,18 +53,17 @@ class SeatedNetworks(TeamNetwork):
         super().__init__()
         self.networks, self.seats = nn.ModuleList(networks), list(seats)
         self.hidden_size = max(network.hidden_size for network in networks)
+        self.fused: Any = None
 
     def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        if self.fused is not None and (result := self.fused(inputs, hidden)) is not None:
+            return result
         outputs: list[list[Tensor]] = [[] for _ in inputs.obs]
         states = []
         reset = None if inputs.reset is None else inputs.reset[..., None]
         for network, seat in zip(self.networks, self.seats):
-            parts = [_narrow(part, 2, seat.members) for part in inputs.obs[seat.group]]
-            if seat.with_id:
-                ids = torch.eye(parts[0].shape[2], device=hidden.device).expand(*parts[0].shape[:3], -1)
-                parts[0] = torch.cat([parts[0], ids], -1)
             hold = None if inputs.hold is None else inputs.hold[:, :, seat.span]
-            output, state = network(parts, _narrow(hidden, 1, seat.span), reset, hold)
+            output, state = network(seat_parts(inputs, seat), _narrow(hidden, 1, seat.span), reset, hold)
             outputs[seat.group].append(output)
             states.append(state.detach())
         return [join(group, 2) for group in outputs], join(states, 2) if self.hidden_size else None
@@ -72,6 +71,14 @@ class SeatedNetworks(TeamNetwork):
     def only(self, agent: int) -> "SeatedNetworks":
         """One agent's own network, as a team of one."""
         return SeatedNetworks([self.networks[agent]], [Seat(0, slice(0, 1), slice(0, 1))])  # type: ignore[list-item]
+
+
+def seat_parts(inputs: TeamInput, seat: Seat) -> list[Tensor]:
+    vector, *images = (_narrow(part, 2, seat.members) for part in inputs.obs[seat.group])
+    if seat.with_id:
+        ids = torch.eye(vector.shape[2], device=vector.device).expand(*vector.shape[:3], -1)
+        vector = torch.cat([vector, ids], -1)
+    return [vector, *images]
 
 
 def _narrow(tensor: Tensor, axis: int, span: slice) -> Tensor:

@@ -33,7 +33,8 @@ def check_typed_shapes(options: Component, spec: EnvSpec) -> None:
         plain = [each[0] if len(each) == 1 else each for each in real]
         shown = plain[0] if all(each == plain[0] for each in plain) else plain
         raise ConfigError(
-            f"policy.model.{key} is {typed}, but the environment's is {shown}. Remove the key: sizes come from the environment."
+            f"policy.model.{key} is {typed}, but the environment's is {shown}. Remove the key: sizes come "
+            "from the environment."
         )
 
 

@@ -1,6 +1,7 @@
 """Everything that is needed to act, and nothing that is only needed to learn."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from ding_marl.envs import EnvSpec
 from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.inputs import PartsNormalizer
+from ding_marl.model.team import SeatedNetworks
 from ding_marl.rl.distributions import join, one_hot
 
 
@@ -85,28 +87,42 @@ class NetworkPlayer:
         self.outputs: list[np.ndarray] = []  # of the last step
         self.env_step = 0  # for the exploration's schedule
         self._device = next(acting.parameters()).device
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Call after the network's weights or normalisers have changed."""
+        acting, self._stepper = self.acting, None
+        team = acting.network.fused if isinstance(acting.network, SeatedNetworks) else None
+        if team and not acting.action_size and all(len(g.observation.parts) == 1 for g in acting.spec.groups):
+            from ding_marl.model.kernels.stepper import Stepper
+
+            self._stepper = Stepper(team, list(acting.normalizers), len(self.memory))
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self.memory[indices] = 0
 
-    @torch.inference_mode()
     def act(self, observed: Observed) -> list[np.ndarray]:
-        obs, acts, memory = self._to_device((observed.obs, observed.acts, self.memory))
-        outputs, hidden = self.acting(obs, acts, memory)
-        self.outputs = [output.cpu().numpy() for output in outputs]
-        actions = [
+        if self._stepper is not None:
+            self.outputs = self._stepper(observed.obs, observed.acts, self.memory)
+            return self._choose(observed)
+        with torch.inference_mode():
+            obs, acts, memory = to_device((observed.obs, observed.acts, self.memory), self._device)
+            outputs, hidden = self.acting(obs, acts, memory)
+            self.outputs = [output.cpu().numpy() for output in outputs]
+            actions = self._choose(observed)
+            if self.acting.memory_size:
+                taken = to_device(actions, self._device)
+                self.memory = self.acting.remember(memory, hidden, taken, acts).cpu().numpy()
+        return actions
+
+    def _choose(self, observed: Observed) -> list[np.ndarray]:
+        return [
             self.exploration.choose(output, mask, group.action, self.rng, self.env_step)
             for group, output, mask in zip(self.acting.spec.groups, self.outputs, observed.mask)
         ]
-        if self.acting.memory_size:
-            self.memory = self.acting.remember(memory, hidden, self._to_device(actions), acts).cpu().numpy()
-        return actions
-
-    def _to_device(self, record: tree.Tree) -> tree.Tree:
-        return to_device(record, self._device)
 
 
-def to_device(record: tree.Tree, device: torch.device) -> tree.Tree:
+def to_device(record: Any, device: torch.device) -> Any:
     """A record of NumPy arrays as one of tensors, which on a CPU share their memory."""
     if device.type == "cpu":
         return tree.map_arrays(torch.from_numpy, record)

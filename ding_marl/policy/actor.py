@@ -21,9 +21,14 @@ class Actor:
         self.spec = acting.spec
         self.env_options = env_options  # how its environment was set up, for `evaluate`
         self.env_step = env_step  # how long it had trained
-        self._exploration, self._greedy = exploration, Exploration()
+        self.exploration, self._greedy = exploration, Exploration()
         self._player = NetworkPlayer(acting, 1, seed=None)
         self._player.env_step = env_step
+
+    @property
+    def memory(self) -> np.ndarray:
+        """[1, N, M] each agent's recurrent state."""
+        return self._player.memory
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. `seed` fixes the draws of `act(deterministic=False)`."""
@@ -40,5 +45,5 @@ class Actor:
             obs, masks, acts = self.spec.encode(observations, infos)
         except ValueError as error:
             raise ConfigError(f"{error}.") from None
-        self._player.exploration = self._greedy if deterministic else self._exploration
+        self._player.exploration = self._greedy if deterministic else self.exploration
         return self.spec.decode(self._player.act(Observed(obs, masks, [], acts, acts, None)), acts)

@@ -16,7 +16,9 @@ from ding_marl.envs.spaces import summarize
 from ding_marl.errors import ConfigError, notice
 from ding_marl.exploration import Exploration
 from ding_marl.model.build import UserModel, build_networks
+from ding_marl.model.layers import MLP
 from ding_marl.model.shapes import InputShape, Needs, OutputShape
+from ding_marl.model.team import SeatedNetworks
 from ding_marl.model.typed_shapes import check_typed_shapes
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.actor import Actor
@@ -59,6 +61,7 @@ class Policy(ABC):
             notice("policy.cuda is set, but PyTorch sees no GPU; using the CPU.")
         self.spec, self.options, self.env_options = spec, options, env_options
         self.device = torch.device("cuda" if options.cuda and torch.cuda.is_available() else "cpu")
+        self.fused = options.fused and self.device.type == "cpu"
         self.rng = np.random.default_rng(seed)
         self.env_step = 0
         self.modules = nn.ModuleDict(self.build(model)).to(self.device).eval()  # all that is saved
@@ -89,7 +92,18 @@ class Policy(ABC):
 
     def actor(self) -> Actor:
         """A copy of the team as it is now, ready to play."""
-        return Actor(copy.deepcopy(self.acting).cpu(), self.exploration, self.env_options, self.env_step)
+        acting = copy.deepcopy(self.acting).cpu()
+        for module in acting.modules():
+            if isinstance(module, MLP | SeatedNetworks):
+                module.fused = None  # as a loaded actor is, and as export needs
+        return Actor(acting, self.exploration, self.env_options, self.env_step)
+
+    def fuse(self, *modules: nn.Module) -> None:
+        if self.fused:
+            from ding_marl.model.kernels import fuse
+
+            for module in modules:
+                fuse(module)
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.modules.parameters() if parameter.requires_grad)
@@ -123,7 +137,8 @@ class Policy(ABC):
             bins = ", or set env.action_bins=5 to discretise it" if group.action.continuous else ""
             raise ConfigError(
                 f"'{name}' cannot handle agent {group.agents[0]!r}: its action space "
-                f"{summarize(group.action.description)} is {group.action.kind}. Use one of {', '.join(able)}{bins}."
+                f"{summarize(group.action.description)} is {group.action.kind}. Use one of "
+                f"{', '.join(able)}{bins}."
             )
 
     def build_networks(self, model: UserModel | None, extra_inputs: bool = False, **critic: Any) -> Any:
@@ -149,5 +164,6 @@ def load_weights(module: nn.Module, state: dict[str, Any]) -> None:
     except RuntimeError as error:
         detail = " ".join(str(error).split()[5:])[:300]
         raise ConfigError(
-            f"The saved weights do not fit this model: {detail}\nUse the model and options that the run was trained with."
+            f"The saved weights do not fit this model: {detail}\nUse the model and options that the run "
+            "was trained with."
         ) from None

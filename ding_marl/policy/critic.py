@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from ding_marl.data import Batch, Observed, tree
 from ding_marl.envs import EnvSpec
 from ding_marl.model import TeamInput
+from ding_marl.model.inputs import GlobalState
 from ding_marl.model.shapes import InputShape
 from ding_marl.model.team import SeatedNetworks
 from ding_marl.policy.chunks import chunk, chunk_starts, team_input
-from ding_marl.model.inputs import GlobalState
 from ding_marl.rl.distributions import join
 from ding_marl.rl.normalizers import ValueNormalizer
 
@@ -102,7 +102,7 @@ class Critic(nn.Module):
         inputs, *rest = chunk(
             (tree.index(estimate.inputs, slice(-1)), estimate.output, target, counted), length
         )
-        return CriticSamples(inputs, chunk_starts(estimate.before[:-1], length), *rest)  # type: ignore[arg-type]
+        return CriticSamples(inputs, chunk_starts(estimate.before[:-1], length), *rest)
 
     def _inputs(self, observed: Observed, obs: Parts) -> TeamInput:
         if self.local:

@@ -16,8 +16,9 @@ from ding_marl.data import tree
 from ding_marl.errors import ConfigError
 from ding_marl.model import TeamNetwork
 from ding_marl.model.team import SeatedNetworks
-from ding_marl.policy.ppo import PPO, ActorSamples, MAPPOOptions
+from ding_marl.policy.ppo import PPO, ActorSamples, MAPPOOptions, log_ratios
 from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.rl.losses import LARGEST_LOG_RATIO
 
 
 class HAPPOOptions(MAPPOOptions):
@@ -27,7 +28,8 @@ class HAPPOOptions(MAPPOOptions):
     def _own_parameters(self) -> Self:
         if self.share_params:
             raise ValueError(
-                "HAPPO updates agents one by one, so they cannot share parameters. Remove share_params, or use mappo"
+                "HAPPO updates agents one by one, so they cannot share parameters. Remove share_params, or "
+                "use mappo"
             )
         return self
 
@@ -60,11 +62,11 @@ class HAPPO(PPO):
                 self.spec.groups[number : number + 1],
                 self._samples_of(agent, samples),
             )
-            own = own._replace(advantage=own.advantage * log_factor.clamp(max=20).exp())
+            own = own._replace(advantage=own.advantage * log_factor.clamp(max=LARGEST_LOG_RATIO).exp())
             taken = self.improve(actor, self.optimizers[f"actor_{agent}"], own, groups)
             if agent != order[-1]:
                 with torch.no_grad():
-                    log_factor = log_factor + self.log_ratio(actor, own, groups)[0]
+                    log_factor = log_factor + log_ratios(actor(own.inputs, own.hidden[0])[0], own, groups)[0]
         return taken
 
     def _samples_of(self, agent: int, samples: ActorSamples) -> ActorSamples:
@@ -81,4 +83,4 @@ class HAPPO(PPO):
             (inputs.acts, inputs.hold, samples.hidden, samples.log_prob, samples.advantage, samples.counted),
             agent,
         )
-        return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)  # type: ignore[arg-type]
+        return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)

@@ -50,6 +50,7 @@ class LearnOptions(Options):
 
 class PolicyOptions(Component):
     cuda: bool = option(False, "Use a GPU if there is one.")
+    fused: bool = option(True, "On a CPU, use the compiled kernels where they cover the networks.")
     obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
     share_params: bool = option(True, "Agents with equal spaces use one network.")
     model: Any

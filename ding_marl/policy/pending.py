@@ -40,7 +40,7 @@ class PendingDecisions:
         return joined._replace(final=batch.final)
 
     def keep(self, batch: Batch, unresolved: Tensor) -> Tensor | None:
-        """Hold back the decisions `unresolved` [T, B, N]. Returns their rows [B, N], and T for other agents."""
+        """Hold back the decisions `unresolved` [T, B, N]. Gives their rows [B, N], or T where none."""
         waiting, length = unresolved.any(0), len(unresolved)
         if not waiting.any():
             self._held = []

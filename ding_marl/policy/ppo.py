@@ -4,6 +4,7 @@ actor   maximise  min(r A, clip(r) A) + entropy_weight * H,   r = pi(a | o) / pi
 critic  minimise  (V - G)^2 / 2,                              G = A + V_old, A by GAE
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -20,19 +21,27 @@ from ding_marl.envs import Group
 from ding_marl.exploration import Sampling
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.build import UserModel
+from ding_marl.model.inputs import GlobalState
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
 from ding_marl.policy.chunks import chunk, chunk_starts, minibatches, team_input
 from ding_marl.policy.critic import Critic, CriticSamples, critic_needs
-from ding_marl.model.inputs import GlobalState
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
 from ding_marl.policy.pending import PendingDecisions
 from ding_marl.policy.rewards import Rewards
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_marl.rl.distributions import join, log_prob_and_entropy
-from ding_marl.rl.losses import clipped_surrogate, clipped_value_error, masked_mean, standardize
+from ding_marl.rl.losses import (
+    LARGEST_LOG_RATIO,
+    clipped_surrogate,
+    clipped_value_error,
+    masked_mean,
+    standardize,
+)
 from ding_marl.rl.returns import lambda_returns
+
+_ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
 
 
 class PPOLearnOptions(LearnOptions):
@@ -79,11 +88,39 @@ def log_probs(
     groups: Sequence[Group],
 ) -> tuple[Tensor, Tensor]:
     """The log-probability of each agent's action, and its entropy; both [T, B, N]."""
-    pairs = [
-        log_prob_and_entropy(*each, group.action.branches)
-        for *each, group in zip(outputs, masks, actions, groups)
-    ]  # type: ignore[call-arg]
+    pairs = list(
+        map(log_prob_and_entropy, outputs, masks, actions, [group.action.branches for group in groups])
+    )
     return join([pair[0] for pair in pairs], 2), join([pair[1] for pair in pairs], 2)
+
+
+def log_ratios(
+    outputs: Sequence[Tensor], samples: ActorSamples, groups: Sequence[Group]
+) -> tuple[Tensor, Tensor]:
+    """[L, M, N] log(pi / pi_old), which is 0 where an agent made no decision, and the entropy."""
+    log_prob, entropy = log_probs(outputs, samples.mask, samples.action, groups)
+    return torch.where(samples.counted, log_prob - samples.log_prob, 0.0).clamp(
+        max=LARGEST_LOG_RATIO
+    ), entropy
+
+
+def actor_loss(
+    outputs: Sequence[Tensor],
+    samples: ActorSamples,
+    groups: Sequence[Group],
+    clip: float,
+    entropy_weight: float,
+) -> tuple[Tensor, list[float]]:
+    """The loss, and the values of `_ACTOR_METRICS`."""
+    log_ratio, entropy = log_ratios(outputs, samples, groups)
+    ratio = log_ratio.exp()
+    policy_loss = -masked_mean(clipped_surrogate(ratio, samples.advantage, clip), samples.counted)
+    entropy = masked_mean(entropy, samples.counted)
+    with torch.no_grad():
+        divergence = masked_mean(ratio - 1 - log_ratio, samples.counted)
+        clipped = masked_mean(((ratio - 1).abs() > clip).float(), samples.counted)
+        metrics = torch.stack([policy_loss, entropy, divergence, clipped]).tolist()
+    return policy_loss - entropy_weight * entropy, metrics
 
 
 class PPO(Policy):
@@ -109,7 +146,9 @@ class PPO(Policy):
         learn = self.options.learn
         rate = learn.critic_learning_rate or learn.learning_rate
         self.optimizers["critic"] = Optimizer(self.critic.parameters(), rate, learn.grad_clip_value)
-        for name, network in self.actor_networks().items():
+        actors = self.actor_networks()
+        self.fuse(self.modules, *actors.values())
+        for name, network in actors.items():
             self.optimizers[name] = Optimizer(
                 network.parameters(), learn.learning_rate, learn.grad_clip_value
             )
@@ -141,9 +180,14 @@ class PPO(Policy):
         decides = observed.acts if self.own_rewards else torch.ones_like(observed.acts[..., :1])
         signal = [each.expand_as(estimate.value) for each in self.rewards(steps)]
         returns, known = lambda_returns(
-            signal[0], estimate.next_value, signal[1], signal[2], (decides[1:] & valid).expand_as(signal[0]),
-            options.learn.discount_factor, options.collect.gae_lambda,
-        )  # fmt: skip
+            signal[0],
+            estimate.next_value,
+            signal[1],
+            signal[2],
+            (decides[1:] & valid).expand_as(signal[0]),
+            options.learn.discount_factor,
+            options.collect.gae_lambda,
+        )
         valued = decides[:-1] & valid & known
         decided_at = self.pending.keep(batch, decides[:-1] & valid & ~known) if self.own_rewards else None
         critic.carry_on(estimate, decided_at)
@@ -179,31 +223,25 @@ class PPO(Policy):
         learn = self.options.learn
         annealing, taken = learn.annealing(self.env_step), 0
         for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, self.rng):
-            log_ratio, entropy = self.log_ratio(network, part, groups)
-            ratio = log_ratio.exp()
-            policy_loss = -masked_mean(
-                clipped_surrogate(ratio, part.advantage, learn.clip_ratio), part.counted
-            )
-            entropy = masked_mean(entropy, part.counted)
-            grad_norm = optimizer.step(policy_loss - annealing * learn.entropy_weight * entropy, annealing)
-            ratio, taken = ratio.detach(), taken + 1
-            self.note(
-                policy_loss=policy_loss,
-                entropy=entropy,
-                actor_grad_norm=grad_norm,
-                approx_kl=masked_mean(ratio - 1 - log_ratio.detach(), part.counted),
-                clip_fraction=masked_mean(((ratio - 1).abs() > learn.clip_ratio).float(), part.counted),
-            )
+            outputs, _ = network(part.inputs, part.hidden[0])
+            loss, metrics = self._actor_loss(outputs, part, groups, annealing * learn.entropy_weight)
+            self.note(**dict(zip(_ACTOR_METRICS, metrics)), actor_grad_norm=optimizer.step(loss, annealing))
+            taken += 1
         return taken
 
-    @staticmethod
-    def log_ratio(
-        network: TeamNetwork, samples: ActorSamples, groups: Sequence[Group]
-    ) -> tuple[Tensor, Tensor]:
-        """[L, M, N] log(pi / pi_old), which is 0 where an agent made no decision, and the entropy."""
-        outputs, _ = network(samples.inputs, samples.hidden[0])
-        log_prob, entropy = log_probs(outputs, samples.mask, samples.action, groups)
-        return torch.where(samples.counted, log_prob - samples.log_prob, 0.0).clamp(max=20), entropy
+    def _actor_loss(
+        self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group], entropy_weight: float
+    ) -> tuple[Tensor, list[float]]:
+        clip = self.options.learn.clip_ratio
+        plain = functools.partial(actor_loss, outputs, samples, groups, clip, entropy_weight)
+        if not self.fused or len(groups) > 1 or groups[0].action.kind != "discrete":
+            return plain()
+        from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
+
+        others = (samples.action[0], samples.log_prob, samples.advantage, samples.counted)
+        return categorical_ppo_loss(
+            outputs[0], samples.mask[0], others, clip, entropy_weight, lambda: plain()[0]
+        )
 
     def update_critic(self, samples: CriticSamples) -> None:
         learn = self.options.learn

@@ -20,10 +20,10 @@ from ding_marl.errors import ConfigError
 from ding_marl.exploration import EpsilonOptions
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.build import UserModel
+from ding_marl.model.inputs import GlobalState
 from ding_marl.model.layers import Encoder
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
-from ding_marl.model.inputs import GlobalState
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
 from ding_marl.policy.rewards import Rewards
@@ -151,6 +151,7 @@ class QLearning(Policy):
 
     def prepare_to_learn(self) -> None:
         learn = self.options.learn
+        self.fuse(self.modules)
         self._target_tensors, self._online_tensors = (
             [*each.parameters(), *(buffer for buffer in each.buffers() if buffer.dtype == torch.float32)]
             for each in (self.target, self.online)
@@ -184,7 +185,7 @@ class QLearning(Policy):
             scale.update(target, counted)
 
         error = torch.where(counted, value - scale.normalize(target), 0.0)
-        loss = (error.square() * batch.weight[:, None]).sum() / counted.sum().clamp(min=1)  # type: ignore[index]
+        loss = (error.square() * batch.weight[:, None]).sum() / counted.sum().clamp(min=1)
         grad_norm = self.optimizers["q"].step(loss, learn.annealing(self.env_step))
         self._update_target()
 
@@ -199,7 +200,7 @@ class QLearning(Policy):
         return Update(metrics, errors=error.sum((0, 2)) / counted.sum((0, 2)).clamp(min=1))
 
     def values(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """[T, B, K] the normalised value of the actions taken, and the target's true-scale value of the next."""
+        """[T, B, K] the normalised value of each action taken, and the target's true value of the next."""
         observed, groups = batch.observed, self.spec.groups
         obs = self.acting.normalize(observed.obs)
         state = None if self.online.state_encoder is None else self.state(observed, obs)

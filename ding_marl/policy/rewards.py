@@ -70,7 +70,8 @@ class Rewards(nn.Module):
         if len(horizons) > 1 or not observed.acts[:-1][steps.valid].all():
             if self.offset.any() and not first:
                 notice(
-                    "Episodes differ in length, so the rewards' common offset matters and is no longer taken away."
+                    "Episodes differ in length, so the rewards' common offset matters and is no longer "
+                    "taken away."
                 )
             self.offset.zero_()
 

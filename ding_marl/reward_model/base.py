@@ -24,7 +24,8 @@ class Surprise(NamedTuple):
 class CuriosityOptions(Component):
     scope: Literal["agent", "team"] = option(
         "agent",
-        "Each agent is curious about its own observation, or the team about the global state and joint action.",
+        "Each agent is curious about its own observation, or the team about the global state and joint "
+        "action.",
     )
     weight: float = option(0.01, "What the bonus is multiplied by before it joins the reward.", ge=0)
     weight_end: float = option(0.0, "The weight after `decay` steps.", ge=0)

@@ -22,7 +22,7 @@ from ding_marl.rl.losses import masked_mean
 
 
 class ICMOptions(CuriosityOptions):
-    eta: float = option(1.0, "Scales the raw bonus. It matters only without `normalize`.", gt=0)
+    eta: float = option(1.0, "Scales the bonus, as `weight` does.", gt=0)
     beta: float = option(0.2, "The forward loss's share of the loss.", ge=0, le=1)
     detach_features: bool = option(False, "Train the features by the inverse loss alone.")
     inverse_hidden_size_list: Sizes = option([128], "Hidden layers of the inverse network.")
@@ -58,7 +58,7 @@ class ICM(nn.Module):
     def forward(
         self, obs: list[Tensor], actions: list[Tensor], acted: Tensor, next_obs: list[Tensor]
     ) -> Surprise:
-        """`actions` has [R, K] for each agent that moves what is watched, and `acted` [R, agents] says which did."""
+        """`actions` has [R, K] for each agent that can move `obs`; `acted` [R, agents] says which did."""
         options = self.options
         now, after = self.features(obs), self.features(next_obs)
         taken = [

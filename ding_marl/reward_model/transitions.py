@@ -34,8 +34,8 @@ class AgentScope:
         """The transitions, and where they are: [T, B, n]."""
         steps, span = batch.steps, self.span
         valid = steps.valid[..., None]
-        # In a game of turns, an agent is not shown the end that another's move brought about.
-        ends = steps.truncated[..., span] | (steps.terminated[..., span] & steps.done[..., None])
+        # An agent that dies while others go on, or are cut short, is absent from what follows.
+        ends = steps.truncated[..., span] | (steps.terminated[..., span] & steps.team_terminated[..., None])
         sees = (following.acts[..., span] | ends) & valid
         stops = sees | steps.terminated[..., span] | steps.done[..., None]
         time = torch.arange(len(sees), device=sees.device)[:, None, None]

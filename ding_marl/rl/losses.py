@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+LARGEST_LOG_RATIO = 20.0  # keeps a probability ratio, and a product of them, finite
+
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of `values` where `mask` holds, and 0 if it holds nowhere."""

@@ -16,7 +16,7 @@ class Standardizer(nn.Module):
     def __init__(
         self, shape: tuple[int, ...], initial_scale: float = 1.0, limit: float | None = 10.0
     ) -> None:
-        """Axes of size 1 in `shape` are pooled: (C, 1, 1) keeps one statistic for each channel of an image."""
+        """Axes of size 1 in `shape` are pooled: (C, 1, 1) keeps statistics for each channel of an image."""
         super().__init__()
         self.limit = limit
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))

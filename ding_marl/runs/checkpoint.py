@@ -1,11 +1,13 @@
 """The checkpoint file: nested dicts and lists of arrays and JSON values, in one safetensors file.
 
-Nothing in it is code, and nothing is unpickled. docs/formats.md describes it.
+Nothing in it is code, and nothing is unpickled. docs/runs.md describes it.
 """
 
+import functools
 import json
+import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from ding_marl.runs.files import replacing
 
 FORMAT_VERSION = 1
 _ARRAY = "$array"
+_MAPPED_FROM = 2**24  # elements
 
 
 class DamagedCheckpoint(ConfigError):
@@ -54,7 +57,9 @@ def read_checkpoint(path: Path, keys: Iterable[str] | None = None) -> dict[str, 
             if str(zlib.crc32(metadata["state"].encode())) != metadata["crc32"]:
                 raise ValueError("its index fails its checksum")
             state = json.loads(metadata["state"])
-            return {key: _unpack(state[key], file) for key in keys or state}
+            return {
+                key: _unpack(state[key], functools.partial(_read_array, file, path)) for key in keys or state
+            }
     except ConfigError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
@@ -82,14 +87,25 @@ def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     )
 
 
-def _unpack(value: Any, file: Any) -> Any:
+def _read_array(file: Any, path: Path, name: str) -> np.ndarray:
+    """A stage's large array is mapped, not read, so that a replay never needs memory for two of itself."""
+    part = file.get_slice(name)
+    if not name.startswith("stages/") or math.prod(part.get_shape()) < _MAPPED_FROM:
+        return file.get_tensor(name)
+    with path.open("rb") as raw:
+        size = int.from_bytes(raw.read(8), "little")
+        start = 8 + size + json.loads(raw.read(size))[name]["data_offsets"][0]
+    return np.memmap(path, part[:1].dtype, "c", start, tuple(part.get_shape()))
+
+
+def _unpack(value: Any, read: Callable[[str], np.ndarray]) -> Any:
     if isinstance(value, list):
-        return [_unpack(item, file) for item in value]
+        return [_unpack(item, read) for item in value]
     if not isinstance(value, dict):
         return value
     if _ARRAY not in value:
-        return {key: _unpack(item, file) for key, item in value.items()}
-    array = file.get_tensor(value[_ARRAY])
+        return {key: _unpack(item, read) for key, item in value.items()}
+    array = read(value[_ARRAY])
     if _checksum(array) != value["crc32"]:
         raise ValueError(f"'{value[_ARRAY]}' fails its checksum")
     return array

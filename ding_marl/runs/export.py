@@ -69,7 +69,7 @@ def _script_beside(path: Path) -> Path:
 
 def _describe_exploration(actor: Actor) -> dict[str, Any]:
     """By exact type, because a subclass may draw differently."""
-    exploration: Any = actor._exploration
+    exploration: Any = actor.exploration
     if type(exploration) is EpsilonGreedy:
         return {"epsilon": exploration.metrics(actor.env_step)["epsilon"]}
     if type(exploration) in (Sampling, SoftQ):

@@ -59,9 +59,10 @@ class RunFolder:
             )
 
     def require_unused(self) -> None:
-        if self.holds_a_run():
+        if self.holds_a_run() or any(self.tensorboard.glob("events.out.tfevents.*")):
             raise ConfigError(
-                f"'{self.path}' already exists and holds a run, or a file that a run would write. Choose another "
+                f"'{self.path}' already exists and holds a run, or a file that a run would write. Choose "
+                "another "
                 f"output folder, or continue it with: ding-marl resume {self.path}"
             )
 
@@ -121,5 +122,6 @@ def _refusing_os_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ConfigError(
-            f"Cannot use the folder '{path}': {error.strerror}. Choose, or copy the run to, a writable folder."
+            f"Cannot use the folder '{path}': {error.strerror}. Choose, or copy the run to, a writable "
+            "folder."
         ) from None

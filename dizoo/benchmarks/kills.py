@@ -82,6 +82,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         outcome = survives(Path(scratch), arguments.kills, arguments.seed)
     print(
-        f"{arguments.kills} kills, {outcome.during_writes} during a write; identical at step {outcome.env_step:,}: {outcome.identical}"
+        f"{arguments.kills} kills, {outcome.during_writes} during a write; identical at step "
+        f"{outcome.env_step:,}: {outcome.identical}"
     )
     sys.exit(not outcome.identical)

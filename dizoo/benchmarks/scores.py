@@ -34,7 +34,8 @@ def main() -> None:
             summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
             scores.append(evaluate(load_actor(run), REFERENCE, arguments.episodes).mean_return)
             print(
-                f"{config}, seed {seed}: {scores[-1]:.1f} after {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s",
+                f"{config}, seed {seed}: {scores[-1]:.1f} after {summary['env_step']:,} steps in "
+                f"{summary['wall_seconds']:.0f} s",
                 flush=True,
             )
         print(f"{config}: median {median(scores):.1f}", flush=True)

@@ -31,3 +31,12 @@ WORKLOADS: dict[str, dict[str, Any]] = {
         ),
     ),
 }
+WORKLOADS["happo"] = dict(
+    WORKLOADS["mappo"],
+    policy=dict(
+        WORKLOADS["mappo"]["policy"],
+        type="happo",
+        model=dict(res_link=False),
+        collect=dict(n_sample=3200, unroll_len=25),
+    ),
+)

@@ -15,9 +15,11 @@ VALUES = {
     "policy": {"type": "vdn", "learn": {"learning_rate": 0.0005}},
 }
 FILES = {
-    "x.yaml": "max_env_step: 1e6\nenv: {env_id: games/two_step}\npolicy:\n  type: vdn\n  learn:\n    learning_rate: 5e-4\n",
+    "x.yaml": "max_env_step: 1e6\nenv: {env_id: games/two_step}\n"
+    "policy:\n  type: vdn\n  learn:\n    learning_rate: 5e-4\n",
     "x.json": json.dumps(VALUES),
-    "x.toml": 'max_env_step = 1_000_000\nenv.env_id = "games/two_step"\n[policy]\ntype = "vdn"\nlearn.learning_rate = 5e-4\n',
+    "x.toml": 'max_env_step = 1_000_000\nenv.env_id = "games/two_step"\n'
+    '[policy]\ntype = "vdn"\nlearn.learning_rate = 5e-4\n',
     "x.py": "from easydict import EasyDict\n"
     "main_config = EasyDict(env=dict(env_id='games/two_step'), policy=dict(learn=dict(learning_rate=5e-4)))\n"
     "create_config = EasyDict(policy=dict(type='vdn'))\n",
@@ -96,6 +98,8 @@ def test_a_zoo_config_loads_by_name_by_path_and_as_printed(cli, name):
         ("spread_qmix policy.other.replay_buffer.alpha=0.5", ["'policy.other.replay_buffer.alpha'"]),
         ("spread_qmix env_manager.worker_num=2", ["'env_manager.worker_num'"]),
         ("spread_qmix policy.collect.n_episode=2", ["n_sample and n_episode"]),
+        ("spread_mappo policy.model.actor_head_hidden_size=9", ["actor_head_layer_num is 0"]),
+        ("spread_mappo policy.model.sigma_type=happo", ["'sigma_type' is set but unused"]),
         # Values.
         ("spread_qmix policy.learn.discount_factor=1.5", ["policy.learn.discount_factor", "1.5"]),
         ("spread_qmix policy.learn.learning_rate=.nan", ["policy.learn.learning_rate", "finite"]),

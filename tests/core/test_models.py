@@ -4,6 +4,8 @@ from torch import nn
 
 from ding_marl import ConfigError
 from ding_marl.model import HAVAC, QMixer, RNNLayer, VDNMixer
+from ding_marl.model.network import Spread
+from ding_marl.model.shapes import OutputShape
 
 MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
 
@@ -149,3 +151,10 @@ def test_havac_agents_share_nothing_unless_asked():
 def test_havac_refuses_bad_arguments(arguments, words):
     with pytest.raises(ConfigError, match=words):
         HAVAC(**dict(agent_obs_shape=4, global_obs_shape=5, action_shape=2, agent_num=3) | arguments)
+
+
+def test_a_deviation_pushed_past_its_bound_can_come_back():
+    spread = Spread(OutputShape((), 1))
+    spread.raw_sigma.data.fill_(3)
+    log_sigma = spread(torch.zeros(1))[1]
+    assert (log_sigma.item(), torch.autograd.grad(log_sigma, spread.raw_sigma)[0].item()) == (0, 1)

@@ -90,6 +90,7 @@ def test_registered_parts_take_their_options_and_need_not_be_given_again(tmp_pat
     [
         ("qmix", mlp(4), "inputs of shape 3"),
         ("qmix", mlp(3, 5), "gave shape"),
+        ("mappo", nn.GRU(3, 3), "TeamNetwork"),
         ("qmix", nn.Identity(), "no parameters"),
         ("qmix", HAVAC(3, 6, 3, 2), "no critic"),
         ("happo", HAVAC(3, 7, 3, 2), "global_obs_shape"),

@@ -9,7 +9,7 @@ import torch
 from ding_marl import serial_pipeline
 from ding_marl.policy import HAPPO
 from ding_marl.policy.critic import Critic
-from ding_marl.policy.ppo import PPO
+from ding_marl.policy.ppo import PPO, log_ratios
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
 
@@ -35,9 +35,9 @@ def test_every_ratio_is_one_before_the_first_update(tmp_path, monkeypatch, name,
     gaps = []
 
     def check(policy, _, prepared):
-        gaps.append(
-            policy.log_ratio(policy.acting.network, prepared[0], policy.spec.groups)[0].abs().max().item()
-        )
+        samples = prepared[0]
+        outputs, _ = policy.acting.network(samples.inputs, samples.hidden[0])
+        gaps.append(log_ratios(outputs, samples, policy.spec.groups)[0].abs().max().item())
 
     spy(monkeypatch, PPO, "prepare", after=check)
     settings = {
@@ -116,7 +116,7 @@ def test_a_recurrent_critic_bootstraps_from_the_true_final_observation(tmp_path,
 
 @pytest.mark.parametrize("rollout_len", [1, 2, 3, 7])
 def test_in_turns_each_move_is_learned_once_with_the_games_outcome(tmp_path, monkeypatch, rollout_len):
-    """Case E7, wherever the rollout's edge falls. With no discount and no critic, a return is the final reward."""
+    """Case E7, wherever the rollout's edge falls. With no discount, a return is the final reward."""
     learned = []
 
     def collect(_, __, prepared):
@@ -133,9 +133,13 @@ def test_in_turns_each_move_is_learned_once_with_the_games_outcome(tmp_path, mon
     spy(monkeypatch, PPO, "prepare", after=collect)
     monkeypatch.setattr(PPO, "update_critic", lambda *_: None)
     settings = {
-        "env.collector_env_num": 1, "policy.collect.n_sample": rollout_len, "policy.obs_norm": False,
-        "policy.learn.adv_norm": False, "policy.learn.value_norm": False, "policy.learn.discount_factor": 0,
-    }  # fmt: skip
+        "env.collector_env_num": 1,
+        "policy.collect.n_sample": rollout_len,
+        "policy.obs_norm": False,
+        "policy.learn.adv_norm": False,
+        "policy.learn.value_norm": False,
+        "policy.learn.discount_factor": 0,
+    }
     _, batches = rollouts(brief("ippo", settings), tmp_path, 42 // rollout_len, env_fn=tasks.Nim)
     expected, last_move = [], {}
     for batch in batches:
@@ -178,3 +182,10 @@ def test_annealing_scales_the_step(tmp_path):
     assert movement(
         "annealed", {"policy.learn.anneal": True, "policy.learn.anneal_steps": 256}
     ) == pytest.approx([0.00075, 0.0075], rel=0.02)
+
+
+def test_a_waiting_agent_is_shown_the_position_at_a_time_limit(tmp_path):
+    _, (batch,) = rollouts(brief("ippo", {"env.time_limit": 1}), tmp_path, env_fn=tasks.Nim)
+    assert set(batch.final.obs[0][0][:, 0].argmax(-1).tolist()) == {
+        0
+    }  # Nim shows a waiting player 0, not its pile

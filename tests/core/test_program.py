@@ -25,7 +25,8 @@ def python(code, *arguments, cwd=ROOT):
 
 
 def test_help_does_not_import_torch():
-    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); import ding_marl.__main__"
+    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))"
+    code += "; import ding_marl.__main__"
     output = python(code, "--help")
     assert "check-env" in output and output.endswith("False\n")
 

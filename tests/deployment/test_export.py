@@ -68,7 +68,7 @@ def play(actor, env, deterministic=True):
         observations, infos = env.reset(seed=episode)
         for _ in range(tasks.LENGTH):
             actions = actor.act(observations, infos, deterministic=deterministic)
-            memory = actor._player.memory if isinstance(actor, Actor) else actor.memory
+            memory = actor.memory
             steps.append((observations, infos, actions, memory.copy()))
             observations, *_, infos = env.step(actions)
     return steps

@@ -155,3 +155,18 @@ def test_a_format_1_run_opens_whole(tmp_path, name):
     assert {key: load_metrics(run)[-1][key] for key in expected} == pytest.approx(
         expected, rel=1e-3, abs=1e-6
     )
+
+
+def test_a_large_replay_is_mapped_not_read(run, monkeypatch):
+    read = checkpoint.read_checkpoint(run / "ckpt/latest.safetensors")
+    monkeypatch.setattr(checkpoint, "_MAPPED_FROM", 100)
+    mapped = checkpoint.read_checkpoint(run / "ckpt/latest.safetensors")
+    assert isinstance(mapped["stages"]["Learner"]["replay"]["rows"][0], np.memmap)
+    np.testing.assert_equal(mapped, read)
+
+
+def test_anothers_tensorboard_events_are_not_replaced(tmp_path):
+    (tmp_path / "tensorboard").mkdir()
+    (tmp_path / "tensorboard/events.out.tfevents.1").touch()
+    with pytest.raises(ConfigError, match="already exists"):
+        serial_pipeline(brief("vdn", GAME), out_dir=tmp_path)

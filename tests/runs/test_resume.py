@@ -25,15 +25,30 @@ SPREAD = {
     "max_env_step": 768,
 }
 RUNS = {
-    "prioritized": brief("qmix", SPREAD | {
-        "policy.other.replay_buffer": dict(type="prioritized", replay_buffer_size=150), "policy.collect.unroll_len": 10,
-        "policy.last_action": True, "policy.learn.target_update_steps": 256, "policy.learn.optimizer": "rmsprop",
-    }),
-    "recurrent_happo": brief("happo", SPREAD | {"policy.model.lstm_type": "lstm", "policy.learn.batch_size": 32, "policy.critic": "per_agent"}),
+    "prioritized": brief(
+        "qmix",
+        SPREAD
+        | {
+            "policy.other.replay_buffer": dict(type="prioritized", replay_buffer_size=150),
+            "policy.collect.unroll_len": 10,
+            "policy.last_action": True,
+            "policy.learn.target_update_steps": 256,
+            "policy.learn.optimizer": "rmsprop",
+        },
+    ),
+    "recurrent_happo": brief(
+        "happo",
+        SPREAD
+        | {"policy.model.lstm_type": "lstm", "policy.learn.batch_size": 32, "policy.critic": "per_agent"},
+    ),
     "icm": brief("qmix", SPREAD | {"reward_model": dict(type="icm", decay=500)}),
-    "rnd": brief("ippo", SPREAD | {"env.env_id": "sparse/switch_door", "reward_model": dict(type="rnd", scope="team")}),
-    "episodes": brief("iql", SPREAD | {"env.env_id": "games/two_step", "policy.collect": dict(n_sample=None, n_episode=32)}),
-}  # fmt: skip
+    "rnd": brief(
+        "ippo", SPREAD | {"env.env_id": "sparse/switch_door", "reward_model": dict(type="rnd", scope="team")}
+    ),
+    "episodes": brief(
+        "iql", SPREAD | {"env.env_id": "games/two_step", "policy.collect": dict(n_sample=None, n_episode=32)}
+    ),
+}
 
 
 class Crash(Exception):
@@ -223,9 +238,12 @@ def test_memory_is_flat_once_the_replay_is_full(tmp_path):
         held[ctx.env_step] = tracemalloc.get_traced_memory()[0]
 
     settings = {
-        "policy.other.replay_buffer.replay_buffer_size": 6400, "env.collector_env_num": 128, "policy.collect.n_sample": 3200,
-        "policy.eval.every_steps": 0, "log.every_steps": 3200,
-    }  # fmt: skip
+        "policy.other.replay_buffer.replay_buffer_size": 6400,
+        "env.collector_env_num": 128,
+        "policy.collect.n_sample": 3200,
+        "policy.eval.every_steps": 0,
+        "log.every_steps": 3200,
+    }
     serial_pipeline(brief("qmix", SPREAD | settings), max_env_step=1, out_dir=tmp_path / "imports")
     tracemalloc.start()
     try:

@@ -27,6 +27,7 @@ class Adapter(ABC):
     title: str
     language = "dict"
     turn_based = False
+    cut_at: int | None = None  # `env.time_limit`
     observation_spaces: dict[Any, Any]
     action_spaces: dict[Any, Any]
 

@@ -1,5 +1,6 @@
 """PettingZoo's parallel and agent-environment-cycle (AEC) APIs."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -82,6 +83,7 @@ class AECAdapter(Adapter):
         super().__init__(env.aec_env if _is_turn_wrapper(env) else env)
         self.observation_spaces, self.action_spaces = _spaces(self.env)
         self._gone: set[Any] = set()
+        self._moves = 0
 
     @staticmethod
     def fits(env: Any) -> bool:
@@ -89,7 +91,7 @@ class AECAdapter(Adapter):
 
     def reset(self, seed: int) -> Tick:
         self.env.reset(seed=seed)
-        self._gone = set()
+        self._gone, self._moves = set(), 0
         mover = self.env.agent_selection
         return Tick({mover: self.env.observe(mover)}, dict(self.env.infos), list(self.env.agents), [mover])
 
@@ -103,7 +105,13 @@ class AECAdapter(Adapter):
         observations = {agent: env.observe(agent) for agent in truncated}
         self._gone.update(terminated, truncated)
         alive = [agent for agent in present if agent not in self._gone]
+        self._moves += 1
+        if self._moves == self.cut_at:  # those that wait bootstrap from what they would see now
+            observations |= {agent: env.observe(agent) for agent in alive}
         if not alive:
+            for agent in terminated:
+                with contextlib.suppress(Exception):  # for curiosity only; a finished game may have no view
+                    observations[agent] = env.observe(agent)
             following = self._take_postponed_turn()
             acting = [following] if following in truncated else truncated
             return Tick(observations, infos, truncated, acting, rewards, terminated, truncated, True)

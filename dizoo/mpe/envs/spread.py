@@ -61,7 +61,8 @@ class SimpleSpread(BatchedEnv):
         outcome.truncated[:] = outcome.done[:, None]
 
     def render(self, index: int) -> np.ndarray:
-        canvas = Canvas(-1.4, 1.4)
+        reach = max(1.4, np.abs(self.position[index]).max() + 2 * RADIUS)  # nobody leaves the picture
+        canvas = Canvas(-reach, reach)
         for x, y in self.landmarks[index]:
             canvas.disc(x, y, 0.05, (60, 60, 60))
         for agent, (x, y) in enumerate(self.position[index]):

@@ -20,7 +20,7 @@ class SwitchDoor(BatchedEnv):
     each one-hot, and whether the door is open.
     """
 
-    def __init__(self, num_envs: int, size: int = 11, max_steps: int = 50) -> None:
+    def __init__(self, num_envs: int, size: int = 9, max_steps: int = 40) -> None:
         check_range("size", size, 5, 1001)
         check_range("max_steps", max_steps, 1, 10**9)
         agents, view = ("agent_0", "agent_1"), spaces.Box(0, 1, (4 * size + 1,))

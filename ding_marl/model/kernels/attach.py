@@ -1,0 +1,117 @@
+"""Putting stacks behind the modules that they can stand in for."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_marl.model.kernels.stack import Stack
+from ding_marl.model.layers import MLP, Encoder
+from ding_marl.model.network import Network
+from ding_marl.model.team import Seat, SeatedNetworks, TeamInput, seat_parts
+from ding_marl.rl.distributions import join
+
+
+def fuse(root: nn.Module) -> None:
+    """Give every MLP and team of networks in `root` its fused path, where it has one."""
+    for module in root.modules():
+        if isinstance(module, MLP):
+            stack = Stack.of([list(module)])
+            module.fused = None if stack is None else FusedMLP(module, stack)
+        elif isinstance(module, SeatedNetworks):
+            pairs = itertools.groupby(zip(module.seats, module.networks), lambda pair: pair[0].group)
+            groups = [FusedGroup.of(*zip(*members)) for _, members in pairs]
+            module.fused = None if None in groups else FusedTeam(groups)  # type: ignore[arg-type]
+
+
+class FusedMLP:
+    def __init__(self, mlp: MLP, stack: Stack) -> None:
+        self._mlp, self._stack = mlp, stack
+
+    def __call__(self, x: Tensor) -> Tensor | None:
+        if not self._stack.covers(x):
+            return None
+        return self._stack(x.reshape(1, -1, x.shape[-1]), self._mlp.plain)[0].view(*x.shape[:-1], -1)
+
+
+class FusedGroup:
+    """The networks of one group, shared or one for each agent, as a single call."""
+
+    def __init__(
+        self,
+        seats: Sequence[Seat],
+        networks: Sequence[Any],
+        stack: Stack,
+        endings: Sequence[nn.Module | None],
+    ) -> None:
+        self.seats, self.networks, self.stack, self.endings = seats, networks, stack, endings
+        self.span = slice(seats[0].span.start, seats[-1].span.stop)
+
+    @classmethod
+    def of(cls, seats: Sequence[Seat], networks: Sequence[Any]) -> "FusedGroup | None":
+        if not all(isinstance(network, Network) and type(network.encoder) is Encoder for network in networks):
+            return None
+        chains, endings = [], []
+        for network in networks:
+            head, ending = (network.head, None) if isinstance(network.head, MLP) else network.head
+            chains.append([*network.encoder.mlp, *([network.rnn] if network.rnn else []), *head])
+            endings.append(ending)
+        stack = Stack.of(chains)
+        return None if stack is None else cls(seats, networks, stack, endings)
+
+    def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        x = join(
+            [
+                network.encoder.features(seat_parts(inputs, seat))
+                for seat, network in zip(self.seats, self.networks)
+            ],
+            2,
+        )
+        leading, hidden = x.shape[:3], hidden[:, self.span]
+        reset = None if inputs.reset is None else inputs.reset[..., None]
+        hold = None if inputs.hold is None else inputs.hold[:, :, self.span]
+
+        def twin(rows: Tensor) -> Tensor:
+            outputs = []
+            for k, network in enumerate(self.networks):
+                own = slice(k, None, len(self.networks))
+                features = network.encoder.mlp.plain(rows.view(*leading, -1)[:, :, own])
+                if network.rnn is not None:
+                    features, _ = network.rnn(
+                        features, hidden[:, own], reset, None if hold is None else hold[:, :, own]
+                    )
+                outputs.append((network.head if self.endings[k] is None else network.head[0]).plain(features))
+            return join(outputs, 2)
+
+        if not self.stack.hidden_size:  # every row is then a sequence of its own
+            y, _ = self.stack(x.reshape(1, -1, x.shape[-1]), twin)
+            return self.finish(y.view(*leading, -1)), hidden
+        flags = np.zeros(leading, np.uint8)
+        for flag, bit in ((reset, 1), (hold, 2)):
+            if flag is not None:
+                flags |= flag.numpy() * np.uint8(bit)
+        start = hidden.contiguous().numpy().reshape(1, leading[1] * leading[2], self.stack.hidden_size)
+        y, states = self.stack(x.flatten(1, 2), twin, start, flags.reshape(len(x), -1))
+        return self.finish(y.view(*leading, -1)), states.view(*leading, self.stack.hidden_size)
+
+    def finish(self, y: Tensor) -> Tensor:
+        """Add the deviations of continuous actions to `y` [..., n, O]."""
+        if self.endings[0] is None:
+            return y
+        return join(
+            [ending(own) for ending, own in zip(self.endings, y.chunk(len(self.endings), -2)) if ending], -2
+        )
+
+
+class FusedTeam:
+    def __init__(self, groups: Sequence[FusedGroup]) -> None:
+        self.groups = groups
+
+    def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None] | None:
+        if hidden.requires_grad or not self.groups[0].stack.covers(max(inputs.obs[0], key=torch.numel)):
+            return None
+        outputs, states = zip(*(group(inputs, hidden) for group in self.groups))
+        return list(outputs), join(states, 2) if hidden.shape[-1] else None

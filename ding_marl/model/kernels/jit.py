@@ -1,0 +1,24 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Sums may be reordered, so that loops vectorise; NaN and infinity must still come through.
+_FLAGS: dict[str, Any] = dict(
+    nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}, no_cfunc_wrapper=True
+)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Cached on disk where possible. The cache watches one file, so helpers go beside their kernel."""
+    try:
+        return numba.njit(cache=True, **_FLAGS)(function)
+    except RuntimeError:  # nowhere to write
+        return numba.njit(**_FLAGS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Callable from kernels only, which makes it quicker to compile."""
+    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)

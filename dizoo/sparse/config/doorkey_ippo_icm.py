@@ -1,0 +1,28 @@
+"""PPO with curiosity on MiniGrid's DoorKey-8x8. Needs the extra `envs`."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    exp_name="doorkey_ippo_icm",
+    max_env_step=1_000_000,
+    env=dict(
+        env_id="minigrid:MiniGrid-DoorKey-8x8-v0",
+        collector_env_num=32,
+        evaluator_env_num=16,
+        n_evaluator_episode=16,
+    ),
+    policy=dict(
+        model=dict(use_lstm=False, encoder_hidden_size_list=[64]),
+        collect=dict(n_sample=2048, gae_lambda=0.95),
+        learn=dict(epoch_per_collect=3, anneal=True),
+        eval=dict(every_steps=100_000),
+    ),
+    # Episodes are long and end at the goal, so a larger bonus would pay more than the goal.
+    reward_model=dict(weight=0.002, decay=600_000, feature_hidden_size_list=[]),
+)
+create_config = EasyDict(policy=dict(type="ippo"), reward_model=dict(type="icm"))
+
+if __name__ == "__main__":
+    from ding_marl import serial_pipeline
+
+    serial_pipeline((main_config, create_config))

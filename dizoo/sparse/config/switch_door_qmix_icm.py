@@ -1,0 +1,22 @@
+"""QMIX with curiosity on the two-agent door. reward_model=null gives the control."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    exp_name="switch_door_qmix_icm",
+    max_env_step=400_000,
+    env=dict(env_id="sparse/switch_door", collector_env_num=64, n_evaluator_episode=1),
+    policy=dict(
+        model=dict(use_lstm=False),
+        collect=dict(n_sample=2560),
+        learn=dict(batch_size=16, update_per_collect=10, discount_factor=0.95),
+        other=dict(eps=dict(end=0.1), replay_buffer=dict(replay_buffer_size=20_000)),
+    ),
+    reward_model=dict(scope="team"),
+)
+create_config = EasyDict(policy=dict(type="qmix"), reward_model=dict(type="icm"))
+
+if __name__ == "__main__":
+    from ding_marl import serial_pipeline
+
+    serial_pipeline((main_config, create_config))

@@ -1,0 +1,186 @@
+"""Each fused path against its plain twin."""
+
+import copy
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+from ding_marl import load_actor, resume, serial_pipeline
+from ding_marl.model import HAVAC, TeamInput
+from ding_marl.model.kernels import fuse, jit
+from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
+from ding_marl.model.layers import MLP
+from ding_marl.model.team import Seat, SeatedNetworks
+from ding_marl.policy.ppo import ActorSamples, actor_loss
+from dizoo.games.envs.matrix import MatrixGame
+from tests import tasks
+from tests.helpers import POLICIES, brief, rollouts, same_weights
+
+SPREAD = {"env.env_id": "mpe/simple_spread"}
+
+
+def assert_twins_agree(plain, call, *inputs, second_order=False):
+    fused = copy.deepcopy(plain)
+    fuse(fused)
+    assert fused.fused is not None
+    results = []
+    for module in (plain, fused):
+        output, *others = call(module)
+        sources, weights = (
+            [*inputs, *module.parameters()],
+            torch.linspace(-1, 2, output.numel()).view_as(output),
+        )
+        gradients = torch.autograd.grad(
+            (output * weights).square().mean(), sources, create_graph=second_order
+        )
+        if second_order:
+            gradients = torch.autograd.grad(sum(each.square().sum() for each in gradients), sources)
+        with torch.no_grad():
+            results.append([output, *others, *gradients, *call(module)])
+    for ours, theirs in zip(*results, strict=True):
+        if ours is not None:
+            torch.testing.assert_close(theirs, ours, rtol=1e-3, atol=2e-5 * ours.abs().max().item() + 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_mlps_of_odd_shapes(seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    sizes = rng.integers(1, 70, rng.integers(2, 5)).tolist()
+    mlp = MLP(sizes, [None, 1, 7][seed % 3], ["relu", "tanh"][seed % 2])
+    x = torch.randn(*[(), (1,), (241,), (3, 1009)][seed % 4], sizes[0], requires_grad=True)
+    assert_twins_agree(mlp, lambda module: [module(x)], x, second_order=seed > 8)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_teams_of_odd_shapes_with_resets_and_holds(seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    length, batch, agents, features, width = (int(rng.integers(1, most)) for most in (30, 60, 5, 20, 70))
+    shared, continuous, recurrent, residual = (rng.random(4) < [0.5, 0.3, 0.8, 0.5]).tolist()
+    havac = HAVAC(
+        features + shared * agents,
+        1,
+        3,
+        agents,
+        recurrent,
+        encoder_hidden_size_list=[9, width],
+        res_link=residual,
+        actor_head_layer_num=seed % 2,
+        action_space="continuous" if continuous else "discrete",
+        activation="tanh" if seed % 3 else "relu",
+    )
+    for parameter in havac.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    spans = [slice(0, agents)] if shared else [slice(i, i + 1) for i in range(agents)]
+    team = SeatedNetworks(
+        [havac.agent_models[span.start].actor for span in spans],
+        [Seat(0, span, span, shared) for span in spans],
+    )
+    x, hidden = (
+        torch.randn(length, batch, agents, features, requires_grad=True),
+        torch.randn(batch, agents, team.hidden_size),
+    )
+    reset, hold = (
+        torch.rand(shape) < 0.3 if rng.random() < 0.7 else None for shape in (x.shape[:2], x.shape[:3])
+    )
+
+    def call(module):
+        (output,), states = module(TeamInput([[x]], None, reset, hold), hidden)
+        return output, states
+
+    assert_twins_agree(team, call, x, second_order=seed > 20)
+
+
+def test_tanh_is_accurate_everywhere_and_nan_comes_through():
+    mlp = MLP([1, 1], None, "tanh")
+    mlp[0].weight.data, mlp[0].bias.data = torch.ones(1, 1), torch.zeros(1)
+    fuse(mlp)
+    x = torch.cat([torch.linspace(-12, 12, 20001), torch.tensor([1e-20, 1e30, -torch.inf, torch.nan])])[
+        :, None
+    ]
+    torch.testing.assert_close(mlp(x), x.tanh(), atol=1e-6, rtol=0, equal_nan=True)
+
+
+def test_what_is_not_covered_runs_plainly():
+    mlp, normed = MLP([3, 4], 2), MLP([3, 4], 2, norm_type="LN")
+    fuse(torch.nn.ModuleList([mlp, normed]))
+    assert normed.fused is None
+    with pytest.raises(RuntimeError, match="3 input features, got 5"):
+        mlp(torch.zeros(2, 5))
+    assert mlp(torch.zeros(0, 3)).shape == (0, 2)
+    assert mlp.double()(torch.zeros(2, 3).double()).dtype == torch.float64
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_ppo_loss(seed):
+    torch.manual_seed(seed)
+    shape, choices = (3, 1 + 13 * seed, 2), 1 + seed
+    logits, action = torch.randn(*shape, choices, requires_grad=True), torch.randint(choices, (*shape, 1))
+    mask = (torch.rand(logits.shape) < 0.7).scatter(-1, action, True) if seed % 2 else None
+    others = (action, -2 * torch.rand(shape), torch.randn(shape), torch.rand(shape) < 0.8 * (seed != 3))
+    samples = ActorSamples(None, None, [mask], [action], *others[1:])
+    groups = MatrixGame(1, np.zeros((choices, choices))).spec.groups
+
+    def plain():
+        return actor_loss([logits], samples, groups, 0.2, 0.3)
+
+    results = []
+    for loss, metrics in (plain(), categorical_ppo_loss(logits, mask, others, 0.2, 0.3, lambda: plain()[0])):
+        (gradient,) = torch.autograd.grad(2 * loss, logits, retain_graph=True)
+        (again,) = torch.autograd.grad(loss, logits, create_graph=True)
+        results.append(
+            [loss, torch.tensor(metrics), gradient, *torch.autograd.grad(again.square().sum(), logits)]
+        )
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [*zip(POLICIES, (tasks.Nested, tasks.Pictures, tasks.Nim, tasks.Steering, tasks.Mortal, tasks.Unequal))],
+)
+def test_a_fused_run_follows_a_plain_one(tmp_path, name, task):
+    runs = [
+        rollouts(brief(name, {"policy.fused": fused}), tmp_path / str(fused), 2, env_fn=task)
+        for fused in (True, False)
+    ]
+    (fused, fused_batches), (plain, plain_batches) = runs
+    assert fused.acting.network.fused is not None and plain.acting.network.fused is None
+    torch.testing.assert_close(
+        *([batches[1].output, batches[1].memory] for batches in (fused_batches, plain_batches)),
+        atol=2e-3,
+        rtol=0,
+    )
+
+
+@pytest.mark.parametrize("first", ["true", "false"])
+def test_a_checkpoint_of_one_path_goes_on_in_the_other(tmp_path, first):
+    policy = serial_pipeline(
+        brief("happo", SPREAD | {"policy.fused": first}), max_env_step=64, out_dir=tmp_path
+    )
+    assert same_weights(load_actor(tmp_path).network, policy.acting)
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace(f"fused: {first}", f"fused: {first == 'false'}"))
+    assert resume(tmp_path, 128).fused != policy.fused
+
+
+def test_results_do_not_depend_on_the_number_of_threads(tmp_path):
+    settings = SPREAD | {
+        "env.collector_env_num": 64,
+        "policy.collect.n_sample": 1600,
+        "policy.learn.batch_size": 1600,
+    }
+    one, two = (
+        serial_pipeline(
+            brief("mappo", settings | {"threads": n}), max_env_step=3200, out_dir=tmp_path / str(n)
+        )
+        for n in (1, 2)
+    )
+    assert same_weights(one.modules, two.modules)
+
+
+def test_kernels_compile_when_there_is_nowhere_to_cache(monkeypatch):
+    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
+    assert jit.kernel(lambda x: x + 1)(1) == 2
