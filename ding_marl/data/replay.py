@@ -1,5 +1,6 @@
 """Replay of whole episodes, or of chunks where episodes are long."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ class Replay:
         }
         self._counts = {"rows": 0, "items": 0, "oldest": 0, "memories": 0}
         self._rng = np.random.default_rng(seed)
+        self._place: Callable[[Any], Any] = lambda record: record
+
+    def keep_on(self, place: Callable[[Any], Any]) -> None:
+        """Keep the rows where `place` puts a record of NumPy arrays, such as on a GPU."""
+        self._place, self._rows = place, place(self._rows)
 
     def __len__(self) -> int:
         """Sequences held."""
@@ -66,7 +72,9 @@ class Replay:
             starts = counts["rows"] + np.cumsum(rows) - rows
             counts["rows"] += int(rows.sum())
             self._forget_before(counts["rows"] - self._size)
-            tree.assign(self._rows, np.arange(starts[0], counts["rows"]) % self._size, chunks.rows)
+            tree.assign(
+                self._rows, *self._place((np.arange(starts[0], counts["rows"]) % self._size, chunks.rows))
+            )
 
             memory_slot = np.full(len(rows), -1)
             continuing = np.flatnonzero(chunks.continues)
@@ -88,9 +96,9 @@ class Replay:
         start, length, burn_in, memory = (values[self._sampled] for values in self._items.values())
         time = np.arange(length.max() + 1)[:, None]
         rows = (start + np.minimum(time, length)) % self._size  # [T + 1, B]; padding repeats the last row
-        observed = tree.map_arrays(lambda array: array.take(rows, axis=0), self._rows[0])
-        steps = tree.map_arrays(lambda array: array.take(rows[:-1], axis=0), self._rows[1])
-        return Batch(observed, steps, self._memories[memory][None], weight=weight, burn_in=burn_in)
+        rows, memory, weight, burn_in = self._place((rows, self._memories[memory][None], weight, burn_in))
+        observed, steps = _take(self._rows[0], rows), _take(self._rows[1], rows[:-1])
+        return Batch(observed, steps, memory, weight=weight, burn_in=burn_in)
 
     def report(self, errors: Any) -> None:
         """Take note of the mean absolute TD error of each sequence of the last sample."""
@@ -107,7 +115,7 @@ class Replay:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        tree.assign(self._rows, slice(len(state["rows"][0])), state["rows"])
+        tree.assign(self._rows, slice(len(state["rows"][0])), self._place(state["rows"]))
         self._memories[:] = state["memories"]
         for name, values in self._items.items():
             values[:] = state["items"][name]
@@ -140,6 +148,12 @@ class Replay:
                 "policy.other.replay_buffer.replay_buffer_size to "
                 f"{int(self.capacity * 0.5 * available / self.nbytes):,} or less."
             )
+
+
+def _take(record: tree.Tree, rows: Any) -> tree.Tree:
+    if isinstance(rows, np.ndarray):  # several times faster than indexing
+        return tree.map_arrays(lambda array: array.take(rows, axis=0), record)
+    return tree.index(record, rows)
 
 
 class PrioritizedOptions(ReplayOptions):

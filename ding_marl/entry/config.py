@@ -33,7 +33,10 @@ class Config(Options):
     max_env_step: int = option(1_000_000, "The budget, in steps of one environment.", ge=1)
     max_train_iter: int | None = option(None, "A second budget, in gradient steps.", ge=1)
     threads: int | None = option(
-        None, "CPU threads for PyTorch. Default: 1, or with large images every CPU up to 8.", ge=1, le=1024
+        None,
+        "CPU threads. Default: up to 4 for the kernels, up to 8 for large images, else 1.",
+        ge=1,
+        le=1024,
     )
     import_names: list[str] = option([], "Modules or .py files to import first, which may register parts.")
     init_from: str | None = option(None, "A run folder whose latest weights this run starts from.")

@@ -9,6 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from ding_marl.machine import cpu_allowance
+from ding_marl.policy import Policy
+
+_MOST_PIXELS_FOR_ONE_THREAD = 3000
+
 
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
@@ -33,6 +38,30 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def training_threads(count: int | None, policy: Policy) -> Iterator[int]:
+    """Give the threads to the kernels or to PyTorch, whichever has the work, since two pools would fight.
+
+    PyTorch's threads spin while idle. On small networks they gain little, and lose much if another
+    program wants the cores, so by default it gets more than one only for large images.
+    """
+    spec = policy.spec
+    codecs = [group.observation for group in spec.groups] + ([spec.state] if spec.state else [])
+    large = (
+        sum(int(np.prod(part.shape)) for codec in codecs for part in codec.parts[1:])
+        > _MOST_PIXELS_FOR_ONE_THREAD
+    )
+    covered = getattr(policy.acting.network, "fused", None) is not None and not large
+    count = count or min(cpu_allowance(), 8 if large else 4 if covered else 1)
+    with contextlib.ExitStack() as stack:
+        if policy.fused:
+            from ding_marl.model.kernels.threads import kernel_threads
+
+            stack.enter_context(kernel_threads(count if covered else 1))
+        stack.enter_context(torch_threads(1 if covered else count))
+        yield count
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,11 @@ from ding_marl.entry.config import Config, ConfigSource, load_config
 from ding_marl.entry.continuing import check_same_env, config_to_continue, start_from_weights
 from ding_marl.entry.environments import team_spec, team_wrapper
 from ding_marl.entry.loading import require_again
-from ding_marl.entry.process import fast_arithmetic, seeded_globals, torch_threads
+from ding_marl.entry.process import fast_arithmetic, seeded_globals, torch_threads, training_threads
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, notice
-from ding_marl.machine import cpu_allowance
 from ding_marl.middleware.checkpointer import Checkpointer
 from ding_marl.middleware.collector import Collector
 from ding_marl.middleware.context import Context
@@ -105,16 +104,13 @@ def _run(
         source = stack.enter_context(contextlib.closing(EnvSource(config.env, env_fn)))
         if saved is not None:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
-        config = config.changed(
-            {"threads": config.threads or (min(cpu_allowance(), 8) if _has_large_images(source.spec) else 1)}
-        )
         stack.enter_context(torch_threads(1))
         stack.enter_context(fast_arithmetic())
         policy_seed, collector_seed, replay_seed, curiosity_seed = np.random.SeedSequence(config.seed).spawn(
             4
         )
         policy = _build_policy(config, source, model, policy_seed)
-        stack.enter_context(_threads(config.threads or 1, policy))
+        config = config.changed({"threads": stack.enter_context(training_threads(config.threads, policy))})
         training_envs, evaluation_envs = _start_envs(config, source, env_fn, stack)
 
         collector = Collector(policy, training_envs, collector_seed)
@@ -221,25 +217,6 @@ def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvF
         _given(model=model, env_fn=env_fn)
     )
     return {"config": to_yaml(values), "spec": spec.description, "given": sorted(given)}
-
-
-def _has_large_images(spec: EnvSpec) -> bool:
-    codecs = [group.observation for group in spec.groups] + ([spec.state] if spec.state else [])
-    return sum(int(np.prod(part.shape)) for codec in codecs for part in codec.parts[1:]) > 3000
-
-
-@contextlib.contextmanager
-def _threads(count: int, policy: Policy) -> Iterator[None]:
-    """The threads go to the kernels or to PyTorch, whichever has the work: two pools would fight."""
-    if not policy.fused:
-        with torch_threads(count):
-            yield
-        return
-    from ding_marl.model.kernels.threads import kernel_threads
-
-    covered = getattr(policy.acting.network, "fused", None) and not _has_large_images(policy.spec)
-    with kernel_threads(count if covered else 1), torch_threads(1 if covered else count):
-        yield
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

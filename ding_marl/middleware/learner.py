@@ -1,13 +1,16 @@
 """The stage that learns."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from ding_marl.data import Batch
 from ding_marl.data.replay import Replay
+from ding_marl.errors import ConfigError
 from ding_marl.middleware.context import Context
 from ding_marl.policy import Policy
 from ding_marl.policy.acting import to_device
@@ -36,6 +39,14 @@ class Learner:
             self.replay = BUFFER_REGISTRY.get(options.type)(
                 options, template, policy.options.collect.unroll_len, seed
             )
+            try:
+                if policy.device.type != "cpu":
+                    self.replay.keep_on(functools.partial(to_device, device=policy.device))
+            except torch.OutOfMemoryError:
+                raise ConfigError(
+                    f"The replay's {self.replay.nbytes:,} bytes do not fit on the GPU. Lower "
+                    "policy.other.replay_buffer.replay_buffer_size."
+                ) from None
 
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
@@ -69,4 +80,5 @@ class Learner:
         learn = self._policy.options.learn
         if len(replay) and ctx.env_step >= learn.learning_starts:
             for _ in range(learn.update_per_collect):
-                yield to_device(replay.sample(learn.batch_size, ctx.env_step), self._policy.device)
+                batch = replay.sample(learn.batch_size, ctx.env_step)
+                yield to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch

@@ -52,7 +52,7 @@ class HAPPO(PPO):
         self._actors = [team.only(agent) for agent in range(self.spec.agent_num)]
         return {f"actor_{agent}": actor for agent, actor in enumerate(self._actors)}
 
-    def update_actors(self, samples: ActorSamples) -> int:
+    def update_actors(self, samples: ActorSamples) -> None:
         order = self.rng.permutation(self.spec.agent_num).tolist()
         log_factor = torch.zeros_like(samples.advantage[..., :1])
         for agent in order:
@@ -63,11 +63,10 @@ class HAPPO(PPO):
                 self._samples_of(agent, samples),
             )
             own = own._replace(advantage=own.advantage * log_factor.clamp(max=LARGEST_LOG_RATIO).exp())
-            taken = self.improve(actor, self.optimizers[f"actor_{agent}"], own, groups)
+            self.improve(actor, self.optimizers[f"actor_{agent}"], own, groups)
             if agent != order[-1]:
                 with torch.no_grad():
                     log_factor = log_factor + log_ratios(actor(own.inputs, own.hidden[0])[0], own, groups)[0]
-        return taken
 
     def _samples_of(self, agent: int, samples: ActorSamples) -> ActorSamples:
         number, member, _ = self.spec.places[self.spec.agents[agent]]

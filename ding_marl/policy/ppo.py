@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import SerializeAsAny
 from torch import Tensor, nn
@@ -161,9 +162,23 @@ class PPO(Policy):
         self._metrics.clear()
         self._minibatch_count = self._count_minibatches(int(batch.steps.valid.sum()))
         actor_samples, critic_samples = self.prepare(batch)
-        gradient_steps = self.update_actors(actor_samples)
-        self.update_critic(critic_samples)
-        return Update({name: fmean(values) for name, values in self._metrics.items()}, gradient_steps)
+        critic_rng = np.random.default_rng(self.rng.integers(2**63))
+        jobs = (
+            lambda: self.update_actors(actor_samples),
+            lambda: self.update_critic(critic_samples, critic_rng),
+        )
+        if self.critic.network.fused is None or getattr(self.acting.network, "fused", None) is None:
+            for job in jobs:
+                job()
+        else:  # they share nothing, so a second thread can take the critic
+            from ding_marl.model.kernels.threads import run_parts
+
+            run_parts(lambda part: jobs[part](), len(jobs))
+        metrics = {name: fmean(self._metrics[name]) for name in sorted(self._metrics)}
+        return Update(
+            metrics,
+            self.options.learn.epoch_per_collect * min(self._minibatch_count, actor_samples.counted.shape[1]),
+        )
 
     @torch.no_grad()
     def prepare(self, batch: Batch) -> tuple[ActorSamples, CriticSamples]:
@@ -213,21 +228,19 @@ class PPO(Policy):
         )
         return actor_samples, critic.samples(estimate, returns, valued, options.collect.unroll_len)
 
-    def update_actors(self, samples: ActorSamples) -> int:
-        return self.improve(self.acting.network, self.optimizers["actor"], samples, self.spec.groups)
+    def update_actors(self, samples: ActorSamples) -> None:
+        self.improve(self.acting.network, self.optimizers["actor"], samples, self.spec.groups)
 
     def improve(
         self, network: TeamNetwork, optimizer: Optimizer, samples: ActorSamples, groups: Sequence[Group]
-    ) -> int:
-        """Take every epoch's steps on the clipped objective, and return how many those were."""
+    ) -> None:
+        """Take every epoch's steps on the clipped objective."""
         learn = self.options.learn
-        annealing, taken = learn.annealing(self.env_step), 0
+        annealing = learn.annealing(self.env_step)
         for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, self.rng):
             outputs, _ = network(part.inputs, part.hidden[0])
             loss, metrics = self._actor_loss(outputs, part, groups, annealing * learn.entropy_weight)
             self.note(**dict(zip(_ACTOR_METRICS, metrics)), actor_grad_norm=optimizer.step(loss, annealing))
-            taken += 1
-        return taken
 
     def _actor_loss(
         self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group], entropy_weight: float
@@ -243,9 +256,9 @@ class PPO(Policy):
             outputs[0], samples.mask[0], others, clip, entropy_weight, lambda: plain()[0]
         )
 
-    def update_critic(self, samples: CriticSamples) -> None:
+    def update_critic(self, samples: CriticSamples, rng: np.random.Generator) -> None:
         learn = self.options.learn
-        for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, self.rng):
+        for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, rng):
             value, _ = self.critic(part.inputs, part.hidden[0])
             loss = masked_mean(
                 clipped_value_error(value, part.old_value, part.target, learn.value_clip), part.counted

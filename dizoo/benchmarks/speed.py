@@ -1,49 +1,80 @@
 """Measures speed in interleaved rounds, and prints rates and ratios. docs/speed.md gives the method.
 
-python -m dizoo.benchmarks.speed [--di-engine PYTHON] [--rounds 3] [--seconds 10] [--only NAME ...]
+python -m dizoo.benchmarks.speed [--di-engine PYTHON] [--benchmarl PYTHON] [--peer NAME=COMMAND]
 """
 
 import argparse
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import psutil
 
-from dizoo.benchmarks.timing import MEASUREMENTS
-
-_RATIOS = (
-    ("bare compiled", "bare mpe2"),
-    ("qmix", "DI-engine qmix"),
-    ("mappo", "DI-engine mappo"),
-    ("qmix on mpe2", "DI-engine qmix"),
-    ("mappo on mpe2", "DI-engine mappo"),
-    ("mappo on mpe2", "bare mpe2"),
-    ("2 workers", "1 worker"),
-)
+_MFLOP_PER_STEP = {"qmix": 3.3, "mappo": 0.65, "happo": 3.4}
+# The workloads' state is the observations concatenated; mpe2's `state()` would compute them all again.
+_MPE2 = "env.env_id=mpe2.simple_spread_v4:parallel_env env.global_state=observations"
+_PEAK = "matrix multiply (MFLOP)"
 
 
-def measure(command: list[str], one_core: bool) -> dict[str, float]:
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+class Job(NamedTuple):
+    command: list[str]  # the seconds to measure for are appended
+    one_core: bool = True
+    variables: tuple[tuple[str, str], ...] = ()
+    against: tuple[str, ...] = ()  # the jobs that its rate is divided by
+
+
+def ours(words: str, *against: str, one_core: bool = True, avx2: bool = False) -> Job:
+    command = [sys.executable, "-m", "dizoo.benchmarks.timing", *words.split()]
+    return Job(command, one_core, (("OPENBLAS_CORETYPE", "Haswell"),) * avx2, against)
+
+
+def our_jobs() -> dict[str, Job]:
+    jobs = {
+        _PEAK: ours("multiply"),
+        "bare mpe2": ours("mpe2"),
+        "bare compiled": ours("compiled", "bare mpe2"),
+    }
+    for name in _MFLOP_PER_STEP:
+        train, plain = f"train speed_{name}", f"{name} plain"
+        jobs[name] = ours(f"{train} threads=1", plain)
+        jobs[plain] = ours(f"{train} threads=1 policy.fused=false")
+        jobs[f"{name} AVX2"] = ours(f"{train} threads=1", plain, avx2=True)
+        jobs[f"{name} 2 threads"] = ours(f"{train} threads=2", name, one_core=False)
+        jobs[f"{name} on mpe2"] = ours(f"{train} threads=1 {_MPE2}", "bare mpe2")
+    workers = f"collect speed_mappo threads=1 {_MPE2} env_manager.type=subprocess env_manager.worker_num="
+    return jobs | {
+        "1 worker": ours(f"{workers}1", one_core=False),
+        "2 workers": ours(f"{workers}2", "1 worker", one_core=False),
+    }
+
+
+def measure(job: Job, seconds: float) -> dict[str, float]:
+    """The last line of JSON that the job prints."""
+    variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | dict(
+        job.variables
+    )
     with tempfile.TemporaryDirectory() as folder:
         process = psutil.Popen(
-            command,
+            [*job.command, str(seconds)],
             cwd=folder,
-            env=os.environ | one_thread,
+            env=os.environ | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
         )
-        if one_core and hasattr(process, "cpu_affinity"):
+        if job.one_core and hasattr(process, "cpu_affinity"):
             process.cpu_affinity(process.cpu_affinity()[-1:])
         output, errors = process.communicate()
     results = [line for line in output.splitlines() if line.startswith('{"steps_per_second"')]
     if not results:
-        sys.exit(f"{errors[-2000:]}\n{' '.join(command)} gave no result.")
+        sys.exit(f"{errors[-2000:]}\n{' '.join(job.command)} gave no result.")
     return json.loads(results[-1])
 
 
@@ -51,36 +82,70 @@ def spread(values: list[float], digits: int) -> str:
     return f"{median(values):>12,.{digits}f}  ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--di-engine", type=Path, metavar="PYTHON", help="a Python that has DI-engine 0.5.3")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=10, help="of steady state, for each measurement")
-    parser.add_argument(
-        "--only", nargs="+", metavar="NAME", choices=list(MEASUREMENTS), default=list(MEASUREMENTS)
-    )
-    arguments = parser.parse_args()
-
-    commands = {name: [sys.executable, "-m", "dizoo.benchmarks.timing", name] for name in arguments.only}
-    if arguments.di_engine:
-        peer = [str(arguments.di_engine.absolute()), str(Path(__file__).with_name("di_engine_peer.py"))]
-        commands |= {f"DI-engine {workload}": [*peer, workload] for workload in ("qmix", "mappo")}
-    results: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
-    for _ in range(arguments.rounds):
-        for name, command in commands.items():
-            results[name].append(measure([*command, str(arguments.seconds)], one_core="worker" not in name))
-
+def print_results(jobs: dict[str, Job], peers: list[str], results: dict[str, list[dict[str, float]]]) -> None:
     rates = {name: [result["steps_per_second"] for result in each] for name, each in results.items()}
     print("Steps a second: median (range)")
-    for name, values in rates.items():
-        updates = results[name][0].get("updates_per_step")
-        print(f"  {name:<34}{spread(values, 0)}" + (f"  {updates:.5f} updates a step" if updates else ""))
+    for name, each in results.items():
+        formats = {
+            "updates_per_step": "{:.5f} updates a step",
+            "start_seconds": "start {:.1f} s",
+            "peak_mib": "{:.0f} MiB",
+        }
+        facts = [
+            form.format(median(result[key] for result in each))
+            for key, form in formats.items()
+            if key in each[0]
+        ]
+        if name in _MFLOP_PER_STEP and _PEAK in rates:
+            facts.append(f"{median(rates[name]) * _MFLOP_PER_STEP[name] / median(rates[_PEAK]):.0%} of peak")
+        print(f"  {name:<36}{spread(rates[name], 0)}  {', '.join(facts)}")
+    pairs = [(name, under) for name, job in jobs.items() for under in job.against]
+    pairs += [(peer.split()[-1] + variant, peer) for peer in peers for variant in ("", " plain", " on mpe2")]
     print("Ratios within a round")
-    for over, under in _RATIOS:
+    for over, under in pairs:
         if over in rates and under in rates:
             print(
-                f"  {f'{over} / {under}':<34}{spread([a / b for a, b in zip(rates[over], rates[under])], 2)}"
+                f"  {f'{over} / {under}':<36}{spread([a / b for a, b in zip(rates[over], rates[under])], 2)}"
             )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--di-engine", type=Path, metavar="PYTHON", help="a Python that has DI-engine 0.5.3")
+    parser.add_argument(
+        "--benchmarl", type=Path, metavar="PYTHON", help="a Python that has BenchMARL and VMAS"
+    )
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="NAME=COMMAND",
+        help="any other; NAME ends with its workload",
+    )
+    parser.add_argument(
+        "--only", default="", metavar="PATTERN", help="a regular expression for the names to measure"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=10, help="of steady state, for each measurement")
+    arguments, here = parser.parse_args(), Path(__file__).parent
+
+    peers = {
+        name: Job(shlex.split(command))
+        for name, _, command in (peer.partition("=") for peer in arguments.peer)
+    }
+    if arguments.di_engine:
+        driver = [str(arguments.di_engine.absolute()), str(here / "di_engine_peer.py")]
+        peers |= {f"DI-engine {workload}": Job([*driver, workload]) for workload in ("qmix", "mappo")}
+    if arguments.benchmarl:
+        peers["BenchMARL mappo"] = Job([str(arguments.benchmarl.absolute()), str(here / "benchmarl_peer.py")])
+    jobs = {name: job for name, job in (our_jobs() | peers).items() if re.search(arguments.only, name)}
+    results: dict[str, list[dict[str, float]]] = {name: [] for name in jobs}
+    for _ in range(arguments.rounds):
+        # By workload, so that what is compared is measured close in time.
+        for name in sorted(jobs, key=lambda name: [workload in name for workload in _MFLOP_PER_STEP]):
+            results[name].append(measure(jobs[name], arguments.seconds))
+            print(f"{name}: {results[name][-1]['steps_per_second']:,.0f}", file=sys.stderr, flush=True)
+    print_results(jobs, list(peers), results)
 
 
 if __name__ == "__main__":

@@ -1,112 +1,122 @@
-"""One measurement of ding-marl or of a bare environment. `speed.py` runs each in a process of its own."""
+"""One measurement of ding-marl or of a bare environment, as a line of JSON. Each needs a process of its own.
+
+python -m dizoo.benchmarks.timing train|collect CONFIG [KEY=VALUE ...] SECONDS
+python -m dizoo.benchmarks.timing mpe2|compiled|multiply SECONDS
+"""
 
 import json
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import psutil
 
-from ding_marl import serial_pipeline
-from ding_marl.config.files import merge
-from ding_marl.middleware import Context
-from ding_marl.middleware.collector import Collector
-from dizoo.benchmarks.workloads import WORKLOADS
-from dizoo.mpe.envs.spread import SimpleSpread
+from ding_marl.config.files import parse_overrides
 
-_WARM_UP_STEPS = 3200
 _COPIES = 128
-# The workloads' state is the observations concatenated; mpe2's `state()` would compute them all again.
-_REAL = dict(env=dict(env_id="mpe2.simple_spread_v4:parallel_env", global_state="observations"))
+_UNDISTURBED = [
+    "max_env_step=1e9",
+    "log.quiet=true",
+    "policy.eval.every_steps=0",
+    "env.n_evaluator_episode=1",
+]
 
 
-def train(
-    seconds: float, workload: str, *changes: dict[str, Any], collecting_only: bool = False
-) -> dict[str, float]:
-    config = WORKLOADS[workload]
-    for change in changes:
-        config = merge(config, change)
+def train(seconds: float, words: list[str], collecting_only: bool) -> dict[str, float]:
+    """The steady state: from the end of the first iteration that learns."""
+    from ding_marl import serial_pipeline
+    from ding_marl.entry.config import load_config
+    from ding_marl.middleware import Context
+    from ding_marl.middleware.collector import Collector
+
     marks: list[tuple[float, int, int]] = []
-    collecting = [0.0]
-    collect = Collector.__call__
+    process, collect = psutil.Process(), Collector.__call__
+    found = {"collecting": 0.0, "peak_mib": 0.0}
 
     def timed_collect(collector: Collector, ctx: Context) -> None:
         began = time.perf_counter()
         collect(collector, ctx)
-        collecting[0] += time.perf_counter() - began
+        found["collecting"] += time.perf_counter() - began
 
     def mark(ctx: Context) -> None:
-        if ctx.env_step >= _WARM_UP_STEPS:
+        found["peak_mib"] = max(found["peak_mib"], process.memory_info().rss / 2**20)
+        if ctx.train_iter:
+            found.setdefault("start_seconds", time.time() - process.create_time())
             marks.append(
-                (collecting[0] if collecting_only else time.perf_counter(), ctx.env_step, ctx.train_iter)
+                (
+                    found["collecting"] if collecting_only else time.perf_counter(),
+                    ctx.env_step,
+                    ctx.train_iter,
+                )
             )
             if marks[-1][0] - marks[0][0] >= seconds:
                 ctx.stop()
 
     Collector.__call__ = timed_collect  # type: ignore[method-assign, assignment]
     with tempfile.TemporaryDirectory() as folder:
-        serial_pipeline(config, stages=[mark], out_dir=folder)
+        serial_pipeline(
+            load_config(words[0], parse_overrides([*_UNDISTURBED, *words[1:]])).as_dict(),
+            stages=[mark],
+            out_dir=folder,
+        )
     elapsed, steps, updates = (last - first for first, last in zip(marks[0], marks[-1]))
-    return {"steps_per_second": steps / elapsed, "updates_per_step": updates / steps}
+    return {"steps_per_second": steps / elapsed, "updates_per_step": updates / steps} | found
 
 
-def bare(seconds: float, play_episodes: Callable[[np.ndarray], int]) -> dict[str, float]:
-    moves = np.random.default_rng(0).integers(5, size=(25, _COPIES, 3, 1))
-    play_episodes(moves)
-    began, steps = time.perf_counter(), 0
+def repeat(seconds: float, work: Callable[[], int]) -> dict[str, float]:
+    work()
+    began, done = time.perf_counter(), 0
     while time.perf_counter() - began < seconds:
-        steps += play_episodes(moves)
-    return {"steps_per_second": steps / (time.perf_counter() - began)}
+        done += work()
+    return {"steps_per_second": done / (time.perf_counter() - began)}
 
 
-def bare_mpe2(seconds: float) -> dict[str, float]:
+def mpe2() -> Callable[[], int]:
     from mpe2 import simple_spread_v4
 
-    env = simple_spread_v4.parallel_env()
+    env, moves = simple_spread_v4.parallel_env(), np.random.default_rng(0).integers(5, size=(25, 3)).tolist()
 
-    def play(moves: np.ndarray) -> int:
+    def play() -> int:
         env.reset()
-        for joint in moves[:, 0, :, 0].tolist():
+        for joint in moves:
             env.step(dict(zip(env.possible_agents, joint)))
         return len(moves)
 
-    return bare(seconds, play)
+    return play
 
 
-def bare_compiled(seconds: float) -> dict[str, float]:
+def compiled() -> Callable[[], int]:
+    from dizoo.mpe.envs.spread import SimpleSpread
+
     env, copies, active = SimpleSpread(_COPIES), np.arange(_COPIES), np.ones(_COPIES, bool)
+    moves = np.random.default_rng(0).integers(5, size=(25, _COPIES, 3, 1))
 
-    def play(moves: np.ndarray) -> int:
+    def play() -> int:
         env.reset(copies, copies)
         for joint in moves:
             env.step([joint], active)
         return len(moves) * _COPIES
 
-    return bare(seconds, play)
+    return play
 
 
-def workers(seconds: float, count: int) -> dict[str, float]:
-    return train(
-        seconds,
-        "mappo",
-        _REAL,
-        dict(env_manager=dict(type="subprocess", worker_num=count)),
-        collecting_only=True,
-    )
+def multiply() -> Callable[[], int]:
+    """Counts MFLOP, in place of steps."""
+    matrix, product = np.ones((2, 1000, 1000), np.float32)
 
+    def work() -> int:
+        np.dot(matrix, matrix, product)
+        return 2000
 
-MEASUREMENTS: dict[str, Callable[[float], dict[str, float]]] = {
-    "bare mpe2": bare_mpe2,
-    "bare compiled": bare_compiled,
-    "qmix": lambda seconds: train(seconds, "qmix"),
-    "mappo": lambda seconds: train(seconds, "mappo"),
-    "qmix on mpe2": lambda seconds: train(seconds, "qmix", _REAL),
-    "mappo on mpe2": lambda seconds: train(seconds, "mappo", _REAL),
-    "1 worker": lambda seconds: workers(seconds, 1),
-    "2 workers": lambda seconds: workers(seconds, 2),
-}
+    return work
+
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(MEASUREMENTS[sys.argv[1]](float(sys.argv[2]))))
+    kind, *words, duration = sys.argv[1:]
+    if kind in ("train", "collect"):
+        result = train(float(duration), words, kind == "collect")
+    else:
+        result = repeat(float(duration), {"mpe2": mpe2, "compiled": compiled, "multiply": multiply}[kind]())
+    print("\n" + json.dumps(result))

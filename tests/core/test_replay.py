@@ -8,6 +8,7 @@ import torch
 
 from ding_marl.data import Batch, Observed, Steps, tree
 from ding_marl.data.replay import PrioritizedOptions, PrioritizedReplay, Replay, ReplayOptions
+from ding_marl.policy.acting import to_device
 
 
 def observed(names, period):
@@ -119,3 +120,23 @@ def test_the_stated_size_is_what_is_allocated(kind, options):
     replay = kind(options(replay_buffer_size=5000), next(stream([3], 2, 1)), 10, np.random.SeedSequence(0))
     held = [*tree.arrays(replay._rows), replay._memories, *replay._items.values()]
     assert 0.7 * replay.nbytes <= sum(array.nbytes for array in held) <= replay.nbytes
+
+
+@pytest.mark.parametrize("device", ["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+def test_a_replay_kept_as_tensors_gives_the_same_samples(device):
+    batches = list(stream([3, 20], 7, 20))
+    plain, placed, resumed = (
+        Replay(ReplayOptions(replay_buffer_size=50), batches[0], 4, np.random.SeedSequence(0))
+        for _ in range(3)
+    )
+    for replay in (placed, resumed):
+        replay.keep_on(lambda record: to_device(record, torch.device(device)))
+    for batch in batches:
+        plain.add(batch)
+        placed.add(batch)
+    resumed.load_state_dict(plain.state_dict())
+    expected = tree.arrays(plain.sample(30, 0))
+    for replay in (placed, resumed):
+        np.testing.assert_equal(
+            [tensor.cpu().numpy() for tensor in tree.arrays(replay.sample(30, 0))], expected
+        )

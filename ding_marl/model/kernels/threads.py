@@ -16,7 +16,7 @@ _current = threading.local()
 
 @contextlib.contextmanager
 def kernel_threads(count: int) -> Iterator[None]:
-    count = max(divisor for divisor in (1, 2, 4) if divisor <= count)
+    count = min(count, PARTS)
     with (
         threadpoolctl.threadpool_limits(1, "blas"),
         ThreadPoolExecutor(max(count - 1, 1), initializer=torch.set_flush_denormal, initargs=(True,)) as pool,
@@ -29,13 +29,16 @@ def kernel_threads(count: int) -> Iterator[None]:
 
 
 def run_parts(run: Callable[[int], None], parts: int) -> None:
+    """Call `run` with each part's number. Any free thread takes the next, so a late one delays nothing."""
     pool, count = getattr(_current, "pool", (None, 1))
+    waiting = iter(range(parts))
 
-    def run_share(share: int) -> None:
-        for part in range(share, parts, count):
+    def work() -> None:
+        for part in waiting:
             run(part)
 
-    others = [pool.submit(run_share, share) for share in range(1, min(count, parts))] if pool else []
-    run_share(0)
+    others = [pool.submit(work) for _ in range(1, min(count, parts))] if pool else []
+    work()
     for other in others:
-        other.result()
+        if not other.cancel():
+            other.result()

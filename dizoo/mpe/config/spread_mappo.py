@@ -4,19 +4,25 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_mappo",
-    max_env_step=3_000_000,
+    max_env_step=5_000_000,
     env=dict(
         env_id="mpe/simple_spread",
-        collector_env_num=128,
-        evaluator_env_num=128,
+        collector_env_num=256,
+        evaluator_env_num=256,
         n_evaluator_episode=256,
         time_limit_is_terminal=True,
     ),
     policy=dict(
         model=dict(use_lstm=False, encoder_hidden_size_list=[128, 128]),
-        collect=dict(n_sample=3200),
+        # Steps are nearly free, so each is used once.
+        collect=dict(n_sample=6400, gae_lambda=0.8),
         learn=dict(
-            learning_rate=2e-3, batch_size=800, discount_factor=0.85, entropy_weight=0.03, anneal=True
+            epoch_per_collect=1,
+            batch_size=800,
+            learning_rate=4e-3,
+            discount_factor=0.8,
+            entropy_weight=0.03,
+            anneal=True,
         ),
     ),
 )

@@ -14,11 +14,11 @@ main_config = EasyDict(
     policy=dict(
         model=dict(use_lstm=False, encoder_hidden_size_list=[64]),
         collect=dict(n_sample=2048, gae_lambda=0.95),
-        learn=dict(epoch_per_collect=3, anneal=True),
+        learn=dict(epoch_per_collect=3, entropy_weight=0.04, anneal=True),
         eval=dict(every_steps=100_000),
     ),
     # Episodes are long and end at the goal, so a larger bonus would pay more than the goal.
-    reward_model=dict(weight=0.002, decay=600_000, feature_hidden_size_list=[]),
+    reward_model=dict(weight=0.0005, decay=200_000, detach_features=True, feature_hidden_size_list=[]),
 )
 create_config = EasyDict(policy=dict(type="ippo"), reward_model=dict(type="icm"))
 
