@@ -106,32 +106,25 @@ def _run(
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
         stack.enter_context(torch_threads(1))
         stack.enter_context(fast_arithmetic())
-        policy_seed, collector_seed, replay_seed, curiosity_seed = np.random.SeedSequence(config.seed).spawn(
-            4
-        )
+        seeds = np.random.SeedSequence(config.seed).spawn(4)
+        policy_seed, collector_seed, replay_seed, curiosity_seed = seeds
         policy = _build_policy(config, source, model, policy_seed)
         config = config.changed({"threads": stack.enter_context(training_threads(config.threads, policy))})
         training_envs, evaluation_envs = _start_envs(config, source, env_fn, stack)
 
         collector = Collector(policy, training_envs, collector_seed)
-        curiosity = (
-            [] if config.reward_model is None else [Curiosity(config.reward_model, policy, curiosity_seed)]
-        )
+        curiosity = [Curiosity(config.reward_model, policy, curiosity_seed)] if config.reward_model else []
         learner = Learner(policy, collector.storage, replay_seed, [each.add_bonus for each in curiosity])
         if saved is None and config.init_from is not None:
             start_from_weights(policy, config.init_from)
-        folder = folder or RunFolder.numbered(
-            str(config.exp_name)
-        )  # only now, so that a refused run leaves none
+
+        # Only now, so that a refused run leaves no folder.
+        folder = folder or RunFolder.numbered(str(config.exp_name))
         if saved is None:
             stack.enter_context(folder.locked())
             folder.require_unused()
         logger = stack.enter_context(contextlib.closing(Logger(folder, config.log.every_steps or 1)))
-        display = (
-            []
-            if config.log.quiet
-            else [stack.enter_context(contextlib.closing(ProgressDisplay(config.max_env_step)))]
-        )
+        display = stack.enter_context(contextlib.closing(ProgressDisplay(config.max_env_step)))
         stages: list[Stage] = [
             collector,
             RewardCheck(),
@@ -141,14 +134,10 @@ def _run(
             Evaluator(evaluation_envs, config.env, config.policy.eval.every_steps or 0, config.seed),
             *extra,
             logger,
-            *display,
+            *([] if config.log.quiet else [display]),
         ]
         header = _header(config, policy.spec, model, env_fn)
-        facts = {
-            "exp_name": config.exp_name,
-            "seed": config.seed,
-            "eval_seed": EVAL_SEED_OFFSET + config.seed,
-        }
+        facts = dict(exp_name=config.exp_name, seed=config.seed, eval_seed=EVAL_SEED_OFFSET + config.seed)
         checkpointer = Checkpointer(folder, config.checkpoint, header, facts, stateful(stages))
 
         ctx, policy.run_dir = Context(policy), folder.path

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_marl.data import Batch
+from ding_marl.data import Batch, tree
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import summarize
 from ding_marl.errors import ConfigError, notice
 from ding_marl.exploration import Exploration
 from ding_marl.model.build import UserModel, build_networks
+from ding_marl.model.inputs import GlobalState
 from ding_marl.model.layers import MLP
 from ding_marl.model.shapes import InputShape, Needs, OutputShape
 from ding_marl.model.team import SeatedNetworks
@@ -24,6 +25,7 @@ from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.actor import Actor
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import PolicyOptions
+from ding_marl.policy.rewards import Rewards
 from ding_marl.registry import POLICY_REGISTRY
 
 
@@ -45,6 +47,7 @@ class Policy(ABC):
     model: nn.Module
     acting: ActingNetwork
     exploration: Exploration
+    rewards: Rewards
     run_dir: Path
 
     def __init__(
@@ -64,27 +67,31 @@ class Policy(ABC):
         self.fused = options.fused and self.device.type == "cpu"
         self.rng = np.random.default_rng(seed)
         self.env_step = 0
+        self.state = GlobalState(spec, options.obs_norm, env_options.time_limit_is_terminal)
         self.modules = nn.ModuleDict(self.build(model)).to(self.device).eval()  # all that is saved
         self.optimizers: dict[str, Optimizer] = {}
 
     @abstractmethod
     def build(self, model: UserModel | None) -> dict[str, nn.Module]:
-        """Set `model`, `acting` and `exploration`, and return every module with state, by name."""
+        """Set `model`, `acting`, `exploration` and `rewards`, and return every module with state, by name."""
 
     @abstractmethod
     def prepare_to_learn(self) -> None:
         """Fill `optimizers`. Not called when a policy is loaded only to act."""
 
-    def before_updates(self, rollout: Batch) -> None:  # noqa: B027
+    def before_updates(self, rollout: Batch) -> None:
         """Take note of a fresh rollout before learning from anything."""
+        self.rewards.update(rollout)
 
     @abstractmethod
     def update(self, batch: Batch) -> Update:
         """Learn from a rollout or, if `off_policy`, from a sample of the replay."""
 
-    @abstractmethod
     def after_updates(self, rollout: Batch) -> None:
         """Update the observation normalisers, which must not change between collection and update."""
+        observed = tree.index(rollout.observed, slice(-1))
+        self.acting.update_normalizers(observed, rollout.steps.valid)
+        self.state.update(observed, rollout.steps.valid)
 
     @abstractmethod
     def updates_per_iteration(self, steps: int) -> int:

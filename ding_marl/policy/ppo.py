@@ -22,7 +22,6 @@ from ding_marl.envs import Group
 from ding_marl.exploration import Sampling
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.build import UserModel
-from ding_marl.model.inputs import GlobalState
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
 from ding_marl.policy.chunks import chunk, chunk_starts, minibatches, team_input
@@ -131,14 +130,13 @@ class PPO(Policy):
     def build(self, model: UserModel | None) -> dict[str, nn.Module]:
         options, spec = self.options, self.spec
         kind = "local" if self.own_rewards else options.critic
-        state = GlobalState(spec, options.obs_norm, self.env_options.time_limit_is_terminal)
         self.model, actor, critic = self.build_networks(
-            model, critic=kind, critic_inputs=critic_needs(spec, state, kind)
+            model, critic=kind, critic_inputs=critic_needs(spec, self.state, kind)
         )
         self.acting = ActingNetwork(spec, actor, options.obs_norm)
         self.exploration = Sampling()
         self.rewards = Rewards(spec.agent_num, self.own_rewards, options.learn.value_norm)
-        self.critic = Critic(spec, critic, state, self.own_rewards, options.learn.value_norm)
+        self.critic = Critic(spec, critic, self.state, self.own_rewards, options.learn.value_norm)
         self.pending = PendingDecisions(spec)
         self._metrics: dict[str, list[float]] = defaultdict(list)
         return {"acting": self.acting, "critic": self.critic, "rewards": self.rewards}
@@ -267,14 +265,6 @@ class PPO(Policy):
                 value_loss=loss,
                 critic_grad_norm=self.optimizers["critic"].step(loss, learn.annealing(self.env_step)),
             )
-
-    def before_updates(self, rollout: Batch) -> None:
-        self.rewards.update(rollout)
-
-    def after_updates(self, rollout: Batch) -> None:
-        observed = tree.index(rollout.observed, slice(-1))
-        self.acting.update_normalizers(observed, rollout.steps.valid)
-        self.critic.state.update(observed, rollout.steps.valid)
 
     def updates_per_iteration(self, steps: int) -> int:
         return self.options.learn.epoch_per_collect * self._count_minibatches(steps)

@@ -20,7 +20,6 @@ from ding_marl.errors import ConfigError
 from ding_marl.exploration import EpsilonOptions
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.build import UserModel
-from ding_marl.model.inputs import GlobalState
 from ding_marl.model.layers import Encoder
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
@@ -135,7 +134,6 @@ class QLearning(Policy):
         explorer = EXPLORATION_REGISTRY.get(options.other.exploration.type)
         schedule = [options.other.eps] if getattr(explorer, "uses_epsilon", False) else []
         self.exploration = explorer(*schedule, **options.other.exploration.arguments())
-        self.state = GlobalState(spec, options.obs_norm, self.env_options.time_limit_is_terminal)
         self.rewards = Rewards(spec.agent_num, self.own_rewards, learn.value_norm, learn.reward_norm)
         scale = ValueNormalizer(self.rewards.width, 0.99, learn.value_norm)
         self.online = TeamValue(agents, *self._build_mixer(), scale)
@@ -232,14 +230,6 @@ class QLearning(Policy):
                 lasts.append(torch.where(acted[..., None], action, lasts[-1]))
             obs = acting.with_last_action(obs, torch.stack(lasts))
         return TeamInput(obs, acts, None, ~acts if waits else None), hidden
-
-    def before_updates(self, rollout: Batch) -> None:
-        self.rewards.update(rollout)
-
-    def after_updates(self, rollout: Batch) -> None:
-        observed = tree.index(rollout.observed, slice(-1))
-        self.acting.update_normalizers(observed, rollout.steps.valid)
-        self.state.update(observed, rollout.steps.valid)
 
     def updates_per_iteration(self, steps: int) -> int:
         return self.options.learn.update_per_collect

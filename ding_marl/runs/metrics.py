@@ -79,8 +79,11 @@ class MetricsWriter:
         self._add_events(row)
 
     def sync(self) -> None:
-        with self._path.open("ab") as file:
-            os.fsync(file.fileno())
+        try:
+            with self._path.open("ab") as file:
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise cannot_write(self._path, error) from None
 
     def close(self) -> None:
         self._events.close()

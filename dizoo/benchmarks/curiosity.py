@@ -21,7 +21,11 @@ from ding_marl.middleware import Context
 SEEDS = range(101, 106)  # not used for tuning
 _DOOR_SIZE = 9
 _DOOR = ("switch_door_qmix_icm", "switch_door_happo_icm")
-_CURIOSITY = {"icm": {}, "rnd": {"reward_model": {"type": "rnd"}}, "none": {"reward_model": None}}
+_CURIOSITY: dict[str, Any] = {
+    "icm": {},
+    "rnd": {"reward_model": {"type": "rnd"}},
+    "none": {"reward_model": None},
+}
 _COLOURS = {"icm": "#0072b2", "rnd": "#009e73", "none": "#d55e00"}
 
 

@@ -21,4 +21,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Callable from kernels only, which makes it quicker to compile."""
-    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+    flags: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
+    return numba.njit(**flags)(function)

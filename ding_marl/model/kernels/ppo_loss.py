@@ -111,7 +111,7 @@ def _loss(
                     pull * (p[j] - (j == action[row])) + entropy_weight * p[j] * (log_p[j] + entropy)
                 )
         policy_loss -= min(free, bounded)
-        mean_entropy += entropy
-        divergence += ratio - 1 - log_ratio
+        mean_entropy += float(entropy)
+        divergence += float(ratio - 1 - log_ratio)
         clipped += is_clipped
     return share * policy_loss, share * mean_entropy, share * divergence, share * clipped

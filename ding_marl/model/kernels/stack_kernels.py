@@ -13,7 +13,7 @@ from ding_marl.model.kernels.jit import helper, kernel
 
 INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES = range(6)
 LINEAR, RELU, TANH, GRU, RESIDUAL_GRU = range(5)
-_ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 def _tanh_polynomials(depth: int) -> tuple[tuple[np.float32, ...], ...]:

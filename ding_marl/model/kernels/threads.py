@@ -12,6 +12,7 @@ import torch
 # Work is always summed in this many parts, so that results do not depend on the number of threads.
 PARTS = 4
 _current = threading.local()
+_ALONE = (None, 1)
 
 
 @contextlib.contextmanager
@@ -21,16 +22,16 @@ def kernel_threads(count: int) -> Iterator[None]:
         threadpoolctl.threadpool_limits(1, "blas"),
         ThreadPoolExecutor(max(count - 1, 1), initializer=torch.set_flush_denormal, initargs=(True,)) as pool,
     ):
-        _current.pool = (pool, count)
+        before, _current.pool = getattr(_current, "pool", _ALONE), (pool, count)
         try:
             yield
         finally:
-            del _current.pool
+            _current.pool = before
 
 
 def run_parts(run: Callable[[int], None], parts: int) -> None:
     """Call `run` with each part's number. Any free thread takes the next, so a late one delays nothing."""
-    pool, count = getattr(_current, "pool", (None, 1))
+    pool, count = getattr(_current, "pool", _ALONE)
     waiting = iter(range(parts))
 
     def work() -> None:

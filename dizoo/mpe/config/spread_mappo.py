@@ -13,15 +13,15 @@ main_config = EasyDict(
         time_limit_is_terminal=True,
     ),
     policy=dict(
-        model=dict(use_lstm=False, encoder_hidden_size_list=[128, 128]),
+        model=dict(use_lstm=False, encoder_hidden_size_list=[128, 128], agent_id=False),
         # Steps are nearly free, so each is used once.
-        collect=dict(n_sample=6400, gae_lambda=0.8),
+        collect=dict(n_sample=6400, gae_lambda=0.6),
         learn=dict(
             epoch_per_collect=1,
             batch_size=800,
             learning_rate=4e-3,
             discount_factor=0.8,
-            entropy_weight=0.03,
+            entropy_weight=0.08,
             anneal=True,
         ),
     ),
