@@ -10,8 +10,9 @@ SOURCES := ding_marl dizoo tests docs setup.py
 demo: $(VENV)/.installed
 	@mkdir -p runs
 	@run=$$(mktemp -d runs/demo-XXXX) && $(BIN)/ding-marl train spread_happo --out $$run $(ARGS) && \
-	printf 'Trained team: ' && $(BIN)/ding-marl eval $$run --episodes 300 | head -n 1 && \
-	printf 'Random team:  ' && $(BIN)/ding-marl eval --actor random --env mpe/simple_spread --episodes 300 | head -n 1
+	trained=$$($(BIN)/ding-marl eval $$run --episodes 300) && \
+	random=$$($(BIN)/ding-marl eval --actor random --env mpe/simple_spread --episodes 300) && \
+	echo "Trained team: $$trained" | head -n 1 && echo "Random team:  $$random" | head -n 1
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 -q

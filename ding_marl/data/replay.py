@@ -115,7 +115,10 @@ class Replay:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        tree.assign(self._rows, slice(len(state["rows"][0])), self._place(state["rows"]))
+        used = len(state["rows"][0])
+        for start in range(0, used, 1024):  # in pieces, so that a GPU never holds two copies
+            rows = slice(start, min(start + 1024, used))
+            tree.assign(self._rows, rows, self._place(tree.index(state["rows"], rows)))
         self._memories[:] = state["memories"]
         for name, values in self._items.items():
             values[:] = state["items"][name]

@@ -71,7 +71,7 @@ class MLP(nn.Sequential):
         # Flat, because an in-place activation on a reshaped result makes autograd copy it.
         rows = input.flatten(0, -2) if input.ndim > 2 else input
         for layer in self:
-            rows = layer.forward(rows)  # past the hooks, which cost more than a small layer does
+            rows = layer(rows)
         return rows.view(*input.shape[:-1], self.output_size)
 
 

@@ -1,7 +1,5 @@
 """The recurrent layer."""
 
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 
@@ -27,11 +25,6 @@ class RNNLayer(nn.Module):
         self.is_gru = lstm_type == "gru"
         self.res_link = res_link
         self.state_size = hidden_size if self.is_gru else 2 * hidden_size
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.rnn.train()  # it has no dropout, and cuDNN gives no gradients in evaluation mode
-        return self
 
     def forward(
         self,

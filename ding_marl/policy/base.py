@@ -69,6 +69,10 @@ class Policy(ABC):
         self.env_step = 0
         self.state = GlobalState(spec, options.obs_norm, env_options.time_limit_is_terminal)
         self.modules = nn.ModuleDict(self.build(model)).to(self.device).eval()  # all that is saved
+        _unfuse(self.modules)  # a given model may have been in another run
+        for module in self.modules.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN gives no gradients in evaluation mode
+                module.train().dropout = 0.0
         self.optimizers: dict[str, Optimizer] = {}
 
     @abstractmethod
@@ -100,9 +104,7 @@ class Policy(ABC):
     def actor(self) -> Actor:
         """A copy of the team as it is now, ready to play."""
         acting = copy.deepcopy(self.acting).cpu()
-        for module in acting.modules():
-            if isinstance(module, MLP | SeatedNetworks):
-                module.fused = None  # as a loaded actor is, and as export needs
+        _unfuse(acting)  # as a loaded actor is, and as export needs
         return Actor(acting, self.exploration, self.env_options, self.env_step)
 
     def fuse(self, *modules: nn.Module) -> None:
@@ -163,6 +165,12 @@ class Policy(ABC):
             **critic,
         )
         return build_networks(self.spec, needs, self.options.model, model)
+
+
+def _unfuse(root: nn.Module) -> None:
+    for module in root.modules():
+        if isinstance(module, MLP | SeatedNetworks):
+            module.fused = None
 
 
 def load_weights(module: nn.Module, state: dict[str, Any]) -> None:

@@ -28,6 +28,8 @@ class Optimizer:
 
     def step(self, loss: Tensor, rate_factor: float = 1.0) -> float:
         """Descend `loss`, and return the gradient's norm before clipping."""
+        if not self.parameters:  # a frozen partner or critic
+            return 0.0
         gradients = [
             # The fused step pairs elements by their place in memory, so the layouts must agree.
             gradient

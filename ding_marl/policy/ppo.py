@@ -147,6 +147,11 @@ class PPO(Policy):
         self.optimizers["critic"] = Optimizer(self.critic.parameters(), rate, learn.grad_clip_value)
         actors = self.actor_networks()
         self.fuse(self.modules, *actors.values())
+        # A second thread can take the critic if both are in kernels and they share no weights.
+        fused = self.critic.network.fused and getattr(self.acting.network, "fused", None)
+        self._side_by_side = bool(fused) and set(self.critic.parameters()).isdisjoint(
+            self.acting.parameters()
+        )
         for name, network in actors.items():
             self.optimizers[name] = Optimizer(
                 network.parameters(), learn.learning_rate, learn.grad_clip_value
@@ -165,10 +170,10 @@ class PPO(Policy):
             lambda: self.update_actors(actor_samples),
             lambda: self.update_critic(critic_samples, critic_rng),
         )
-        if self.critic.network.fused is None or getattr(self.acting.network, "fused", None) is None:
+        if not self._side_by_side:
             for job in jobs:
                 job()
-        else:  # they share nothing, so a second thread can take the critic
+        else:
             from ding_marl.model.kernels.threads import run_parts
 
             run_parts(lambda part: jobs[part](), len(jobs))

@@ -105,3 +105,16 @@ def test_a_model_that_does_not_fit_is_refused_before_training(tmp_path, name, mo
     with pytest.raises(ConfigError, match=words):
         serial_pipeline(brief(name), model=model, env_fn=tasks.Task, out_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_an_edited_havac_trains_as_it_is(tmp_path):
+    """One agent is a frozen partner; the other has a head of its own, and a hook on a layer."""
+    model = HAVAC(3, 6, 3, 2, encoder_hidden_size_list=[8])
+    partner, learner = model.agent_models
+    partner.requires_grad_(False)
+    learner.actor.head = nn.Linear(8, 3)
+    nn.utils.spectral_norm(learner.actor.encoder.mlp[0])
+    before = {name: parameter.clone() for name, parameter in model.named_parameters()}
+    serial_pipeline(brief("happo"), model=model, env_fn=tasks.Task, max_env_step=64, out_dir=tmp_path)
+    moved = {name for name, parameter in model.named_parameters() if not torch.equal(parameter, before[name])}
+    assert moved == {name for name in before if name.startswith("agent_models.1.")}

@@ -18,13 +18,21 @@ from ding_marl.rl.distributions import join
 def fuse(root: nn.Module) -> None:
     """Give every MLP and team of networks in `root` its fused path, where it has one."""
     for module in root.modules():
-        if isinstance(module, MLP):
+        if type(module) is MLP:
             stack = Stack.of([list(module)])
             module.fused = None if stack is None else FusedMLP(module, stack)
         elif isinstance(module, SeatedNetworks):
             pairs = itertools.groupby(zip(module.seats, module.networks), lambda pair: pair[0].group)
             groups = [FusedGroup.of(*zip(*members)) for _, members in pairs]
             module.fused = None if None in groups else FusedTeam(groups)  # type: ignore[arg-type]
+
+
+def _is_standard(network: Any) -> bool:
+    """Whether it is as the built-in models make it: a user may have replaced any part."""
+    if type(network).forward is not Network.forward or type(network.encoder) is not Encoder:
+        return False
+    head = network.head[0] if type(network.head) is nn.Sequential and len(network.head) == 2 else network.head
+    return type(head) is MLP and type(network.encoder.mlp) is MLP
 
 
 class FusedMLP:
@@ -52,7 +60,7 @@ class FusedGroup:
 
     @classmethod
     def of(cls, seats: Sequence[Seat], networks: Sequence[Any]) -> "FusedGroup | None":
-        if not all(isinstance(network, Network) and type(network.encoder) is Encoder for network in networks):
+        if not all(map(_is_standard, networks)):
             return None
         chains, endings = [], []
         for network in networks:

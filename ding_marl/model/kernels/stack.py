@@ -215,6 +215,8 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
     parameters: list[Any] = []
     reads = columns = 0
     for module in chain:
+        if module._forward_hooks or module._forward_pre_hooks:  # such as a weight norm's
+            return None
         if type(module) in _ACTIVATIONS and rows and rows[-1][kernels.KIND] == kernels.LINEAR:
             rows[-1][kernels.KIND] = _ACTIVATIONS[type(module)]
             continue
