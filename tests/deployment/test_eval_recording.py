@@ -49,6 +49,7 @@ def no_display(monkeypatch):
     ],
 )
 def test_a_video_shows_the_first_episode_moving(spread_run, tmp_path, name, words):
+    """Case R5."""
     result = run_eval(spread_run, *words, "--episodes", 2, "--video", tmp_path / name)
     frames = read_video(tmp_path / name).astype(int)
     assert result["lengths"] == [5, 5]
@@ -80,6 +81,7 @@ def test_a_video_that_is_cut_short_says_so(tmp_path, monkeypatch, capsys):
     ids=["no render method", "render raises", "no render_mode"],
 )
 def test_an_environment_that_cannot_render_is_an_error(tmp_path, env):
+    """Case R5."""
     with pytest.raises(ConfigError, match="cannot render a video.*render_mode='rgb_array'"):
         evaluate("random", env, 1, video=tmp_path / "none.gif")
     assert not list(tmp_path.iterdir())

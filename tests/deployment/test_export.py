@@ -111,6 +111,7 @@ pickle.dump(answers, sys.stdout.buffer)
 
 
 def test_a_recurrent_masked_team_plays_without_the_library(exported, tmp_path):
+    """Case R6."""
     folder = exported("qmix")
     for name in ("team.onnx", "team.py"):
         shutil.copy(folder / name, tmp_path)

@@ -19,6 +19,8 @@ def only_t(env, agent):
 
 @BOTH_FAMILIES
 def test_nested_observations_give_stable_features_and_a_separate_mask(tmp_path, policy):
+    """Case E1."""
+
     def make():
         members = [
             ("z", spaces.Tuple([spaces.Discrete(3), box(2)])),
@@ -47,6 +49,8 @@ def test_nested_observations_give_stable_features_and_a_separate_mask(tmp_path, 
 
 @BOTH_FAMILIES
 def test_a_mask_in_the_observation_or_in_info_gives_one_trajectory(tmp_path, policy):
+    """Case E2."""
+
     def mask(env, agent):
         return np.arange(3) != (env.t + env.number(agent)) % 3
 
@@ -71,6 +75,8 @@ def test_a_mask_in_the_observation_or_in_info_gives_one_trajectory(tmp_path, pol
 
 @BOTH_FAMILIES
 def test_a_dead_agent_keeps_its_slot_and_last_reward_and_its_junk_is_dropped(tmp_path, policy):
+    """Case E3."""
+
     def observe(env, agent):
         return np.full(2, np.nan if (agent, env.t) == ("b", 3) else env.number(agent))
 
@@ -96,6 +102,7 @@ def test_an_agent_that_dies_as_time_runs_out_is_blank_where_values_bootstrap(tmp
 
 @pytest.mark.parametrize("policy", ["qmix", "happo", "ippo", "iql"])
 def test_agents_join_with_fresh_memory_and_may_leave_at_a_rollouts_edge(tmp_path, policy):
+    """Case E4."""
     lives = {"b": (2, 4), "c": (1, 2)}
     keys = {"policy.model.use_lstm": True}
     run = train(tmp_path, lambda: Scripted("abc", 6, lives=lives), policy, 4, 4, keys=keys)
@@ -125,6 +132,7 @@ UNEQUAL_ACTIONS = {
     "policy, kind", [("qmix", "discrete"), ("happo", "discrete"), ("mappo", "boxes"), ("happo", "mixed")]
 )
 def test_unequal_agents_need_no_padding_and_get_valid_actions(tmp_path, policy, kind):
+    """Case E5."""
     sizes, received = dict(a=3, b=5, c=8), []
 
     def make():
@@ -143,6 +151,7 @@ def test_unequal_agents_need_no_padding_and_get_valid_actions(tmp_path, policy, 
 
 @pytest.mark.parametrize("agents", [[np.int64(i) for i in range(12, 0, -1)], [f"p{i}" for i in range(12)]])
 def test_each_of_many_agents_gets_the_action_for_its_own_observation(tmp_path, agents):
+    """Case E6."""
     received = []
 
     def make():
@@ -167,6 +176,7 @@ def test_each_of_many_agents_gets_the_action_for_its_own_observation(tmp_path, a
 
 @pytest.mark.parametrize("policy", ["iql", "ippo"])
 def test_the_loser_of_a_turn_based_game_is_paid_on_the_winners_move(tmp_path, policy):
+    """Case E7."""
     run = train(tmp_path, Turns, policy)
     assert run.seen.acts[:4].tolist() == [[1, 0], [0, 1], [1, 0], [1, 0]]
     assert run.seen.obs[0][0][:4, :, 0].tolist() == [[1, 0], [1, 2], [3, 2], [1, 0]]
@@ -176,6 +186,7 @@ def test_the_loser_of_a_turn_based_game_is_paid_on_the_winners_move(tmp_path, po
 
 @pytest.mark.parametrize("state, note", [(None, False), (lambda env: 1 / 0, True), (lambda env: None, False)])
 def test_without_a_usable_state_the_observations_stand_in_and_the_run_says_so(tmp_path, capsys, state, note):
+    """Case E8."""
     run = train(tmp_path, lambda: Scripted(state=state), keys={"log.quiet": False})
     printed = capsys.readouterr().err
     assert run.seen.state == [] and "using all observations" in printed
@@ -197,6 +208,8 @@ def test_a_state_without_a_space_is_measured(tmp_path, state, stored):
 
 @BOTH_FAMILIES
 def test_a_secret_in_the_state_reaches_learning_but_not_the_actors(tmp_path, policy):
+    """Case E8."""
+
     def keeping(secret):
         return lambda: Scripted(state=lambda env: np.array([secret * env.t, 1.0]))
 
@@ -209,6 +222,7 @@ def test_a_secret_in_the_state_reaches_learning_but_not_the_actors(tmp_path, pol
 
 @BOTH_FAMILIES
 def test_a_discrete_space_may_start_below_zero(tmp_path, policy):
+    """Case E9."""
     offset, received = spaces.Discrete(3, start=-1), []
     shown = dict(observe=lambda env, agent: env.t % 3 - 1, info=lambda e, a: {"action_mask": only_t(e, a)})
     run = train(
@@ -232,6 +246,7 @@ def test_a_discrete_space_may_start_below_zero(tmp_path, policy):
     ids=str,
 )
 def test_every_kind_of_action_is_valid_and_varied(tmp_path, space, policy):
+    """Case E10."""
     received = []
     train(tmp_path, lambda: Scripted(action=space, received=received), policy, 30, 2)
     assert (
@@ -248,6 +263,7 @@ def test_continuous_actions_are_refused_by_the_q_family_with_the_ways_out(tmp_pa
 @BOTH_FAMILIES
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_images_are_stored_as_bytes_with_channels_first(tmp_path, policy, channels_last):
+    """Case E11."""
     image = np.arange(3 * 8 * 10, dtype=np.uint8).reshape(3, 8, 10)
     shown = image.transpose(1, 2, 0) if channels_last else image
 
@@ -265,6 +281,8 @@ def test_images_are_stored_as_bytes_with_channels_first(tmp_path, policy, channe
 
 
 def test_arrays_that_the_environment_overwrites_are_stored_with_their_own_step(tmp_path):
+    """Case E12."""
+
     def make():
         observation, mask, state = np.zeros(2, np.float32), np.zeros(3, bool), np.zeros(1, np.float32)
 
@@ -287,6 +305,7 @@ def test_arrays_that_the_environment_overwrites_are_stored_with_their_own_step(t
 
 @pytest.mark.parametrize("manager", [dict(type="base"), dict(type="subprocess", worker_num=2)], ids=str)
 def test_kwargs_reach_every_copy_and_eval_kwargs_only_the_evaluator(tmp_path, manager):
+    """Case E13."""
     arguments = dict(kwargs=dict(pay=7, bonus=1), eval_kwargs=dict(bonus=100))
     run = train(tmp_path, paying, copies=3, keys={"env_manager": manager}, **arguments)
     assert run.rollouts[0].steps.team_reward.tolist() == [[8] * 3] * 6
@@ -307,6 +326,7 @@ def test_eval_kwargs_may_not_change_the_agents(tmp_path, change, message):
 
 
 def test_each_copy_and_episode_has_its_own_stream_and_a_rerun_repeats_them(tmp_path):
+    """Case E14."""
     first, again, other = (train(tmp_path, noisy, steps=10, copies=4, seed=seed) for seed in (0, 0, 1))
     starts = [run.rollouts[0].observed.obs[0][0][::5, :, 0, 0] for run in (first, other)]
     assert len(np.unique(starts)) == 2 * 3 * 4
@@ -325,6 +345,7 @@ def test_each_copy_and_episode_has_its_own_stream_and_a_rerun_repeats_them(tmp_p
 def test_a_bad_number_stops_the_run_names_its_source_and_keeps_the_checkpoint(
     tmp_path, field, message, value
 ):
+    """Case E16."""
     good = []
 
     def number(env, agent="b"):
@@ -354,6 +375,7 @@ def test_a_bad_number_stops_the_run_names_its_source_and_keeps_the_checkpoint(
     ],
 )
 def test_copies_of_one_reward_bring_a_notice(tmp_path, capsys, reward, team_reward, total, note):
+    """Case E17."""
     run = train(tmp_path, lambda: Scripted(reward=reward), iterations=2, team_reward=team_reward)
     printed = capsys.readouterr().err
     assert run.steps.team_reward.tolist() == [total] * 6

@@ -30,6 +30,7 @@ def no_worker_is_left():
 
 
 def test_workers_give_the_same_rollouts_and_weights_as_one_process(tmp_path):
+    """Case E15."""
     local, remote = (
         train(tmp_path, toys.eventful, "happo", 7, 3, copies=5, keys=keys) for keys in (None, workers(2))
     )
@@ -48,6 +49,7 @@ def test_workers_give_the_same_rollouts_and_weights_as_one_process(tmp_path):
     ],
 )
 def test_a_failing_worker_ends_the_command_with_status_1(tmp_path, capsys, how, words):
+    """Case E15."""
     status, _, err = command(
         capsys,
         *("train", "--env", f"{toys.__file__}:faulty", "--policy", "mappo", "--out", tmp_path / "run"),
@@ -59,6 +61,7 @@ def test_a_failing_worker_ends_the_command_with_status_1(tmp_path, capsys, how, 
 
 
 def test_a_blocked_worker_is_located_and_killed(tmp_path):
+    """Case E15."""
     with pytest.raises(EnvError, match="(?s)in misbehave.*is stuck.*env_manager.step_timeout"):
         train(tmp_path, toys.faulty, kwargs=dict(how="block"), keys=workers(step_timeout=2))
 
