@@ -56,7 +56,8 @@ class Spread(nn.Module):
         if self.is_sigmoid:
             log_sigma = torch.log(0.5 * torch.sigmoid(self.raw_sigma))
         else:
-            if torch.is_grad_enabled():  # past a bound it would get no gradient, and never come back
+            # Past a bound it would get no gradient, and never come back. A trace must not see this write.
+            if torch.is_grad_enabled() and not torch.compiler.is_compiling():
                 self.raw_sigma.data.clamp_(*_LOG_SIGMA_BOUNDS)
             log_sigma = self.raw_sigma.clamp(*_LOG_SIGMA_BOUNDS)
         return torch.cat(

@@ -10,6 +10,12 @@ MPE2 = "mpe2.simple_spread_v4:parallel_env"
 TIC_TAC_TOE = "pettingzoo.classic.tictactoe_v3:env"
 
 
+def shown(score):
+    """`pytest -rP` prints it."""
+    print(f"score: {score:.3f}")
+    return score
+
+
 def best_return(run):
     return max(row.get("eval/mean_return", -1e9) for row in load_metrics(run))
 
@@ -33,7 +39,7 @@ def test_the_same_settings_without_curiosity_do_not(tmp_path, name):
 @pytest.mark.parametrize("name", ["spread_happo", "spread_mappo", "spread_qmix"])
 def test_a_spread_config_scores_in_the_real_mpe2(tmp_path, name):
     serial_pipeline(name, out_dir=tmp_path)
-    assert evaluate(load_actor(tmp_path), MPE2, 300).mean_return >= -30
+    assert shown(evaluate(load_actor(tmp_path), MPE2, 300).mean_return) >= -30
 
 
 @pytest.mark.slow
@@ -41,7 +47,10 @@ def test_the_real_mpe2_is_learned_with_no_config(cli):
     assert (
         cli("train", "--env", MPE2, "--policy", "mappo", "--max-env-step", 60_000, "--out", "run").status == 0
     )
-    assert evaluate(load_actor("run"), MPE2).mean_return > evaluate("random", MPE2).mean_return + 10
+    assert (
+        shown(evaluate(load_actor("run"), MPE2).mean_return)
+        > shown(evaluate("random", MPE2).mean_return) + 10
+    )
 
 
 @pytest.mark.slow
@@ -51,11 +60,11 @@ def test_cartpole(tmp_path):
         max_env_step=200_000,
         out_dir=tmp_path,
     )
-    assert evaluate(load_actor(tmp_path), "CartPole-v1", 30).mean_return >= 475
+    assert shown(evaluate(load_actor(tmp_path), "CartPole-v1", 30).mean_return) >= 475
 
 
 @pytest.mark.slow
 def test_tic_tac_toe_self_play_beats_a_random_player(tmp_path):
     serial_pipeline(config("ippo", {"env.env_id": TIC_TAC_TOE}), max_env_step=100_000, out_dir=tmp_path)
     result = evaluate(load_actor(tmp_path), TIC_TAC_TOE, 500, env_options={"team": ["player_1"]})
-    assert result.returns.count(1) >= 0.85 * 500
+    assert shown(result.returns.count(1) / 500) >= 0.85
