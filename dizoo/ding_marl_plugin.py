@@ -9,7 +9,8 @@ from ding_marl.errors import ConfigError, suggest
 from ding_marl.registry import CONFIG_REGISTRY, ENV_REGISTRY
 
 # Named, not searched for: DI-engine installs its own folders into the same `dizoo` package.
-FAMILIES = {
+# A family lists its tasks, or names a function that reads the task's name.
+FAMILIES: dict[str, dict[str, str] | str] = {
     "games": {
         "two_step": "two_step:TwoStepGame",
         "climbing": "matrix:climbing",
@@ -17,6 +18,9 @@ FAMILIES = {
         "non_monotonic": "matrix:non_monotonic",
         "matrix": "matrix:MatrixGame",
     },
+    "lbf": "foraging:make",
+    "rware": "warehouse:make",
+    "smax": "battle:make",
     "mpe": {"simple_spread": "spread:SimpleSpread"},
     "sparse": {"switch_door": "switch_door:SwitchDoor"},
 }
@@ -30,12 +34,17 @@ class Family:
 
     def __call__(self, task: str = "", *, num_envs: int, **kwargs: Any) -> BatchedEnv:
         tasks = FAMILIES[self.name]
+        if isinstance(tasks, str):
+            return self._load(tasks)(task, num_envs, **kwargs)
         if task not in tasks:
             raise ConfigError(
                 f"Unknown {self.name} task '{task}'.{suggest(task, tasks)} Choose from: {', '.join(tasks)}."
             )
-        module, _, name = tasks[task].partition(":")
-        return getattr(import_module(f"dizoo.{self.name}.envs.{module}"), name)(num_envs, **kwargs)
+        return self._load(tasks[task])(num_envs, **kwargs)
+
+    def _load(self, address: str) -> Any:
+        module, _, name = address.partition(":")
+        return getattr(import_module(f"dizoo.{self.name}.envs.{module}"), name)
 
 
 for _family in FAMILIES:

@@ -20,6 +20,18 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(error_model="numpy")(function)
 
 
+@compiled
+def uniform(seed: int, draw: int) -> float:
+    """Draw number `draw` in [0, 1) of the stream `seed`, by the SplitMix64 hash.
+
+    A copy's random state is thus two integers. Cached callers hold this code, so it must never change.
+    """
+    z = ((np.uint64(seed) << np.uint64(32)) + np.uint64(draw + 1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
 def check_actions(actions: Sequence[np.ndarray], shape: tuple[int, ...], choices: int) -> np.ndarray:
     """The first group's discrete actions, verified: compiled code checks no bounds."""
     chosen = np.asarray(actions[0])

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_marl.envs import BatchedEnv, EnvSpec
-from ding_marl.envs.compiled import check_actions, check_range, compiled
+from ding_marl.envs.compiled import check_actions, check_range, compiled, uniform
 from ding_marl.envs.drawing import PALETTE, Canvas
 
 RADIUS = 0.15
@@ -78,15 +78,6 @@ class SimpleSpread(BatchedEnv):
 
 
 @compiled
-def _uniform(seed: int, draw: int) -> float:
-    """Draw number `draw` in [-1, 1) of the stream `seed`, by the SplitMix64 hash."""
-    z = ((np.uint64(seed) << np.uint64(32)) + np.uint64(draw + 1)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**52 - 1.0
-
-
-@compiled
 def _reset(
     indices: np.ndarray,
     seeds: np.ndarray,
@@ -98,8 +89,8 @@ def _reset(
     for b, seed in zip(indices, seeds):
         for i in range(position.shape[1]):
             for axis in range(2):
-                position[b, i, axis] = _uniform(seed, 4 * i + axis)
-                landmarks[b, i, axis] = _uniform(seed, 4 * i + 2 + axis)
+                position[b, i, axis] = 2 * uniform(seed, 4 * i + axis) - 1
+                landmarks[b, i, axis] = 2 * uniform(seed, 4 * i + 2 + axis) - 1
                 velocity[b, i, axis] = 0.0
         _observe(b, position, velocity, landmarks, obs)
 
