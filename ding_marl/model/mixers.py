@@ -4,6 +4,8 @@ A mixer is built as `Mixer(agent_num, state_size, **options)`, and maps `q` [T, 
 `state` [T, B, state_size] to [T, B]. An agent that does not act has a Q value of 0.
 """
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from ding_marl.config import Component, option
@@ -46,8 +48,14 @@ class QMixer(nn.Module):
         self.first_bias = MLP([state_size], mixing_embed_dim)
         self.second_weight = MLP([state_size, hypernet_embed], mixing_embed_dim)
         self.second_bias = MLP([state_size, mixing_embed_dim], 1)
+        self.fused: Callable[..., Tensor] | None = None
 
     def forward(self, q: Tensor, state: Tensor) -> Tensor:
-        weight = self.first_weight(state).abs().unflatten(-1, (q.shape[-1], -1))  # [T, B, N, embed]
-        hidden = nn.functional.elu((q[..., None] * weight).sum(-2) + self.first_bias(state))
-        return (hidden * self.second_weight(state).abs()).sum(-1) + self.second_bias(state).squeeze(-1)
+        weights = self.first_weight(state), self.first_bias(state), self.second_weight(state)
+        return (self.fused or monotonic_mix)(q, *weights) + self.second_bias(state).squeeze(-1)
+
+
+def monotonic_mix(q: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor:
+    """[...] from `q` [..., N], the first layer's weight [..., N * E] and bias [..., E], and the second's."""
+    weight = first.abs().unflatten(-1, (q.shape[-1], -1))
+    return (nn.functional.elu((q[..., None] * weight).sum(-2) + bias) * second.abs()).sum(-1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from ding_marl import load_actor, resume, serial_pipeline
-from ding_marl.model import HAVAC, TeamInput
+from ding_marl.model import HAVAC, QMixer, TeamInput
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
 from ding_marl.model.layers import MLP
@@ -49,7 +49,9 @@ def test_mlps_of_odd_shapes(seed):
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     sizes = rng.integers(1, 70, rng.integers(2, 5)).tolist()
-    mlp = MLP(sizes, [None, 1, 7][seed % 3], ["relu", "tanh"][seed % 2])
+    mlp = MLP(sizes, [None, 1, 7][seed % 3], ["relu", "tanh"][seed % 2], "LN" if seed % 5 > 2 else None)
+    for parameter in mlp.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
     x = torch.randn(*[(), (1,), (241,), (3, 1009)][seed % 4], sizes[0], requires_grad=True)
     assert_twins_agree(mlp, lambda module: [module(x)], x, second_order=seed > 8)
 
@@ -71,6 +73,7 @@ def test_teams_of_odd_shapes_with_resets_and_holds(seed):
         actor_head_layer_num=seed % 2,
         action_space="continuous" if continuous else "discrete",
         activation="tanh" if seed % 3 else "relu",
+        norm_type="LN" if seed % 4 == 1 else None,
     )
     for parameter in havac.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
@@ -94,6 +97,16 @@ def test_teams_of_odd_shapes_with_resets_and_holds(seed):
     assert_twins_agree(team, call, x, second_order=seed > 20)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_mixers_of_odd_shapes(seed):
+    torch.manual_seed(seed)
+    agents, leading = 1 + 2 * seed, [(1, 1), (7, 33), (5,)][seed % 3]
+    q = (torch.randn(*leading, agents) * 4.0 ** (seed - 2)).requires_grad_()
+    state = torch.randn(*leading, 6, requires_grad=True)
+    mixer = QMixer(agents, 6, 1 + 9 * seed, 5)
+    assert_twins_agree(mixer, lambda module: [module(q, state)], q, state, second_order=seed in (1, 2))
+
+
 def test_tanh_is_accurate_everywhere_and_nan_comes_through():
     mlp = MLP([1, 1], None, "tanh")
     mlp[0].weight.data, mlp[0].bias.data = torch.ones(1, 1), torch.zeros(1)
@@ -105,9 +118,9 @@ def test_tanh_is_accurate_everywhere_and_nan_comes_through():
 
 
 def test_what_is_not_covered_runs_plainly():
-    mlp, normed = MLP([3, 4], 2), MLP([3, 4], 2, norm_type="LN")
-    fuse(torch.nn.ModuleList([mlp, normed]))
-    assert normed.fused is None
+    mlp, other = MLP([3, 4], 2), MLP([3, 4], 2, "gelu")
+    fuse(torch.nn.ModuleList([mlp, other]))
+    assert other.fused is None
     with pytest.raises(RuntimeError, match="3 input features, got 5"):
         mlp(torch.zeros(2, 5))
     assert mlp(torch.zeros(0, 3)).shape == (0, 2)

@@ -8,19 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_marl.model.kernels.mixing import fused_mix
 from ding_marl.model.kernels.stack import Stack
 from ding_marl.model.layers import MLP, Encoder
+from ding_marl.model.mixers import QMixer
 from ding_marl.model.network import Network
 from ding_marl.model.team import Seat, SeatedNetworks, TeamInput, seat_parts
 from ding_marl.rl.distributions import join
 
 
 def fuse(root: nn.Module) -> None:
-    """Give every MLP and team of networks in `root` its fused path, where it has one."""
+    """Give every MLP, mixer and team of networks in `root` its fused path, where it has one."""
     for module in root.modules():
         if type(module) is MLP:
             stack = Stack.of([list(module)])
             module.fused = None if stack is None else FusedMLP(module, stack)
+        elif isinstance(module, QMixer):
+            module.fused = fused_mix
         elif isinstance(module, SeatedNetworks):
             pairs = itertools.groupby(zip(module.seats, module.networks), lambda pair: pair[0].group)
             groups = [FusedGroup.of(*zip(*members)) for _, members in pairs]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ding_marl.model.kernels.jit import kernel
+from ding_marl.model.kernels.twin import twin_gradients
 from ding_marl.rl.distributions import ILLEGAL
 from ding_marl.rl.losses import LARGEST_LOG_RATIO
 
@@ -55,12 +56,7 @@ class _KnownGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_loss: Tensor) -> Any:
         if torch.is_grad_enabled():
-            return (
-                *torch.autograd.grad(ctx.twin(), ctx.saved_tensors, d_loss, create_graph=True),
-                None,
-                None,
-                None,
-            )
+            return *twin_gradients(ctx.twin(), ctx.saved_tensors, [True], d_loss), None, None, None
         return d_loss * ctx.gradient, None, None, None
 
 

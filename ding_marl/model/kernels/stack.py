@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ding_marl.model.kernels import stack_kernels as kernels
 from ding_marl.model.kernels.threads import PARTS, run_parts
+from ding_marl.model.kernels.twin import is_covered, twin_gradients
 from ding_marl.model.rnn import RNNLayer
 
 _ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.Tanh: kernels.TANH}
@@ -50,7 +51,7 @@ def _lay_out(length: int, sequences: int, networks: int, size: int) -> Layout:
 
 
 class Stack:
-    """K chains of equal shape, each of `nn.Linear`, `nn.ReLU`, `nn.Tanh` and at most one GRU."""
+    """K chains of equal shape, each of `Linear`, `LayerNorm`, `ReLU`, `Tanh` and at most one GRU."""
 
     def __init__(
         self, rows: list[list[int]], columns: int, parameters: list[nn.Parameter], networks: int
@@ -83,8 +84,7 @@ class Stack:
         )
 
     def covers(self, x: Tensor) -> bool:
-        plain = type(x) is Tensor and not torch.compiler.is_compiling() and not torch.jit.is_tracing()
-        return plain and x.is_cpu and x.dtype == self.parameters[0].dtype == torch.float32 and x.numel() > 0
+        return is_covered(x) and self.parameters[0].dtype == torch.float32
 
     def __call__(
         self, x: Tensor, twin: Twin, hidden: np.ndarray = _NOTHING, flags: np.ndarray | None = None
@@ -143,9 +143,29 @@ class Stack:
         run_parts(run_part, len(layout.parts))
         return y, states, (layout, flags, work)
 
+    def stepper(self, x: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """A function of (state, flags) that takes one step on `x` [1, S * K, D], with the weights as they
+        are now. It advances the state in place, and reuses its output array.
+        """
+        turned, rows = self.turned(self.packed()), x.shape[1]
+        layout = _lay_out(1, rows // self.networks, self.networks, self._size)
+        y = np.empty((1, rows, self.output_size), np.float32)
+        work = np.empty((len(layout.parts), 1, layout.longest * self._columns), np.float32)
+
+        def step(state: np.ndarray, flags: np.ndarray) -> np.ndarray:
+            def run_part(part: int) -> None:
+                kernels.forward(
+                    layout.parts[part][1], self.layers, turned, x, state, flags, work[part], y, state
+                )
+
+            run_parts(run_part, len(layout.parts))
+            return y
+
+        return step
+
     def gradients(
         self, packed: np.ndarray, kept: Any, d_y: np.ndarray, of_input: bool
-    ) -> list[Tensor | None]:
+    ) -> tuple[Tensor | None, ...]:
         """Of the input, then of each parameter."""
         layout, flags, work = kept
         d_x = np.empty((*d_y.shape[:2], self.layers[0, kernels.INPUTS]), np.float32) if of_input else _NOTHING
@@ -163,7 +183,7 @@ class Stack:
         by_parameter = [
             torch.from_numpy(total[a:b].reshape(p.shape)) for (a, b), p in zip(self._places, self.parameters)
         ]
-        return [torch.from_numpy(d_x) if of_input else None, *by_parameter]
+        return torch.from_numpy(d_x) if of_input else None, *by_parameter
 
 
 class _StackFunction(torch.autograd.Function):
@@ -190,23 +210,12 @@ class _StackFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, _: Any) -> Any:
         stack, wanted = ctx.stack, ctx.needs_input_grad[4:]
-        if not torch.is_grad_enabled():
-            return (
-                None,
-                None,
-                None,
-                None,
-                *stack.gradients(ctx.packed, ctx.kept, d_y.contiguous().numpy(), wanted[0]),
-            )
-        sources = [
-            source for source, needed in zip((*ctx.saved_tensors, *stack.parameters), wanted) if needed
-        ]
-        found = iter(
-            torch.autograd.grad(
-                ctx.twin(*ctx.saved_tensors).reshape(d_y.shape), sources, d_y, create_graph=True
-            )
-        )
-        return None, None, None, None, *(next(found) if needed else None for needed in wanted)
+        if torch.is_grad_enabled():
+            (x,) = ctx.saved_tensors
+            found = twin_gradients(ctx.twin(x), (x, *stack.parameters), wanted, d_y)
+        else:
+            found = stack.gradients(ctx.packed, ctx.kept, d_y.contiguous().numpy(), wanted[0])
+        return None, None, None, None, *found
 
 
 def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] | None:
@@ -220,6 +229,11 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
         if type(module) in _ACTIVATIONS and rows and rows[-1][kernels.KIND] == kernels.LINEAR:
             rows[-1][kernels.KIND] = _ACTIVATIONS[type(module)]
             continue
+        if _is_plain_norm(module, rows):
+            rows[-1][kernels.NORMED] = 1
+            parameters += [module.weight, module.bias]
+            columns += rows[-1][kernels.OUTPUTS] + 1
+            continue
         if type(module) is nn.Linear and module.bias is not None:
             own, kind = [module.weight, module.bias], kernels.LINEAR
         elif type(module) is RNNLayer and module.is_gru:
@@ -232,7 +246,7 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
         outputs, inputs = own[0].shape
         columns = columns or inputs
         rows.append(
-            [inputs, outputs, kind, sum(parameter.numel() for parameter in parameters), reads, columns]
+            [inputs, outputs, kind, sum(parameter.numel() for parameter in parameters), reads, columns, 0]
         )
         parameters += own
         reads, columns = (
@@ -241,3 +255,14 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
             else (columns + 5 * outputs // 3, columns + 2 * outputs)
         )
     return (rows, columns, parameters) if rows else None
+
+
+def _is_plain_norm(module: nn.Module, rows: list[list[int]]) -> bool:
+    """A layer norm with PyTorch's defaults, straight after a linear layer."""
+    return (
+        type(module) is nn.LayerNorm
+        and bool(rows)
+        and (rows[-1][kernels.KIND], rows[-1][kernels.NORMED]) == (kernels.LINEAR, 0)
+        and (module.normalized_shape, module.eps) == ((rows[-1][kernels.OUTPUTS],), kernels.NORM_EPSILON)
+        and module.bias is not None
+    )

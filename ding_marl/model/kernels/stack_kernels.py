@@ -5,14 +5,17 @@ K networks of one shape run in one call: network k serves the rows k, k + K, ...
 
 `layers` has a row for each dense layer, with the columns below. The GRU's input projection is one of
 them. Offsets into a block's workspace count columns, each of which is as long as the block has rows.
+A normed layer's gain and offset follow its bias, and its standardised values and their inverse deviation
+follow its output.
 """
 
 import numpy as np
 
 from ding_marl.model.kernels.jit import helper, kernel
 
-INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES = range(6)
+INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES, NORMED = range(7)
 LINEAR, RELU, TANH, GRU, RESIDUAL_GRU = range(5)
+NORM_EPSILON = 1e-5
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
@@ -58,6 +61,43 @@ def _activate(values: np.ndarray, bias: np.ndarray, kind: int) -> None:
         else:
             for j in range(values.shape[1]):
                 values[i, j] += bias[0, j]
+
+
+@helper
+def _normalize(values: np.ndarray, bias_and_gain: np.ndarray, kept: np.ndarray) -> None:
+    m, size = values.shape
+    standard, each = _matrix(kept, 0, m, size), np.float32(1 / size)
+    for i in range(m):
+        mean = variance = _ZERO
+        for j in range(size):
+            values[i, j] += bias_and_gain[0, j]
+            mean += values[i, j]
+        mean *= each
+        for j in range(size):
+            variance += (values[i, j] - mean) * (values[i, j] - mean)
+        kept[m * size + i] = inverse = _ONE / np.sqrt(variance * each + np.float32(NORM_EPSILON))
+        for j in range(size):
+            standard[i, j] = (values[i, j] - mean) * inverse
+        for j in range(size):
+            values[i, j] = standard[i, j] * bias_and_gain[1, j]
+
+
+@helper
+def _unnormalize(delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, d_affine: np.ndarray) -> None:
+    """Take `delta` back through a layer norm, and add to the gradients of its gain and offset."""
+    m, size = delta.shape
+    standard, each = _matrix(kept, 0, m, size), np.float32(1 / size)
+    _add(d_affine[1:], delta)
+    for i in range(m):
+        mean = along = _ZERO
+        for j in range(size):
+            d_affine[0, j] += delta[i, j] * standard[i, j]
+        for j in range(size):
+            mean += delta[i, j] * gain[0, j]
+            along += delta[i, j] * gain[0, j] * standard[i, j]
+        inverse = kept[m * size + i]
+        for j in range(size):
+            delta[i, j] = inverse * (delta[i, j] * gain[0, j] - each * (mean + standard[i, j] * along))
 
 
 @helper
@@ -181,7 +221,11 @@ def forward(
             at, writes = layers[layer, WEIGHTS], m * layers[layer, WRITES]
             given, result = result, _matrix(space, writes, m, outputs)
             np.dot(given, _matrix(weights, at, inputs, outputs), result)
-            _activate(result, _matrix(weights, at + inputs * outputs, 1, outputs), kind)
+            bias_at = at + inputs * outputs
+            if layers[layer, NORMED]:
+                _normalize(result, _matrix(weights, bias_at, 2, outputs), space[writes + m * outputs :])
+                bias_at += 2 * outputs
+            _activate(result, _matrix(weights, bias_at, 1, outputs), kind)
             if kind >= GRU:
                 at, size = at + outputs * (inputs + 1), outputs // 3
                 weight, bias = (
@@ -301,6 +345,10 @@ def backward(
                 )
             elif kind != LINEAR:
                 _deactivate(delta.reshape(m * outputs), result.reshape(m * outputs), kind)
+            if layers[layer, NORMED]:
+                gain_at = at + outputs * (inputs + 1)
+                gain, d_affine = _matrix(own, gain_at, 1, outputs), _matrix(d_own, gain_at, 2, outputs)
+                _unnormalize(delta, gain, space[writes + m * outputs :], d_affine)
             _accumulate(d_own, at, delta, _matrix(space, m * layers[layer, READS], m, inputs), scratch[4])
             if layer or d_x.size:
                 d_given = _matrix(scratch[layer % 2], 0, m, inputs)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ding_marl.model.kernels.attach import FusedTeam
+from ding_marl.model.kernels.jit import kernel
 
 
 class Stepper:
@@ -22,26 +23,55 @@ class Stepper:
             statistics = (
                 standardizer.shift.numpy().copy(),
                 standardizer.scale.numpy().copy(),
-                standardizer.limit or np.inf,
+                np.float32(standardizer.limit or np.inf),
             )
-            self._groups.append((group, group.stack.turned(group.stack.packed()), x, *statistics))
+            state = np.empty((copies, agents, group.stack.hidden_size), np.float32)
+            flags = np.empty((1, copies * agents), np.uint8)
+            step = group.stack.stepper(x.reshape(1, copies * agents, -1))
+            self._groups.append(
+                (group, step, state, state.reshape(*flags.shape, state.shape[2]), flags, x, statistics)
+            )
 
     def __call__(
         self, obs: Sequence[Sequence[np.ndarray]], acts: np.ndarray, memory: np.ndarray
     ) -> list[np.ndarray]:
-        """Each group's output [B, n, O]. Advances `memory` [B, N, H] in place where `acts` holds."""
+        """Each group's output [B, n, O], which the next call overwrites.
+
+        Advances `memory` [B, N, H] in place where `acts` holds.
+        """
         outputs = []
-        for (group, turned, x, shift, scale, limit), (vector,) in zip(self._groups, obs):
-            scaled = (vector - shift) * scale
-            np.maximum(np.minimum(scaled, limit, out=scaled), -limit, out=x[..., : len(shift)])
-            rows, own = x.shape[0] * x.shape[1], memory[:, group.span]
-            hidden = np.ascontiguousarray(own).reshape(1, rows, own.shape[2])
-            y, states, _ = group.stack.run(turned, x.reshape(1, rows, -1), hidden, None, keep=False)
-            if own.size:
-                np.copyto(own, states.reshape(own.shape), where=acts[:, group.span, None])
-            y = y.reshape(*x.shape[:2], -1)
+        for (group, step, state, state_rows, flags, x, statistics), (vector,) in zip(self._groups, obs):
+            if vector.shape != (*x.shape[:2], len(statistics[0])) or acts.shape != memory.shape[:2]:
+                raise RuntimeError(f"Observations of shape {vector.shape} do not fit this network.")
+            _prepare(vector, *statistics, acts, group.span.start, x, flags)
+            if state.size:
+                state[:] = memory[:, group.span]
+            y = step(state_rows, flags).reshape(*x.shape[:2], -1)
+            if state.size:
+                memory[:, group.span] = state
             if group.endings[0] is not None:
                 with torch.no_grad():
                     y = group.finish(torch.from_numpy(y)).numpy()
             outputs.append(y)
         return outputs
+
+
+@kernel
+def _prepare(
+    vector: np.ndarray,
+    shift: np.ndarray,
+    scale: np.ndarray,
+    limit: np.float32,
+    acts: np.ndarray,
+    first: int,
+    x: np.ndarray,
+    flags: np.ndarray,
+) -> None:
+    """Standardise `vector` into `x`, and flag the agents whose state is held."""
+    copies, agents, size = vector.shape
+    for b in range(copies):
+        for i in range(agents):
+            flags[0, b * agents + i] = 0 if acts[b, first + i] else 2
+            for j in range(size):
+                value = (vector[b, i, j] - shift[j]) * scale[j]
+                x[b, i, j] = limit if value > limit else (-limit if value < -limit else value)

@@ -32,13 +32,17 @@ def kernel_threads(count: int) -> Iterator[None]:
 def run_parts(run: Callable[[int], None], parts: int) -> None:
     """Call `run` with each part's number. Any free thread takes the next, so a late one delays nothing."""
     pool, count = getattr(_current, "pool", _ALONE)
+    if min(count, parts) == 1:
+        for part in range(parts):
+            run(part)
+        return
     waiting = iter(range(parts))
 
     def work() -> None:
         for part in waiting:
             run(part)
 
-    others = [pool.submit(work) for _ in range(1, min(count, parts))] if pool else []
+    others = [pool.submit(work) for _ in range(1, min(count, parts))]
     work()
     for other in others:
         if not other.cancel():
