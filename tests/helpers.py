@@ -11,6 +11,7 @@ import torch
 from ding_marl import serial_pipeline
 from ding_marl.config.files import merge, nest
 from ding_marl.data import tree
+from ding_marl.registry import POLICY_REGISTRY
 
 ROOT = Path(__file__).parents[1]
 POLICIES = ("qmix", "vdn", "iql", "happo", "mappo", "ippo")
@@ -31,7 +32,7 @@ def brief(policy, settings=None):
         "policy.collect.n_sample": 64,
         "policy.eval.every_steps": 0,
     }
-    if policy in ("qmix", "vdn", "iql"):
+    if POLICY_REGISTRY.get(policy).off_policy:
         quick["policy.learn.learning_starts"] = 0
     return config(policy, quick | (settings or {}))
 

@@ -4,6 +4,23 @@ from ding_marl.policy.actor import Actor
 from ding_marl.policy.base import Policy
 from ding_marl.policy.happo import HAPPO
 from ding_marl.policy.ppo import IPPO, MAPPO
+from ding_marl.policy.pqn import PQN
 from ding_marl.policy.qmix import IQL, QMIX, VDN
+from ding_marl.policy.qplex import QPLEX
+from ding_marl.policy.qtran import QTRAN
+from ding_marl.policy.wqmix import WQMIX
 
-__all__ = ["HAPPO", "IPPO", "IQL", "MAPPO", "QMIX", "VDN", "Actor", "Policy"]
+__all__ = [
+    "HAPPO",
+    "IPPO",
+    "IQL",
+    "MAPPO",
+    "PQN",
+    "QMIX",
+    "QPLEX",
+    "QTRAN",
+    "VDN",
+    "WQMIX",
+    "Actor",
+    "Policy",
+]

@@ -91,7 +91,7 @@ def test_replayed_q_values_equal_the_collected_ones(tmp_path, task, kind):
     for batch in batches:  # carried through the replay in the rewards' place
         batch.steps.reward[:] = batch.output[0][..., 0]
     batch = sample(batches, 100, chunk_len=4, burn_in=1)
-    (q,), _ = policy.online.agents(*policy.unroll_inputs(batch, batch.observed.obs))
+    (q,) = policy.unroll(batch).q
     acted = batch.observed.acts[:-1] & batch.steps.valid[..., None]
     assert (batch.observed.clock[0] > 0).any()
     torch.testing.assert_close(q[:-1, ..., 0][acted], batch.steps.reward[acted])
@@ -104,10 +104,10 @@ def test_an_illegal_action_with_a_huge_value_leaves_the_target_alone(tmp_path, d
     policy, batches = rollouts(brief("qmix", NO_LEARNING | settings), tmp_path, env_fn=tasks.Ragged)
     batch = sample(batches)
     batch.observed.mask[0][..., 2] = False
-    before = policy.values(batch)[1]
+    before = policy.next_value(policy.unroll(batch))
     for team in (policy.online, policy.target):
         team.agents.networks[0].head[-1].bias.data[2] = 1e6
-    assert torch.equal(policy.values(batch)[1], before)
+    assert torch.equal(policy.next_value(policy.unroll(batch)), before)
 
 
 @pytest.mark.parametrize("name", ["qmix", "vdn", "iql"])

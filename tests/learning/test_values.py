@@ -6,6 +6,7 @@ import torch
 
 from ding_marl import load_metrics, serial_pipeline
 from ding_marl.entry.config import load_config
+from ding_marl.model.team_value import Situation
 from tests import tasks
 from tests.helpers import config, tensors
 
@@ -18,8 +19,10 @@ def team_values(policy, stage):
     with torch.no_grad():
         obs = policy.acting.normalize(observed.obs)
         (q,), _ = policy.acting([[observed.obs[0][0][0]]], observed.acts[0], torch.zeros(4, 2, 0))
-        taken = q.gather(-1, torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])[..., None])[None, ..., 0]
-        value = policy.online.mix(taken, observed.acts, policy.state(observed, obs))
+        taken = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])[None, ..., None]
+        value = policy.online(
+            [q[None]], [taken], Situation([None], observed.acts, policy.state(observed, obs))
+        )
     return policy.online.scale.denormalize(value).view(2, 2).numpy()
 
 
