@@ -13,6 +13,14 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import DingMarlError, EnvError
 
 
+# Several times quicker than the methods on small arrays, and a step makes a dozen such tests.
+_any = np.count_nonzero
+
+
+def _all(flags: np.ndarray) -> bool:
+    return np.count_nonzero(flags) == flags.size
+
+
 class Episodes(NamedTuple):
     """E finished episodes."""
 
@@ -81,7 +89,7 @@ class Runner:
             self._check_in_place()
             self._stepped = True
         np.add(observed.clock, active, out=observed.clock)
-        if not active.all():
+        if not _all(active):
             for array in outcome:
                 array[~active] = 0
         present = observed.alive
@@ -90,7 +98,7 @@ class Runner:
             outcome.truncated[late] |= observed.alive[late]
             outcome.done[late] = True
             self.cut_short += int(late.sum())
-        if outcome.done.any() or outcome.terminated.any() or outcome.truncated.any() or not present.all():
+        if _any(outcome.done) or _any(outcome.terminated) or _any(outcome.truncated) or not _all(present):
             self._settle_flags(was_alive)
             # Where values bootstrap, a dead agent's slot is as blank as on any other step.
             over = outcome.done & ~outcome.truncated.any(1)
@@ -142,10 +150,10 @@ class Runner:
     def _score(self, was_alive: np.ndarray) -> None:
         reward = self.outcome.reward
         total = reward.sum(1)
-        if not (np.abs(reward) < 3e38).all():  # beyond float32, or NaN
+        if not _all(np.abs(reward) < 3e38):  # beyond float32, or NaN
             copy, place = np.argwhere(~(np.abs(reward) < 3e38))[0]
             raise self._fault(copy, self.env.spec.agents[place], f"reward is {reward[copy, place]}")
-        if self._options.team_reward == "mean" or self.outcome.shared.any():
+        if self._options.team_reward == "mean" or _any(self.outcome.shared):
             paid = np.maximum((was_alive | (reward != 0)).sum(1), 1)
             total = np.where(self.outcome.shared | (self._options.team_reward == "mean"), total / paid, total)
         self.team_reward = total
@@ -163,16 +171,16 @@ class Runner:
 
     def _check_observed(self, going_on: np.ndarray, present: np.ndarray) -> None:
         """Blank the slots of absent agents, then refuse what would poison learning."""
-        observed, everyone = self.observed, present.all()
+        observed, everyone = self.observed, _all(present)
         for group, parts, mask in zip(self.env.spec.groups, observed.obs, observed.mask):
             for part in parts:
                 if not everyone:
                     part[~present[:, group.span]] = 0
-                if part.dtype.kind == "f" and not np.isfinite(part).all():
+                if part.dtype.kind == "f" and not _all(np.isfinite(part)):
                     copy, member, *element = where = np.argwhere(~np.isfinite(part))[0].tolist()
                     field = group.observation.name_element(element)
                     raise self._fault(copy, group.agents[member], f"{field} is {part[tuple(where)]}")
-            if mask is not None and not (has_choice := group.action.has_choice(mask)).all():
+            if mask is not None and not _all(has_choice := group.action.has_choice(mask)):
                 stuck = ~has_choice & observed.acts[:, group.span] & going_on[:, None]
                 if stuck.any():
                     copy, member = np.argwhere(stuck)[0]
@@ -184,7 +192,7 @@ class Runner:
                     )
                 mask[~has_choice] = True  # for bootstrapping from a final observation
         for part in observed.state:
-            if part.dtype.kind == "f" and not np.isfinite(part).all():
+            if part.dtype.kind == "f" and not _all(np.isfinite(part)):
                 where = np.argwhere(~np.isfinite(part))[0].tolist()
                 raise self._fault(where[0], None, f"state{where[1:]} is {part[tuple(where)]}")
 

@@ -104,6 +104,7 @@ class PQN(Policy):
         metrics = {"loss": fmean(losses), "grad_norm": fmean(norms)}
         return Update(metrics | {"target_mean": masked_mean(target, counted).item()}, len(losses))
 
+    @torch.no_grad()
     def targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[T, B, 1] each step's target, and whether it is learned from. Q values are those of collection."""
         learn, observed, steps = self.options.learn, batch.observed, batch.steps

@@ -75,19 +75,23 @@ class FusedGroup:
         return None if stack is None else cls(seats, networks, stack, endings)
 
     def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        x = join(
-            [
-                network.encoder.features(seat_parts(inputs, seat))
-                for seat, network in zip(self.seats, self.networks)
-            ],
-            2,
-        )
+        first, parts = self.seats[0], inputs.obs[self.seats[0].group]
+        if len(parts) == 1:  # the group's vectors as they are: the kernel adds any ids
+            x, ids = parts[0], first.with_id * parts[0].shape[2]
+        else:
+            pairs = zip(self.seats, self.networks)
+            x, ids = (
+                join([network.encoder.features(seat_parts(inputs, seat)) for seat, network in pairs], 2),
+                0,
+            )
         leading, hidden = x.shape[:3], hidden[:, self.span]
         reset = None if inputs.reset is None else inputs.reset[..., None]
         hold = None if inputs.hold is None else inputs.hold[:, :, self.span]
 
         def twin(rows: Tensor) -> Tensor:
             outputs = []
+            if ids:
+                rows = torch.cat([rows.view(*leading, -1), torch.eye(ids).expand(*leading, -1)], -1)
             for k, network in enumerate(self.networks):
                 own = slice(k, None, len(self.networks))
                 features = network.encoder.mlp.plain(rows.view(*leading, -1)[:, :, own])
@@ -99,14 +103,14 @@ class FusedGroup:
             return join(outputs, 2)
 
         if not self.stack.hidden_size:  # every row is then a sequence of its own
-            y, _ = self.stack(x.reshape(1, -1, x.shape[-1]), twin)
+            y, _ = self.stack(x.reshape(1, -1, x.shape[-1]), twin, ids=ids)
             return self.finish(y.view(*leading, -1)), hidden
         flags = np.zeros(leading, np.uint8)
         for flag, bit in ((reset, 1), (hold, 2)):
             if flag is not None:
                 flags |= flag.numpy() * np.uint8(bit)
         start = hidden.contiguous().numpy().reshape(1, leading[1] * leading[2], self.stack.hidden_size)
-        y, states = self.stack(x.flatten(1, 2), twin, start, flags.reshape(len(x), -1))
+        y, states = self.stack(x.flatten(1, 2), twin, start, flags.reshape(len(x), -1), ids)
         return self.finish(y.view(*leading, -1)), states.view(*leading, self.stack.hidden_size)
 
     def finish(self, y: Tensor) -> Tensor:

@@ -29,9 +29,10 @@ def categorical_ppo_loss(
     """
     rows = logits.detach().reshape(-1, logits.shape[-1]).contiguous().numpy()
     legal = np.ones(rows.shape, bool) if mask is None else mask.reshape(rows.shape).contiguous().numpy()
-    gradient = np.zeros_like(rows)
+    gradient, shifted = np.zeros_like(rows), _below_top(rows, legal)
     means = _loss(
-        rows,
+        shifted,
+        np.exp(shifted),  # NumPy's vectorises, and numba's does not
         legal,
         *(each.reshape(len(rows)).contiguous().numpy() for each in others),
         clip,
@@ -61,8 +62,22 @@ class _KnownGradient(torch.autograd.Function):
 
 
 @kernel
+def _below_top(logits: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    shifted = np.empty_like(logits)
+    for row in range(len(logits)):
+        top = np.float32(ILLEGAL)
+        for j in range(logits.shape[1]):
+            top = max(top, logits[row, j] if legal[row, j] else top)
+        for j in range(logits.shape[1]):
+            # exp(-80) is as good as 0, and not a slow denormal number.
+            shifted[row, j] = logits[row, j] - top if legal[row, j] else np.float32(-80)
+    return shifted
+
+
+@kernel
 def _loss(
     logits: np.ndarray,
+    odds: np.ndarray,
     legal: np.ndarray,
     action: np.ndarray,
     old_log_prob: np.ndarray,
@@ -76,36 +91,29 @@ def _loss(
     for row in range(len(logits)):
         count += counted[row]
     share = 1 / max(count, 1)
-    log_p, p = np.empty(choices, np.float32), np.empty(choices, np.float32)
     policy_loss = mean_entropy = divergence = clipped = 0.0
     for row in range(len(logits)):
         if not counted[row]:
             continue
-        top, total, entropy = np.float32(ILLEGAL), np.float32(0), np.float32(0)
+        total = weighted = np.float32(0)
         for j in range(choices):
-            log_p[j] = logits[row, j] if legal[row, j] else np.float32(ILLEGAL)
-            top = max(top, log_p[j])
-        for j in range(choices):
-            log_p[j] -= top
-            p[j] = math.exp(log_p[j])
-            total += p[j]
-        log_total = math.log(total)
-        for j in range(choices):
-            log_p[j] -= log_total
-            p[j] /= total
-            entropy -= p[j] * log_p[j]
+            total += odds[row, j]
+            weighted += odds[row, j] * logits[row, j]
+        log_total, mean_logit = math.log(total), weighted / total
+        entropy = log_total - mean_logit
 
-        log_ratio = min(log_p[action[row]] - old_log_prob[row], np.float32(LARGEST_LOG_RATIO))
+        log_ratio = min(
+            logits[row, action[row]] - log_total - old_log_prob[row], np.float32(LARGEST_LOG_RATIO)
+        )
         ratio = math.exp(log_ratio)
         free, bounded = ratio * advantage[row], min(max(ratio, 1 - clip), 1 + clip) * advantage[row]
         is_clipped = abs(ratio - 1) > clip
         flat = (is_clipped and bounded < free) or log_ratio == LARGEST_LOG_RATIO
         pull = 0.0 if flat else free  # the objective's slope in the action's log-probability
+        base, slope = np.float32(share * pull / total), np.float32(share * entropy_weight / total)
         for j in range(choices):
-            if legal[row, j]:
-                gradient[row, j] = share * (
-                    pull * (p[j] - (j == action[row])) + entropy_weight * p[j] * (log_p[j] + entropy)
-                )
+            gradient[row, j] = odds[row, j] * (base + slope * (logits[row, j] - mean_logit)) * legal[row, j]
+        gradient[row, action[row]] -= share * pull
         policy_loss -= min(free, bounded)
         mean_entropy += float(entropy)
         divergence += float(ratio - 1 - log_ratio)

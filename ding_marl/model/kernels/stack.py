@@ -87,13 +87,19 @@ class Stack:
         return is_covered(x) and self.parameters[0].dtype == torch.float32
 
     def __call__(
-        self, x: Tensor, twin: Twin, hidden: np.ndarray = _NOTHING, flags: np.ndarray | None = None
+        self,
+        x: Tensor,
+        twin: Twin,
+        hidden: np.ndarray = _NOTHING,
+        flags: np.ndarray | None = None,
+        ids: int = 0,
     ) -> tuple[Tensor, Tensor]:
         """The output and the states, [T, S * K, ...], for `x` [T, S * K, D]. The states carry no gradient.
 
-        `twin` computes the same output in plain PyTorch, for second derivatives.
+        `twin` computes the same output in plain PyTorch, for second derivatives. With `ids`, each row
+        is completed by a one-hot of its place among so many.
         """
-        if x.shape[2] != self.layers[0, kernels.INPUTS]:  # compiled code checks no bounds
+        if x.shape[2] + ids != self.layers[0, kernels.INPUTS]:  # compiled code checks no bounds
             raise RuntimeError(f"Expected {self.layers[0, kernels.INPUTS]} input features, got {x.shape[2]}.")
         if torch.is_grad_enabled() and (x.requires_grad or any(p.requires_grad for p in self.parameters)):
             return _StackFunction.apply(self, twin, hidden, flags, x, *self.parameters)
@@ -141,7 +147,7 @@ class Stack:
             )
 
         run_parts(run_part, len(layout.parts))
-        return y, states, (layout, flags, work)
+        return y, states, (layout, flags, work, x.shape)
 
     def stepper(self, x: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """A function of (state, flags) that takes one step on `x` [1, S * K, D], with the weights as they
@@ -167,8 +173,8 @@ class Stack:
         self, packed: np.ndarray, kept: Any, d_y: np.ndarray, of_input: bool
     ) -> tuple[Tensor | None, ...]:
         """Of the input, then of each parameter."""
-        layout, flags, work = kept
-        d_x = np.empty((*d_y.shape[:2], self.layers[0, kernels.INPUTS]), np.float32) if of_input else _NOTHING
+        layout, flags, work, shape = kept
+        d_x = np.empty(shape, np.float32) if of_input else _NOTHING
         d_weights = np.zeros((len(layout.parts), *packed.shape), np.float32)
 
         def run_part(part: int) -> None:

@@ -102,16 +102,16 @@ def _unnormalize(delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, d_affine
 
 @helper
 def _exchange(whole: np.ndarray, block: np.ndarray, first: int, stride: int, outwards: bool) -> None:
-    """Copy between `whole` [T, S * K, D] and a block of it [T * rows, D]."""
+    """Copy between `whole` [T, S * K, D] and the first D columns of a block of it [T * rows, D or more]."""
     rows = len(block) // len(whole)
     for t in range(len(whole)):
         for i in range(rows):
             ours, theirs = t * rows + i, first + i * stride
             if outwards:
-                for j in range(block.shape[1]):
+                for j in range(whole.shape[2]):
                     whole[t, theirs, j] = block[ours, j]
             else:
-                for j in range(block.shape[1]):
+                for j in range(whole.shape[2]):
                     block[ours, j] = whole[t, theirs, j]
 
 
@@ -209,13 +209,19 @@ def forward(
 
     `blocks` has (first row, rows) for each block. `flags` [T, S * K] is 1 to reset and 2 to hold.
     `work` has a row for each block, to keep for `backward`, or one row to reuse.
+    If the first layer takes n more inputs than D, they are a one-hot of the sequence's number modulo n.
     """
     stride = len(turned)
     for block in range(len(blocks)):
         first, rows = blocks[block, 0], blocks[block, 1]
         m, space, weights = len(x) * rows, work[block % len(work)], turned[first % stride]
-        result = _matrix(space, 0, m, x.shape[2])
+        result, ids = _matrix(space, 0, m, layers[0, INPUTS]), layers[0, INPUTS] - x.shape[2]
         _exchange(x, result, first, stride, False)
+        for i in range(rows if ids else 0):
+            own = (first + i) % ids
+            for row in range(i, m, rows):
+                for j in range(ids):
+                    result[row, x.shape[2] + j] = j == own
         for layer in range(len(layers)):
             inputs, outputs, kind = layers[layer, INPUTS], layers[layer, OUTPUTS], layers[layer, KIND]
             at, writes = layers[layer, WEIGHTS], m * layers[layer, WRITES]

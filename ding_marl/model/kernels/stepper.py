@@ -17,9 +17,7 @@ class Stepper:
         self._groups = []
         for group, normalizer in zip(team.groups, normalizers):
             standardizer, agents = normalizer.parts[0], group.span.stop - group.span.start
-            x = np.empty((copies, agents, group.stack.layers[0, 0]), np.float32)
-            if group.seats[0].with_id:
-                x[..., -agents:] = np.eye(agents)
+            x = np.empty((copies, agents, len(standardizer.shift)), np.float32)
             statistics = (
                 standardizer.shift.numpy().copy(),
                 standardizer.scale.numpy().copy(),
