@@ -21,7 +21,12 @@ FAMILIES: dict[str, dict[str, str] | str] = {
     "lbf": "foraging:make",
     "rware": "warehouse:make",
     "smax": "battle:make",
-    "mpe": {"simple_spread": "spread:SimpleSpread"},
+    "mpe": {
+        "simple_spread": "spread:SimpleSpread",
+        "simple_speaker_listener": "talking:SpeakerListener",
+        "simple_reference": "talking:SimpleReference",
+        "simple_tag": "tag:SimpleTag",
+    },
     "sparse": {"switch_door": "switch_door:SwitchDoor"},
 }
 
@@ -49,5 +54,6 @@ class Family:
 
 for _family in FAMILIES:
     ENV_REGISTRY.register(_family)(Family(_family))
-    for _file in (Path(__file__).parent / _family / "config").glob("*.py"):
+for _folder in (*FAMILIES, "mamujoco"):  # MaMuJoCo is not batched: its configs name a factory
+    for _file in (Path(__file__).parent / _folder / "config").glob("*.py"):
         CONFIG_REGISTRY.register(_file.stem)(_file)
