@@ -1,6 +1,7 @@
 """The stage that learns."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
@@ -22,6 +23,7 @@ Transform = Callable[[Batch, Context], Batch]
 class Learner:
     """Reads `ctx.rollout`, updates the policy, advances `train_iter` and adds to `ctx.metrics`.
 
+    An off-policy learner replays episodes, or the `Transitions` in its attribute `replayed`.
     Each batch passes through `transforms` just before its update; nothing that they do is stored.
     """
 
@@ -36,9 +38,8 @@ class Learner:
         self.replay: Replay | None = None
         if policy.off_policy:
             options = policy.options.other.replay_buffer
-            self.replay = BUFFER_REGISTRY.get(options.type)(
-                options, template, policy.options.collect.unroll_len, seed
-            )
+            item = getattr(policy, "replayed", policy.options.collect.unroll_len)
+            self.replay = BUFFER_REGISTRY.get(options.type)(options, template, item, seed)
             try:
                 if policy.device.type != "cpu":
                     self.replay.keep_on(functools.partial(to_device, device=policy.device))
@@ -55,7 +56,7 @@ class Learner:
         if self.replay is not None:
             self.replay.add(ctx.rollout)
         policy.before_updates(rollout)
-        reports = []
+        metrics: dict[str, list[float]] = defaultdict(list)  # a delayed actor reports on some updates only
         for batch in [rollout] if self.replay is None else self._samples(self.replay, ctx):
             for transform in self._transforms:
                 batch = transform(batch, ctx)
@@ -63,11 +64,10 @@ class Learner:
             if self.replay is not None:
                 self.replay.report(update.errors)
             ctx.train_iter += update.gradient_steps
-            reports.append(update.metrics)
+            for name, value in update.metrics.items():
+                metrics[name].append(value)
         policy.after_updates(rollout)
-        ctx.metrics.update(
-            {name: fmean(report[name] for report in reports) for name in (reports[0] if reports else ())}
-        )
+        ctx.metrics.update({name: fmean(values) for name, values in metrics.items()})
 
     def state_dict(self) -> dict[str, Any]:
         return {"replay": None if self.replay is None else self.replay.state_dict()}

@@ -47,3 +47,43 @@ def closes_after(closes: Tensor, row: Tensor) -> Tensor:
     time = torch.arange(len(closes), device=closes.device)[:, None, None]
     early = closes & (time < row[:, None])
     return early.flip(0).cumsum(0).flip(0) == 0
+
+
+class NStep(NamedTuple):
+    """The target of each of R decisions is `reward + discount * V(row)`."""
+
+    reward: Tensor
+    discount: Tensor  # 0 after termination
+    row: Tensor  # in 1..T
+    known: Tensor  # False where the sequence ends before the next decision or the episode's end
+
+
+def n_step_returns(
+    reward: Tensor,
+    terminated: Tensor,
+    valid: Tensor,
+    decides: Tensor,
+    start: Tensor,
+    discount: float,
+    nstep: int,
+) -> NStep:
+    """The rewards of `nstep` decisions from the row `start` [R] of each column, and where to bootstrap.
+
+        G = r_0 + discount * r_1 + ... + discount^k * V(s_k)
+
+    where r_i sums the rewards from one decision to the next, and k is `nstep`, or less if the valid steps
+    end sooner. Each column [T, R] is part of one episode. `decides` [T + 1, R] marks the rows that have
+    a value: decisions, and the final observation of a truncated episode.
+    """
+    time = torch.arange(len(reward), device=reward.device)[:, None]
+    later = (decides[:-1] & (time > start)).cumsum(0)  # decisions since the first
+    inside = valid & (time >= start) & (later < nstep)
+    weight = discount**later
+    last = (start + inside.sum(0) - 1)[None]
+    ended = terminated.gather(0, last)[0]
+    return NStep(
+        torch.where(inside, weight * reward, 0.0).sum(0),
+        torch.where(ended, 0.0, discount * weight.gather(0, last)[0]),
+        last[0] + 1,
+        ended | decides.gather(0, last + 1)[0],
+    )

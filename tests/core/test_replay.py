@@ -118,7 +118,8 @@ def test_priorities_set_the_draws_and_weights_undo_them():
 )
 def test_the_stated_size_is_what_is_allocated(kind, options):
     replay = kind(options(replay_buffer_size=5000), next(stream([3], 2, 1)), 10, np.random.SeedSequence(0))
-    held = [*tree.arrays(replay._rows), replay._memories, *replay._items.values()]
+    store = replay._store
+    held = [*tree.arrays(store.rows), store.memories, *store.items.values()]
     assert 0.7 * replay.nbytes <= sum(array.nbytes for array in held) <= replay.nbytes
 
 
