@@ -4,6 +4,8 @@ import numpy as np
 
 from ding_marl.envs.codec import ActionCodec
 
+_NEARLY_1 = 1 - 2**-24  # the last float32 before it
+
 
 class Exploration:
     """Chooses the best legal action. Subclasses perturb the scores that "best" is judged by."""
@@ -52,3 +54,33 @@ class Sampling(Exploration):
 
     def spread(self, mean: np.ndarray, log_sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return mean + np.exp(log_sigma) * rng.standard_normal(mean.shape, np.float32)
+
+
+class SquashedSampling(Sampling):
+    """For an output whose means have been through tanh: draws from the Gaussian before it, then squashes."""
+
+    def spread(self, mean: np.ndarray, log_sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.tanh(super().spread(np.arctanh(mean.clip(-_NEARLY_1, _NEARLY_1)), log_sigma, rng))
+
+
+class GaussianNoise(Exploration):
+    """Adds noise to continuous actions, within their bounds. Before `warmup` steps they are uniform."""
+
+    def __init__(self, sigma: float, warmup: int = 0) -> None:
+        self.sigma, self.warmup = sigma, warmup
+
+    def choose(
+        self,
+        output: np.ndarray,
+        mask: np.ndarray | None,
+        codec: ActionCodec,
+        rng: np.random.Generator,
+        env_step: int,
+    ) -> np.ndarray:
+        action = super().choose(output, mask, codec, rng, env_step)
+        if codec.continuous and env_step < self.warmup:
+            action[..., -codec.continuous :] = rng.uniform(-1, 1, (*action.shape[:-1], codec.continuous))
+        return action
+
+    def spread(self, mean: np.ndarray, log_sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return (mean + self.sigma * rng.standard_normal(mean.shape, np.float32)).clip(-1, 1)

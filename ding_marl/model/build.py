@@ -12,6 +12,7 @@ from ding_marl.config.imports import describe_failure
 from ding_marl.envs import EnvSpec
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.havac import HAVAC, HAVACOptions
+from ding_marl.model.maqac import MAQACActor
 from ding_marl.model.network import Network, PlainModule, Spread
 from ding_marl.model.options import ModelOptions
 from ding_marl.model.q_agent import QAgent
@@ -31,9 +32,9 @@ class Networks(NamedTuple):
 
 def build_networks(spec: EnvSpec, needs: Needs, options: Component, model: UserModel | None) -> Networks:
     entry = MODEL_REGISTRY.get(options.type)
-    if model is None and entry in (QAgent, HAVAC):
-        if (entry is HAVAC) != (needs.critic is not None):
-            fitting = "q_agent" if entry is HAVAC else "havac"
+    if model is None and entry in (QAgent, HAVAC, MAQACActor):
+        fitting = {None: "q_agent", "joint_action": "maqac"}.get(needs.critic, "havac")
+        if entry is not MODEL_REGISTRY.get(fitting):
             raise ConfigError(
                 f"This policy cannot use the model '{options.type}'. Set policy.model.type={fitting}."
             )
@@ -52,9 +53,7 @@ def build_networks(spec: EnvSpec, needs: Needs, options: Component, model: UserM
                 f"The model's function returned a {type(model).__name__}. Return a torch.nn.Module."
             )
     networks = _adopt(spec, needs, options, model)
-    if isinstance(options, ModelOptions) and (
-        networks.critic is None or isinstance(model, HAVAC | ActorCritic)
-    ):
+    if isinstance(options, ModelOptions) and (needs.critic is None or isinstance(model, HAVAC | ActorCritic)):
         defaults = type(options)().arguments()
         if unused := [key for key, value in options.arguments().items() if value != defaults[key]]:
             notice(
@@ -69,8 +68,9 @@ def _build_own(spec: EnvSpec, needs: Needs, options: Any) -> Networks:
     seats = _seats(spec, needs.sharing, options.agent_id)
     inputs = _with_ids(needs.inputs, seats)
     if needs.critic_inputs is None:
+        kind = QAgent if needs.critic is None else MAQACActor
         agents = [
-            QAgent(inputs[s.span.start], needs.outputs[s.span.start], **options.arguments()) for s in seats
+            kind(inputs[s.span.start], needs.outputs[s.span.start], **options.arguments()) for s in seats
         ]
         team = SeatedNetworks(agents, seats)
         return Networks(team, team, None)
@@ -109,6 +109,11 @@ def _adopt(spec: EnvSpec, needs: Needs, options: Component, model: nn.Module) ->
         raise ConfigError(
             "This policy learns Q values and has no critic. Give it a module that returns a Q value for "
             "each action."
+        )
+    if isinstance(model, HAVAC | ActorCritic) and needs.critic == "joint_action":
+        raise ConfigError(
+            "This policy's critic values the joint action, and is built from policy.model. Give it only the "
+            "actor: a module that returns a logit for each choice and a mean for each continuous dimension."
         )
     if isinstance(model, HAVAC):
         for name, given, wanted in (

@@ -41,4 +41,5 @@ class Needs:
     outputs: list[OutputShape]
     sharing: list[list[int]]  # sets of agents that use one network; every agent is in one
     critic_inputs: list[InputShape] | None = None
-    critic: Literal["team", "per_agent", "local"] | None = None
+    # The policy builds a critic of the joint action itself, so that one has no `critic_inputs`.
+    critic: Literal["team", "per_agent", "local", "joint_action"] | None = None

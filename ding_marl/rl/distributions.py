@@ -7,6 +7,7 @@ then the continuous values. `branches` gives the number of choices in each branc
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch.nn import functional
 
 # Finite, so that a mask of all zeros gives a uniform distribution and no NaN.
 ILLEGAL = -1e30
+LOG_SIGMA_BOUNDS = (-20.0, 2.0)  # of a Gaussian that tanh then squashes
 
 
 def mask_scores(scores: Tensor, mask: Tensor | None) -> Tensor:
@@ -39,6 +41,40 @@ def log_prob_and_entropy(
         log_probs.append((-0.5 * distance.square() - log_sigma - 0.5 * math.log(2 * math.pi)).sum(-1))
         entropies.append((log_sigma + 0.5 * math.log(2 * math.pi * math.e)).sum(-1))
     return sum(log_probs[1:], log_probs[0]), sum(entropies[1:], entropies[0])
+
+
+class Draw(NamedTuple):
+    action: Tensor  # [..., A] as `one_hot` encodes it; gradients reach its continuous values
+    entropy: Tensor  # [...] exact for the branches, less the log-density of the continuous values drawn
+    probabilities: list[Tensor]  # [choices, ...] for each branch
+
+
+def squashed_draw(
+    output: Tensor, mask: Tensor | None, branches: Sequence[int], gumbel: Tensor, normal: Tensor
+) -> Draw:
+    """Draw each branch from its softmax, and each continuous value as tanh(mean + deviation * normal).
+
+    `gumbel` [choices, ...] and `normal` [..., continuous] are standard noise (Haarnoja et al., 2018).
+    """
+    choices = sum(branches)
+    actions, entropies, probabilities = [], [], []
+    if branches:
+        scores = mask_scores(output[..., :choices], mask).movedim(-1, 0).contiguous()
+        for logits, noise in zip(_split(scores, branches, 0), _split(gumbel, branches, 0)):
+            log_p = logits.log_softmax(0)
+            probabilities.append(log_p.exp())
+            entropies.append(-(probabilities[-1] * log_p).sum(0))
+            chosen = (log_p.detach() + noise).max(0).indices
+            actions.append(functional.one_hot(chosen, len(logits)).to(output.dtype))
+    if output.shape[-1] > choices:
+        mean, log_sigma = output[..., choices:].chunk(2, -1)
+        log_sigma = log_sigma.clamp(*LOG_SIGMA_BOUNDS)
+        raw = torch.addcmul(mean, log_sigma.exp(), normal)
+        actions.append(raw.tanh())
+        # log(1 - tanh(x)^2) = 2 (log 2 + x - softplus(2 x)), which stays finite where tanh rounds to 1.
+        constant = 0.5 * normal.square() + (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
+        entropies.append((constant + log_sigma + 2 * (raw - functional.softplus(2 * raw))).sum(-1))
+    return Draw(join(actions, -1), sum(entropies[1:], entropies[0]), probabilities)
 
 
 def greedy(output: Tensor, mask: Tensor | None, branches: Sequence[int]) -> Tensor:

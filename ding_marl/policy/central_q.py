@@ -1,0 +1,244 @@
+"""What MADDPG, MATD3, MASAC and HASAC share: actors that climb the team's critics of the joint action.
+
+    target  y = r_0 + discount * r_1 + ... + discount^n * V'(s_n)
+    loss    mean over decisions and critics of (Q_k(s, a) - y)^2
+
+Each algorithm supplies V' and its actors' step.
+"""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import SerializeAsAny
+from torch import Tensor, nn
+
+from ding_marl.config import Component, option
+from ding_marl.config.options import chosen_from
+from ding_marl.data import Batch, tree
+from ding_marl.data.transition_store import Transitions
+from ding_marl.envs import EnvSpec, Group
+from ding_marl.envs.codec import leaves
+from ding_marl.envs.spaces import summarize
+from ding_marl.errors import ConfigError
+from ding_marl.model import TeamNetwork
+from ding_marl.model.build import UserModel
+from ding_marl.model.maqac import JointCritics, MAQACOptions, Squashed
+from ding_marl.model.shapes import OutputShape
+from ding_marl.policy.acting import ActingNetwork
+from ding_marl.policy.base import Policy, Update
+from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.options import CollectOptions, PolicyOptions
+from ding_marl.policy.replay_options import ReplayLearnOptions, ReplayOtherOptions
+from ding_marl.policy.replayed_rows import Rows, pick, rows_at
+from ding_marl.policy.rewards import Rewards
+from ding_marl.policy.target import Target
+from ding_marl.registry import MODEL_REGISTRY
+from ding_marl.rl.distributions import join, one_hot
+from ding_marl.rl.returns import n_step_returns
+
+
+class CentralQLearnOptions(ReplayLearnOptions):
+    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
+    critic_learning_rate: float = option(3e-3, "Of the critics.", gt=0)
+    update_per_collect: int = option(8, "Gradient steps of the critics in an iteration.", ge=1)
+    batch_size: int = option(256, "Steps in a gradient step; with recurrent chunks, on average.", ge=1)
+    actor_update_freq: int = option(1, "Actors and targets move once in so many steps of the critics.", ge=1)
+    grad_clip_value: float | None = option(10.0, "The largest gradient norm.", gt=0)
+
+
+class CentralQCollectOptions(CollectOptions):
+    unroll_len: int = option(16, "Steps in a recurrent chunk, which is how far back gradients reach.", ge=1)
+
+
+class CentralQOptions(PolicyOptions):
+    nstep: int = option(1, "Rewards in a target before it takes the target critics' word for the rest.", ge=1)
+    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "maqac")] = option({}, "")
+    other: ReplayOtherOptions = option({}, "")
+
+
+class Samples(NamedTuple):
+    """The R decisions of a replayed batch."""
+
+    rows: Rows
+    action: Tensor  # [R, A] the joint action taken
+    target: Tensor  # [R]
+    item: Tensor  # [R] the column of the batch that each came from
+
+
+class CentralQ(Policy):
+    off_policy = True
+    default_n_sample = 128
+    twin_critic: ClassVar[bool] = True  # unless the model's options say otherwise
+
+    def build(self, model: UserModel | None) -> dict[str, nn.Module]:
+        options, spec = self.options, self.spec
+        self.model, self.actors, _ = self.build_networks(model, critic="joint_action")
+        shapes = [OutputShape(group.action.branches, group.action.continuous) for group in spec.groups]
+        acting = Squashed(self.actors, shapes) if any(shape.continuous for shape in shapes) else self.actors
+        self.acting = ActingNetwork(spec, acting, options.obs_norm)
+        self.rewards = Rewards(spec.agent_num, False, options.learn.value_norm)
+
+        widths = [g.action.choices + g.action.continuous for g in spec.groups for _ in g.agents]
+        self.edges = [0, *itertools.accumulate(widths)]  # of each agent's columns in the joint action
+        sizes = options.model if isinstance(options.model, MAQACOptions) else MAQACOptions()
+        count = 1 + (self.twin_critic if sizes.twin_critic is None else sizes.twin_critic)
+        self.critics = JointCritics(self.state.shape, self.edges[-1], count, sizes, options.learn.value_norm)
+        self.targets: dict[str, Target] = {"critics": Target(self.critics, options.learn)}
+
+        self._recurrent = bool(self.actors.hidden_size or self.critics.encoders.hidden_size)
+        if not self._recurrent:
+            options.collect.refuse_unused("no network is recurrent", "unroll_len")
+        self.replayed = Transitions(options.nstep, options.collect.unroll_len if self._recurrent else None)
+        self._updates = 0
+        return {
+            "acting": self.acting,
+            "critics": self.critics,
+            "target_critics": self.targets["critics"].network,
+            "state": self.state,
+            "rewards": self.rewards,
+        }
+
+    def prepare_to_learn(self) -> None:
+        learn, actors = self.options.learn, self.actor_networks()
+        self.fuse(self.modules, *actors.values())
+        self.optimizers["critics"] = Optimizer(
+            self.critics.parameters(), learn.critic_learning_rate, learn.grad_clip_value
+        )
+        for name, network in actors.items():
+            self.optimizers[name] = Optimizer(
+                network.parameters(), learn.learning_rate, learn.grad_clip_value
+            )
+
+    def actor_networks(self) -> dict[str, TeamNetwork]:
+        """The actors that have an optimiser each."""
+        return {"actor": self.actors}
+
+    @abstractmethod
+    def next_value(self, rows: Rows) -> Tensor:
+        """[R] V', in units of `reward_unit`."""
+
+    @abstractmethod
+    def update_actors(self, samples: Samples, features: Tensor) -> dict[str, float]:
+        """Take the actors' step, and give its metrics. `features` [K, R, W] are the critics' of the state."""
+
+    def reward_unit(self) -> float:
+        """The amount of reward that the critics count as 1."""
+        return 1.0
+
+    def update(self, batch: Batch) -> Update:
+        learn, scale, errors = self.options.learn, self.critics.scale, torch.zeros_like(batch.weight)
+        if (samples := self.prepare(batch)) is None:
+            return Update({}, 0, errors)
+        scale.update(
+            samples.target[None, :, None], torch.ones_like(samples.item, dtype=torch.bool)[None, :, None]
+        )
+        features = samples.rows.features(self.critics)
+        value = self.critics(features, samples.action)
+        error = value - scale.normalize(samples.target)
+        loss = (error.square() * batch.weight[samples.item]).mean()
+
+        # The actors go first, so that one pass through the critics' encoders serves both steps.
+        self._updates += 1
+        actors_turn = self._updates % learn.actor_update_freq == 0
+        metrics = self.update_actors(samples, features.detach()) if actors_turn else {}
+        metrics["critic_grad_norm"] = self.step("critics", loss)
+        if actors_turn:
+            for target in self.targets.values():
+                target.update(self.env_step)
+
+        error, unit = error.detach().abs().mean(0), self.reward_unit()
+        metrics |= {
+            "critic_loss": loss.item(),
+            "td_error_abs": unit * (error.mean() * scale.deviation).item(),
+            "q_taken_mean": unit * scale.denormalize(value.detach().mean()).item(),
+            "target_mean": unit * samples.target.mean().item(),
+        }
+        return Update(
+            metrics, errors=errors.scatter_reduce_(0, samples.item, error, "mean", include_self=False)
+        )
+
+    @torch.no_grad()
+    def prepare(self, batch: Batch) -> Samples | None:
+        """The batch's own decisions and their targets; None if no decision's outcome is known yet."""
+        steps, decides = batch.steps, batch.observed.acts.any(-1)
+        since = torch.arange(len(steps.valid), device=self.device)[:, None] - batch.burn_in
+        own = decides[:-1] & steps.valid & (since >= 0) & (since < (self.replayed.unroll_len or 1))
+        time, item = own.nonzero(as_tuple=True)
+        reward, terminated, _ = (each[..., 0] for each in self.rewards(steps))
+        returns = n_step_returns(
+            *(each.index_select(1, item) for each in (reward, terminated, steps.valid, decides)),
+            time,
+            self.options.learn.discount_factor,
+            self.options.nstep,
+        )
+        if not returns.known.any():
+            return None
+        if not returns.known.all():
+            time, item, returns = tree.index((time, item, returns), returns.known)
+        places = [row * own.shape[1] + item for row in (time, returns.row)]
+        rows, following = rows_at(batch, places, self.acting, self.state, self._recurrent)
+        taken = [
+            one_hot(a, g.action.branches) for g, a in zip(self.spec.groups, pick(steps.action, places[0]))
+        ]
+        target = returns.reward / self.reward_unit() + returns.discount * self.next_value(following)
+        return Samples(rows, joint_action(taken, rows.acts), target, item)
+
+    def target_value(self, rows: Rows, action: Tensor) -> Tensor:
+        """[R] the lowest of the target critics' values of the joint `action`."""
+        critics = self.targets["critics"].network
+        return critics.scale.denormalize(critics(rows.features(critics), action).amin(0))
+
+    def step(self, optimizer: str, loss: Tensor) -> float:
+        return self.optimizers[optimizer].step(loss, self.options.learn.annealing(self.env_step))
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard noise from the policy's own stream, which checkpoints hold."""
+        return torch.from_numpy(self.rng.standard_normal(shape, np.float32)).to(self.device)
+
+    def updates_per_iteration(self, steps: int) -> int:
+        return self.options.learn.update_per_collect
+
+    def state_dict(self) -> dict[str, Any]:
+        copied_at = {name: target.copied_at for name, target in self.targets.items()}
+        return super().state_dict() | {"updates": self._updates, "copied_at": copied_at}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._updates = state["updates"]
+        for name, target in self.targets.items():
+            target.copied_at = state["copied_at"][name]
+
+    @classmethod
+    def objection(cls, group: Group) -> str | None:
+        """What is wrong with continuous actions that this algorithm cannot take after all."""
+        boxes = [leaf for _, leaf in leaves(group.action.description) if leaf["kind"] == "box"]
+        if any(None in (*box["low"], *box["high"]) for box in boxes):
+            return "is unbounded, and tanh reaches only so far. Give the Box finite bounds"
+        if boxes and group.action.branches and "discrete" not in cls.action_kinds:
+            return "has a discrete part. Use masac"
+        return None
+
+    @classmethod
+    def misfit(cls, spec: EnvSpec) -> Any:
+        return super().misfit(spec) or next(filter(cls.objection, spec.groups), None)
+
+    @classmethod
+    def check_fits(cls, spec: EnvSpec, name: str) -> None:
+        if (group := cls.misfit(spec)) is not None and (objection := cls.objection(group)):
+            raise ConfigError(
+                f"'{name}' cannot handle agent {group.agents[0]!r}: its action space "
+                f"{summarize(group.action.description)} {objection}, or use mappo."
+            )
+        super().check_fits(spec, name)
+
+
+def joint_action(actions: Sequence[Tensor], acts: Tensor) -> Tensor:
+    """[R, A] from each group's encoded `actions` [R, n, ...], with zeros where `acts` [R, N] is False."""
+    if not acts.all():
+        acting = acts.split([action.shape[1] for action in actions], 1)
+        actions = [torch.where(own[..., None], action, 0.0) for own, action in zip(acting, actions)]
+    return join([action.flatten(1) for action in actions], -1)

@@ -1,0 +1,65 @@
+"""HASAC: soft actor-critic in which the agents step one after another (Liu et al., 2024).
+
+a ~ pi(o)
+for each agent i, in a fresh random order:
+    maximise  min over critics of Q(s, a) + alpha_i H_i     as in MASAC, over its own action
+    a_i ~ pi_i(o_i)                                         now with its updated weights
+"""
+
+from statistics import fmean
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from ding_marl.config import option
+from ding_marl.model import TeamNetwork
+from ding_marl.policy.masac import MASACOptions, SoftActorCritic, joint_draw
+from ding_marl.policy.replayed_rows import Rows
+from ding_marl.registry import POLICY_REGISTRY
+
+
+class HASACOptions(MASACOptions):
+    share_params: bool = option(False, "Must be false: one agent's step may not move another.")
+
+    @model_validator(mode="after")
+    def _own_parameters(self) -> Self:
+        if self.share_params:
+            raise ValueError(
+                "HASAC updates agents one by one, so they cannot share parameters. Remove share_params, or "
+                "use masac"
+            )
+        return self
+
+
+@POLICY_REGISTRY.register("hasac")
+class HASAC(SoftActorCritic):
+    """Heterogeneous-agent soft actor-critic: an actor for each agent, updated in turn."""
+
+    Options = HASACOptions
+
+    def actor_networks(self) -> dict[str, TeamNetwork]:
+        self._actors = [self.actors.only(a) for a in range(self.spec.agent_num)]
+        return {f"actor_{agent}": actor for agent, actor in enumerate(self._actors)}
+
+    def improve_team(self, rows: Rows, features: Tensor) -> tuple[Tensor, dict[str, float]]:
+        spec, order = self.spec, self.rng.permutation(self.spec.agent_num).tolist()
+        with torch.no_grad():
+            actions = list(
+                joint_draw(self.draw(self.actors, rows, spec.groups), rows).tensor_split(self.edges[1:-1], 1)
+            )
+        entropy, reports = torch.zeros_like(rows.acts, dtype=features.dtype), []
+        for agent in order:
+            actor, own = self._actors[agent], rows.only(agent, spec)
+            groups = [spec.groups[spec.places[spec.agents[agent]][0]]]
+            draws = self.draw(actor, own, groups)
+            actions[agent] = joint_draw(draws, own)
+            entropy[:, agent : agent + 1], report = self.improve(
+                f"actor_{agent}", range(agent, agent + 1), own, draws, torch.cat(actions, 1), features
+            )
+            reports.append(report)
+            if agent != order[-1]:
+                with torch.no_grad():
+                    actions[agent] = joint_draw(self.draw(actor, own, groups), own)
+        return entropy, {name: fmean(report[name] for report in reports) for name in reports[0]}
