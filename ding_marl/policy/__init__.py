@@ -3,6 +3,9 @@
 from ding_marl.policy.actor import Actor
 from ding_marl.policy.base import Policy
 from ding_marl.policy.happo import HAPPO
+from ding_marl.policy.hasac import HASAC
+from ding_marl.policy.maddpg import MADDPG, MATD3
+from ding_marl.policy.masac import MASAC
 from ding_marl.policy.ppo import IPPO, MAPPO
 from ding_marl.policy.pqn import PQN
 from ding_marl.policy.qmix import IQL, QMIX, VDN
@@ -12,9 +15,13 @@ from ding_marl.policy.wqmix import WQMIX
 
 __all__ = [
     "HAPPO",
+    "HASAC",
     "IPPO",
     "IQL",
+    "MADDPG",
     "MAPPO",
+    "MASAC",
+    "MATD3",
     "PQN",
     "QMIX",
     "QPLEX",
