@@ -2,9 +2,9 @@
 
 from ding_marl.entry.config import Config
 from ding_marl.machine import format_bytes
-from ding_marl.middleware.collector import Collector
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.learner import Learner
+from ding_marl.middleware.rollouts import Quota
 
 
 def table(lines: list[tuple[str, str]]) -> str:
@@ -12,7 +12,7 @@ def table(lines: list[tuple[str, str]]) -> str:
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines)
 
 
-def banner(config: Config, api: str, ctx: Context, collector: Collector, learner: Learner) -> str:
+def banner(config: Config, api: str, ctx: Context, quota: Quota, learner: Learner) -> str:
     policy, env = ctx.policy, config.env
     memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
     lines = [
@@ -29,17 +29,20 @@ def banner(config: Config, api: str, ctx: Context, collector: Collector, learner
             f"{config.threads} thread(s)",
         ),
     ]
+    if (collector := config.collector).type == "ray":
+        timing = "during the updates" if collector.overlap else "between the updates"
+        lines.append(("workers", f"{collector.worker_num} on Ray, collecting {timing}"))
     if config.reward_model is not None:
         lines.append(("curiosity", config.reward_model.type))
     if (replay := learner.replay) is not None:
         size = f"{replay.capacity:,} steps, {replay.nbytes:,} bytes ({format_bytes(replay.nbytes)})"
         lines.append(("replay", f"{size}; episodes over {config.policy.collect.unroll_len} steps in chunks"))
-    steps = collector.steps_per_iteration or (collector.n_episode or 0) * (policy.spec.time_limit or 0)
+    steps = quota.steps or (quota.n_episode or 0) * (policy.spec.time_limit or 0)
     if steps:
         updates = policy.updates_per_iteration(steps)
         unit = (
-            f"{collector.n_episode} episodes, if each runs to its limit"
-            if collector.n_episode
+            f"{quota.n_episode} episodes, if each runs to its limit"
+            if quota.n_episode
             else f"{steps:,} steps"
         )
         lines.append(("updates", f"{updates / steps:.4g} updates per env step ({updates} for every {unit})"))
@@ -47,7 +50,7 @@ def banner(config: Config, api: str, ctx: Context, collector: Collector, learner
         lines.append(
             (
                 "updates",
-                f"after every {collector.n_episode} episodes; updates per env step depend on their length",
+                f"after every {quota.n_episode} episodes; updates per env step depend on their length",
             )
         )
     return table(lines)

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import SerializeAsAny
+from pydantic import SerializeAsAny, model_validator
 
 from ding_marl.config import Component, Options, option
 from ding_marl.config.files import SUFFIXES, merge, nest, read_file
 from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.options import chosen_from
+from ding_marl.config.sent_files import relocated
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
@@ -51,6 +52,11 @@ class Config(Options):
     )
     checkpoint: CheckpointOptions = option({}, "")
     log: LogOptions = option({}, "")
+
+    @model_validator(mode="after")
+    def _collector_fits(self) -> Self:
+        self.collector.check_fits(self.env.collector_env_num, self.policy)
+        return self
 
     def changed(self, values: Mapping[str, Any]) -> "Config":
         """With these dotted keys set."""
@@ -102,7 +108,7 @@ def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:
         values = merge(values, _anchored(merge({}, override), Path.cwd()))
     if isinstance(names := values.get("import_names"), list | tuple):
         for name in names:
-            load_module(str(name))
+            load_module(relocated(str(name)))
     config = Config.parse(values)
     if config.exp_name is None:
         task = Path(

@@ -1,12 +1,14 @@
 """Starting and continuing a run: the list of stages, and what it needs."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ding_marl.config import Component
 from ding_marl.config.files import to_yaml
 from ding_marl.entry.banner import banner
 from ding_marl.entry.config import Config, ConfigSource, load_config
@@ -14,10 +16,11 @@ from ding_marl.entry.continuing import check_same_env, config_to_continue, start
 from ding_marl.entry.environments import team_spec, team_wrapper
 from ding_marl.entry.loading import require_again
 from ding_marl.entry.process import fast_arithmetic, seeded_globals, torch_threads, training_threads
-from ding_marl.envs import EnvSpec
+from ding_marl.envs import BatchedEnv, EnvSpec
+from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
-from ding_marl.errors import ConfigError, notice
+from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.middleware.checkpointer import Checkpointer
 from ding_marl.middleware.collector import Collector
 from ding_marl.middleware.context import Context
@@ -85,6 +88,8 @@ def resume(
 
 def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | None = None) -> None:
     """Raise the ConfigError that a run would for its environment, policy or model, without training."""
+    if config.collector.type == "ray":
+        import_extra("ray", "ray")
     with seeded_globals(config.seed), contextlib.closing(EnvSource(config.env, env_fn)) as source:
         _build_policy(config, source, model, np.random.SeedSequence(0))
 
@@ -110,9 +115,7 @@ def _run(
         policy_seed, collector_seed, replay_seed, curiosity_seed = seeds
         policy = _build_policy(config, source, model, policy_seed)
         config = config.changed({"threads": stack.enter_context(training_threads(config.threads, policy))})
-        training_envs, evaluation_envs = _start_envs(config, source, env_fn, stack)
-
-        collector = Collector(policy, training_envs, collector_seed)
+        collector, evaluation_envs = _start_envs(config, policy, source, env_fn, collector_seed, stack)
         curiosity = [Curiosity(config.reward_model, policy, curiosity_seed)] if config.reward_model else []
         learner = Learner(policy, collector.storage, replay_seed, [each.add_bonus for each in curiosity])
         if saved is None and config.init_from is not None:
@@ -150,7 +153,7 @@ def _run(
         write_text(folder.config, header["config"])
         logger.open()
         if not config.log.quiet:
-            print(banner(config, source.title, ctx, collector, learner), file=sys.stderr, flush=True)
+            print(banner(config, source.title, ctx, collector.quota, learner), file=sys.stderr, flush=True)
         run_pipeline([*stages, checkpointer], ctx)
     return policy
 
@@ -166,9 +169,14 @@ def _build_policy(
 
 
 def _start_envs(
-    config: Config, source: EnvSource, env_fn: EnvFn | None, stack: contextlib.ExitStack
-) -> list[Runner]:
-    """Runners for training and for evaluation. `stack` closes them."""
+    config: Config,
+    policy: Policy,
+    source: EnvSource,
+    env_fn: EnvFn | None,
+    seed: np.random.SeedSequence,
+    stack: contextlib.ExitStack,
+) -> tuple[Any, Runner]:
+    """The collector, and a runner for evaluation. `stack` closes them."""
     options, manager = config.env, ENV_MANAGER_REGISTRY.get(config.env_manager.type)
     held_out = source
     if options.eval_kwargs:
@@ -181,18 +189,47 @@ def _start_envs(
                 f"With env.eval_kwargs the agents are {held_out.spec.agents}, not {source.spec.agents}. "
                 "Keep the same agents."
             )
-    narrow, runners = team_wrapper(source.spec, options), []
-    for each, copies in (
-        (source, options.collector_env_num),
-        (held_out, min(options.evaluator_env_num, options.n_evaluator_episode)),
-    ):
-        env = stack.enter_context(
-            contextlib.closing(manager.make(each, copies, config.env_manager, config.seed))
+    make = functools.partial(
+        _make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
+    )
+
+    def start_here(each: EnvSource, copies: int) -> Runner:
+        runner = make(each, copies, config.seed)
+        stack.callback(runner.env.close)
+        return runner
+
+    collector: Any
+    if config.collector.type == "ray":
+        import_extra("ray", "ray")
+        from ding_marl.distributed.collector import ray_collector
+
+        make_there = functools.partial(make, source)
+        collector = stack.enter_context(
+            ray_collector(policy, make_there, options.collector_env_num, config.collector, seed)
         )
-        runners.append(Runner(narrow(env), options))
+    else:
+        collector = Collector(policy, start_here(source, options.collector_env_num), seed)
+    evaluation_envs = start_here(held_out, min(options.evaluator_env_num, options.n_evaluator_episode))
     source.close()
     held_out.close()
-    return runners
+    return collector, evaluation_envs
+
+
+def _make_runner(
+    manager: Any,
+    manager_options: Component,
+    options: EnvOptions,
+    narrow: Callable[[BatchedEnv], BatchedEnv],
+    source: EnvSource,
+    copies: int,
+    seed: int,
+) -> Runner:
+    env = manager.make(source, copies, manager_options, seed)
+    try:
+        return Runner(narrow(env), options)
+    except BaseException:
+        env.close()
+        raise
 
 
 def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvFn | None) -> dict[str, Any]:

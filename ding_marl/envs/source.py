@@ -11,6 +11,7 @@ import numpy as np
 
 from ding_marl.config.files import merge
 from ding_marl.config.imports import describe_failure, is_file_name, load_module, load_object
+from ding_marl.config.sent_files import relocated
 from ding_marl.envs import adapters
 from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.adapters.base import Adapter
@@ -167,7 +168,7 @@ def _is_adapter(entry: Any) -> bool:
 def _find_factory(env_id: str) -> Callable[..., Any]:
     source, _, name = env_id.rpartition(":")
     if is_file_name(env_id) or (source and all(word.isidentifier() for word in name.split("."))):
-        factory = load_object(env_id)
+        factory = load_object(relocated(env_id))
         if not callable(factory):
             raise ConfigError(
                 f"'{env_id}' is a {type(factory).__name__}. "
@@ -176,7 +177,7 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
         return factory
     package = source or _PACKAGE_OF_PREFIX.get(name.partition("-")[0])
     if package:
-        load_module(package)
+        load_module(relocated(package))
     try:
         return functools.partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True)
     except gymnasium.error.Error as error:

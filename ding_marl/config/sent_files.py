@@ -1,0 +1,112 @@
+"""Taking a user's Python files to a computer that may not have them."""
+
+import os
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from ding_marl.config.imports import is_file_name, load_module, loaded_files
+
+# An environment variable, so that child processes have it: the folder under which copies lie.
+COPIES_VARIABLE = "DING_MARL_SENT_FILES"
+
+
+class UserFiles(NamedTuple):
+    """What this process has imported from outside Python's own folders, and where it stands."""
+
+    sources: dict[
+        str, dict[str, bytes]
+    ]  # by the folder that they are imported from, then by their path in it
+    modules: dict[str, str]  # as `file_modules` gives them
+    cwd: str
+
+    @classmethod
+    def gather(cls) -> Self:
+        sources: dict[str, dict[str, bytes]] = defaultdict(dict)
+        installed = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
+        by_path, packages = file_modules(), set()
+        for name, module in sys.modules.copy().items():
+            file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
+            if name in by_path:
+                sources[str(Path(file).parent)][Path(file).name] = module.__source__
+            elif (
+                isinstance(file, str)
+                and top not in ("ding_marl", "__main__", *packages)
+                and not file.startswith(installed)
+                and (root := _import_root(name, Path(file))) is not None
+            ):
+                files = [Path(file)]
+                if (root / top / "__init__.py").is_file():  # whole, since parts may be imported later
+                    packages.add(top)
+                    files = [each for each in (root / top).rglob("*.py") if each.is_file()]
+                sources[str(root)] |= {each.relative_to(root).as_posix(): each.read_bytes() for each in files}
+        return cls(dict(sources), by_path, str(Path.cwd()))
+
+    def unpack(self, copies: Path) -> list[str]:
+        """Gives `sys.path` with the files on it. A folder that is here and unchanged is used where it is,
+        so that the data beside its code is found. Any other is written under `copies`.
+        """
+        path = sys.path.copy()
+        for root, files in self.sources.items():
+            folder = Path(root)
+            if not all((folder / n).is_file() and (folder / n).read_bytes() == b for n, b in files.items()):
+                folder = _copy_of(folder, copies)
+                for name, content in files.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).write_bytes(content)
+            if str(folder) not in path:
+                path.insert(path.index(root) if root in path else len(path), str(folder))
+        return path
+
+    def install(self, copies: Path) -> None:
+        """Make this process ready to unpickle what the files define."""
+        sys.path[:] = self.unpack(copies)
+        os.environ[COPIES_VARIABLE] = str(copies)
+        if Path(self.cwd).is_dir():
+            os.chdir(self.cwd)
+        load_file_modules(self.modules)
+
+
+def file_modules() -> dict[str, str]:
+    """The files that were loaded by path, under the module names that pickles know them by."""
+    files = set(loaded_files())
+    return {
+        name: module.__file__ or ""
+        for name, module in sys.modules.copy().items()
+        if "__source__" in getattr(module, "__dict__", {}) and module.__file__ in files
+    }
+
+
+def load_file_modules(modules: Mapping[str, str]) -> None:
+    for name, file in modules.items():
+        sys.modules[name] = load_module(relocated(file))
+
+
+def relocated(reference: str) -> str:
+    """`path/file.py`, with or without `:name`, as the copy that was sent here if there is one."""
+    source, colon, name = (reference, "", "") if is_file_name(reference) else reference.rpartition(":")
+    if COPIES_VARIABLE in os.environ and is_file_name(source):
+        copy = _copy_of(Path(source), Path(os.environ[COPIES_VARIABLE]))
+        if copy.is_file():
+            return f"{copy}{colon}{name}"
+    return reference
+
+
+def _copy_of(path: Path, copies: Path) -> Path:
+    return copies / path.relative_to(path.anchor)
+
+
+def _import_root(name: str, file: Path) -> Path | None:
+    """The folder from which `import name` finds `file`; None for a package that pip installed."""
+    tail = Path(*name.split("."), "__init__.py" if file.name == "__init__.py" else "")
+    if (
+        file.with_suffix("").parts[-len(tail.parts) :] != tail.with_suffix("").parts
+        or file.suffix != ".py"
+        or {"site-packages", "dist-packages"} & set(file.parts)
+        or not file.is_file()
+    ):
+        return None
+    return file.absolute().parents[len(tail.parts) - 1]

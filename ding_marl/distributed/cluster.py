@@ -1,0 +1,155 @@
+"""Joining a Ray cluster, or a private instance, and finding room on it."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from ding_marl.distributed.node import LocalNode
+from ding_marl.distributed.processes import python_calling
+from ding_marl.errors import ConfigError, import_extra
+from ding_marl.machine import format_bytes, free_memory
+
+_CONNECT_SECONDS = 5
+_ANSWER_SECONDS = 18
+_PROCESS_BYTES = 250 * 2**20  # of a Python with PyTorch in it
+
+
+@contextlib.contextmanager
+def connected(address: str | None, cpus: int) -> Iterator[None]:
+    """Ray is initialised inside this: as the caller had it, or else on the cluster at `address` or at
+    RAY_ADDRESS, or else on a private instance of `cpus` CPUs. It never looks for a cluster unasked.
+    """
+    ray = import_extra("ray", "ray")
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    with contextlib.ExitStack() as stack:
+        if private := address == "local":
+            _require_memory(cpus)
+            address = stack.enter_context(LocalNode(cpus)).address
+        else:
+            _require_answer(address)
+        stack.callback(_disconnect)
+        _connect(address, private)
+        yield
+
+
+def reserve(count: int, resources: Mapping[str, float], seconds: float) -> list[Any]:
+    """`count` placement groups of `resources` each, with None for those that found no room in time."""
+    from ray import util
+
+    groups = [util.placement_group([dict(resources)]) for _ in range(count)]
+    waiting, deadline = groups, time.monotonic() + seconds
+    try:
+        while waiting and time.monotonic() < deadline:
+            time.sleep(0.02)
+            waiting = [group for group in waiting if util.placement_group_table(group)["state"] != "CREATED"]
+    except BaseException:
+        release(groups)
+        raise
+    release(waiting)
+    return [None if group in waiting else group for group in groups]
+
+
+def release(groups: list[Any]) -> None:
+    from ray import util
+
+    for group in groups:
+        if group is not None:
+            util.remove_placement_group(group)
+
+
+def _connect(address: str, private: bool) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_keeping_signal_handlers())
+        # Or Ray would swap a loopback address for the one that it finds by a route to a public server.
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        if private:  # under `uv run`, each worker would install the project again
+            stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        ray.init(address, logging_level=logging.ERROR)
+
+
+def _disconnect() -> None:
+    import ray
+
+    with _keeping_signal_handlers():
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _keeping_signal_handlers() -> Iterator[None]:
+    """Ray puts in its own for SIGTERM when it connects, and the default when it leaves."""
+    on_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _require_memory(processes: int) -> None:
+    if (needed := processes * _PROCESS_BYTES) > free_memory():
+        raise ConfigError(
+            f"{processes:,} Ray workers on this computer need about {format_bytes(needed)}, "
+            f"but only {format_bytes(free_memory())} of memory is free. Ask for fewer, or set RAY_ADDRESS to "
+            "join a cluster."
+        )
+
+
+def _require_answer(address: str) -> None:
+    """Ray would try a silent address for many minutes, and cannot be stopped, so a child tries first."""
+    try:
+        if address != "auto":
+            socket.create_connection(_host_and_port(address), _CONNECT_SECONDS).close()
+        tried = subprocess.run(
+            [*python_calling(try_address), address],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ANSWER_SECONDS,
+        )
+        if tried.returncode == 0:
+            return
+        cause = (tried.stdout or tried.stderr).decode(errors="replace").strip()[-1000:]
+    except OSError as error:
+        cause = str(error.strerror or error)
+    except subprocess.TimeoutExpired:
+        cause = f"it gave no answer in {_ANSWER_SECONDS} s, or this computer is not one of its nodes"
+    raise ConfigError(
+        f"Could not join the Ray cluster at '{address}': {cause.rstrip('.')}.\nCheck `ray status` on this "
+        "computer. To use a private instance, unset RAY_ADDRESS and collector.address."
+    )
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if parts.netloc == address and parts.hostname and parts.port:
+            parts.hostname.encode("idna")
+            return parts.hostname, parts.port
+    raise ConfigError(
+        f"'{address}' is not a Ray address that ding-marl can join. Write the head's host:port, such as "
+        "10.0.0.1:6379, and run on one of the cluster's nodes. Ray Client (ray://) is not supported."
+    )
+
+
+def try_address() -> None:
+    try:
+        _connect(sys.argv[1], private=True)
+    except Exception as error:
+        print(error.__cause__ or error)
+        sys.exit(1)

@@ -1,0 +1,254 @@
+"""The stage that plays in Ray workers, and replaces those that fail."""
+
+import contextlib
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from ding_marl.config.sent_files import UserFiles
+from ding_marl.distributed.cluster import connected, release, reserve
+from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
+from ding_marl.distributed.rollout_worker import Fault, MakeRunner, Orders, Recipe, RolloutWorker
+from ding_marl.errors import ConfigError, EnvError, notice
+from ding_marl.middleware.collector import CollectorOptions, hand_over, note_restarts, quota_of
+from ding_marl.middleware.context import Context
+from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout
+from ding_marl.policy import Policy
+
+_ONE_CPU = {"CPU": 1}
+_REPLACE_SECONDS = 3  # to find a free CPU for a replacement
+_CLOSE_SECONDS = 3
+_LARGEST_INLINE = 100_000  # bytes; Ray would store a larger argument once for each worker
+# Episodes for each copy that clear a worker's faults. Rollouts would not do: a fault that comes late
+# in every episode lets many through.
+_EPISODES_TO_FORGIVE = 10
+
+
+@dataclass(eq=False)
+class _Worker:
+    """A share of the copies, and the process that now plays it."""
+
+    number: int
+    first_copy: int
+    quota: Quota
+    starts: int = 0  # each has its own seed, so that no episode is played twice
+    faults: int = 0
+    episodes_since_fault: int = 0
+    actor: Any = None
+    reservation: Any = None
+
+    def __str__(self) -> str:
+        last = self.first_copy + self.quota.copies - 1
+        return f"Ray worker {self.number} (env copies {self.first_copy} to {last})"
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return self.actor.call.remote(method, *arguments)
+
+
+@contextlib.contextmanager
+def ray_collector(
+    policy: Policy, make_runner: MakeRunner, copies: int, options: CollectorOptions, seed: Any
+) -> Iterator["RayCollector"]:
+    collector = RayCollector(policy, make_runner, copies, options, seed)
+    with connected(options.address, options.worker_num), contextlib.closing(collector):
+        collector.open()
+        yield collector
+
+
+class RayCollector:
+    """Writes and advances what `Collector` does.
+
+    A replaced worker begins new episodes in the same columns. All that carries state for a column from
+    one rollout to the next drops it on seeing a clock of 0, as it does after a resume.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        make_runner: MakeRunner,
+        copies: int,
+        options: CollectorOptions,
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self.quota = quota_of(policy, copies)
+        self.storage = allocate_rollout(policy.acting, self.quota.first_length, copies)
+        self._policy, self._options, self._seed = policy, options, seed
+        try:
+            recipe = Recipe(make_runner, policy.actor().network, policy.options.fused)
+            self._recipe: Any = cloudpickle.dumps(recipe)
+        except Exception as error:
+            raise ConfigError(
+                f"The environment's factory or the model cannot be sent to a Ray worker: {error}. "
+                "Make open files, connections and locks inside the function that needs them."
+            ) from error
+        self._files: Any = UserFiles.gather()
+        shares = np.array_split(np.arange(copies), options.worker_num)
+        episodes = np.array_split(np.arange(self.quota.n_episode or 0), options.worker_num)
+        self._workers = [
+            _Worker(number, int(share[0]), Quota(len(share), self.quota.length, len(own) or None))
+            for number, (share, own) in enumerate(zip(shares, episodes))
+        ]
+        self._replaced = 0
+        self._orders: Any = None
+        self._awaited: dict[_Worker, Any] = {}  # the rollouts under way
+        self._ahead: Played | None = None  # collected for the next iteration
+
+    def open(self) -> None:
+        seconds = self._options.placement_timeout
+        reservations = reserve(len(self._workers), _ONE_CPU, seconds)
+        if None in reservations:
+            release(reservations)
+            raise ConfigError(
+                f"The Ray cluster placed only {len(reservations) - reservations.count(None)} of "
+                f"{len(reservations)} workers in {seconds:g} s. Each takes one CPU, and it has "
+                f"{ray.cluster_resources().get('CPU', 0):g} in all. Lower collector.worker_num, or raise "
+                "collector.placement_timeout if the cluster is busy or can grow."
+            )
+        self._files, self._recipe = ray.put(self._files), ray.put(self._recipe)
+        for worker, answer in self._start(self._workers, reservations).items():
+            if isinstance(answer, Fault):
+                raise ConfigError(
+                    f"{answer.text}\n{worker} could not start. Every node needs ding-marl, and the "
+                    "environment's packages and data."
+                )
+
+    def __call__(self, ctx: Context) -> None:
+        if self._ahead is None and not self._awaited:
+            self._order(ctx.env_step)
+        played, self._ahead = self._ahead or self._gather(), None
+        hand_over(played, ctx)
+        ctx.metrics["collector/replaced_workers"] = self._replaced
+        if self._options.overlap:
+            self._order(ctx.env_step)
+
+    def state_dict(self) -> dict[str, Any]:
+        # Workers' states come after a rollout under way. Without it, a resumed replay would join two ends
+        # of an episode across the gap.
+        if self._awaited:
+            self._ahead = self._gather()
+        answers = _answers({worker: worker.ask("save") for worker in self._workers})
+        self._replace({worker: each for worker, each in answers.items() if isinstance(each, Fault)})
+        return {
+            "workers": [None if isinstance(each, Fault) else pickle.loads(each) for each in answers.values()],
+            "starts": [worker.starts for worker in self._workers],
+            "replaced": self._replaced,
+            "ahead": None if self._ahead is None else played_as_state(self._ahead),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._replaced = state["replaced"]
+        self._ahead = None if state["ahead"] is None else played_from_state(state["ahead"], self.storage)
+        asked = {}
+        for worker, saved, starts in zip(self._workers, state["workers"], state["starts"]):
+            worker.starts = starts
+            asked[worker] = worker.ask("restore", pickle.dumps(saved), self._next_seed(worker))
+        self._replace({worker: each for worker, each in _answers(asked).items() if isinstance(each, Fault)})
+        note_restarts(filter(None, state["workers"]))
+
+    def close(self) -> None:
+        self._stop(self._workers)
+
+    def _order(self, env_step: int) -> None:
+        policy = self._policy
+        weights = {name: tensor.cpu().numpy() for name, tensor in policy.acting.state_dict().items()}
+        orders = pickle.dumps(Orders(weights, cloudpickle.dumps(policy.exploration), env_step))
+        self._orders = ray.put(orders) if len(orders) > _LARGEST_INLINE else orders
+        self._ask_to_play(self._workers)
+
+    def _ask_to_play(self, workers: Sequence[_Worker]) -> None:
+        self._awaited = {
+            worker: worker.ask("play", self._orders, self.quota.copies / worker.quota.copies)
+            for worker in workers
+        }
+
+    def _gather(self) -> Played:
+        """The rollout that was ordered. A failed worker's replacement plays its part, on the same orders."""
+        parts: dict[_Worker, Played] = {}
+        while self._awaited:
+            faults = {}
+            for worker, answer in _answers(self._awaited).items():
+                if isinstance(answer, Fault):
+                    faults[worker] = answer
+                    continue
+                parts[worker] = part = pickle.loads(answer)
+                worker.episodes_since_fault += 0 if part.episodes is None else len(part.episodes.returns)
+                if worker.episodes_since_fault >= _EPISODES_TO_FORGIVE * worker.quota.copies:
+                    worker.faults = 0
+            self._replace(faults)
+            self._ask_to_play(list(faults))
+        return join_played([parts[worker] for worker in self._workers])
+
+    def _replace(self, faults: dict[_Worker, Fault]) -> None:
+        while faults:
+            for worker, fault in faults.items():
+                worker.faults, worker.episodes_since_fault = worker.faults + 1, 0
+                if worker.faults > self._options.max_restarts:
+                    raise EnvError(
+                        f"{fault.text}\n{worker} has failed {worker.faults} time(s), and "
+                        f"collector.max_restarts is {self._options.max_restarts}. The last checkpoint is "
+                        "intact."
+                    )
+            for worker, fault in faults.items():
+                notice(
+                    f"{worker} failed after step {self._policy.env_step:,}. It is being replaced, and its "
+                    f"unfinished rollout and episodes are dropped. The cause:\n{fault.text}"
+                )
+            workers = list(faults)
+            self._replaced += len(workers)
+            self._stop(workers)
+            reservations = reserve(len(workers), _ONE_CPU, _REPLACE_SECONDS)
+            if crowded := reservations.count(None):
+                notice(f"The cluster has no free CPU for {crowded} new worker(s), which will share others'.")
+            answers = self._start(workers, reservations)
+            faults = {worker: answer for worker, answer in answers.items() if isinstance(answer, Fault)}
+
+    def _start(self, workers: Sequence[_Worker], reservations: list[Any]) -> dict[_Worker, Any]:
+        actors: Any = ray.remote(RolloutWorker)
+        asked = {}
+        for worker, reservation in zip(workers, reservations):
+            # Ray must not restart an actor itself, or repeat a call: a rollout would be played twice.
+            worker.reservation, worker.actor = (
+                reservation,
+                actors.options(
+                    num_cpus=0 if reservation is None else 1,
+                    scheduling_strategy="SPREAD"
+                    if reservation is None
+                    else PlacementGroupSchedulingStrategy(reservation),
+                ).remote(),
+            )
+            seed = self._next_seed(worker)
+            asked[worker] = worker.ask("start", self._files, self._recipe, worker.quota, seed)
+        return _answers(asked)
+
+    def _stop(self, workers: Sequence[_Worker]) -> None:
+        started = [worker for worker in workers if worker.actor is not None]
+        try:
+            closing = [worker.ask("close") for worker in started]
+            ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
+        finally:
+            for worker in started:
+                ray.kill(worker.actor)
+                release([worker.reservation])
+                worker.actor = worker.reservation = None
+
+    def _next_seed(self, worker: _Worker) -> np.random.SeedSequence:
+        worker.starts += 1
+        key = (*self._seed.spawn_key, worker.number, worker.starts)
+        return np.random.SeedSequence(self._seed.entropy, spawn_key=key)
+
+
+def _answers(asked: dict[_Worker, Any]) -> dict[_Worker, Any]:
+    """Each worker's answer, or its Fault."""
+    answers = {}
+    for worker, reference in asked.items():
+        try:
+            answers[worker] = ray.get(reference)
+        except ray.exceptions.RayError as error:
+            answers[worker] = Fault(f"Its process or its node was lost. Ray says: {error}".rstrip())
+    return answers

@@ -1,0 +1,39 @@
+"""Starting and ending processes of our own."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+_DYING_SECONDS = 5
+
+
+def python_calling(function: Callable[[], None]) -> list[str]:
+    """The command for a new interpreter that calls a function of this library."""
+    library, name = str(Path(__file__).parents[2]), function.__name__
+    start = f"import sys; sys.path.append({library!r}); from {function.__module__} import {name}; {name}()"
+    # -P, or a user's file called random.py, say, would replace the standard one.
+    return [sys.executable, "-P", "-u", "-c", start]
+
+
+def kill_tree(pid: int, spare_root: bool = False) -> None:
+    """Kill a process and all its descendants, and wait until they are gone."""
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        doomed = root.children(recursive=True) + ([] if spare_root else [root])
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        deadline = time.monotonic() + _DYING_SECONDS
+        while any(map(_is_alive, doomed)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,172 @@
+"""Playing rollouts with an acting network, in the training process or in a worker."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_marl.data import Batch, Observed, Steps, tree
+from ding_marl.envs import EnvSpec
+from ding_marl.envs.episodes import SEED_BOUND
+from ding_marl.envs.runner import Episodes, Runner
+from ding_marl.errors import ConfigError, EnvError
+from ding_marl.machine import format_bytes, free_memory
+from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
+
+_LONGEST_WHOLE_EPISODE = 100_000
+
+
+class Quota(NamedTuple):
+    """What one rollout holds: `length` steps of each copy, or else `n_episode` whole episodes."""
+
+    copies: int
+    length: int
+    n_episode: int | None
+
+    @property
+    def steps(self) -> int | None:
+        return None if self.n_episode else self.length * self.copies
+
+    @property
+    def first_length(self) -> int:
+        """Of the storage, which grows to fit whole episodes."""
+        return min(self.length, 32) if self.n_episode else self.length
+
+
+class Played(NamedTuple):
+    rollout: Batch
+    episodes: Episodes | None  # those that ended, in the order of `rollout.final`
+
+
+class Rollouts:
+    """Each rollout goes on from where the last one left the copies."""
+
+    def __init__(self, player: NetworkPlayer, runner: Runner, quota: Quota) -> None:
+        self.player, self._runner, self._quota = player, runner, quota
+        self._running = False  # episodes are under way
+        self._allocate(quota.first_length)
+
+    def play(self, env_step: int, pace: float = 1) -> Played:
+        """In arrays that the next call overwrites. The run takes `pace` steps for each one here."""
+        runner, player, (copies, length, n_episode) = self._runner, self.player, self._quota
+        player.refresh()
+        active = np.arange(copies) < (n_episode or copies)
+        to_start = n_episode - int(active.sum()) if n_episode else None
+        if n_episode or not self._running:
+            self._begin_episodes(np.flatnonzero(active))
+        finals: list[Observed] = []
+        ended: list[Episodes] = []
+        t = taken = 0
+        while active.any() if n_episode else t < length:
+            if t == len(self.storage.steps.done):
+                self._grow(t)
+            self._store_row(t)
+            player.env_step = env_step + round(pace * taken)
+            actions = player.act(runner.observed)
+            try:
+                runner.step(actions, active)
+                self._store_step(t, actions, active)
+                taken += int(np.count_nonzero(active))
+                if len(done := np.flatnonzero(runner.outcome.done)):
+                    finals.append(tree.index(runner.observed, done))
+                    ended.append(runner.finished(done))
+                    restarting = done[:to_start]
+                    active[done[len(restarting) :]] = False
+                    to_start = None if to_start is None else to_start - len(restarting)
+                    self._begin_episodes(restarting)
+            except EnvError as error:
+                raise EnvError(
+                    f"{error}\nThe run was at step {env_step + round(pace * taken):,}; its last checkpoint "
+                    "is intact."
+                ) from error.__cause__
+            t += 1
+        self._store_row(t)
+
+        stored = self.storage
+        rollout = Batch(
+            tree.index(stored.observed, slice(t + 1)),
+            tree.index(stored.steps, slice(t)),
+            stored.memory[: t + 1],
+            tree.index(stored.output, slice(t)),
+            tree.map_arrays(lambda *parts: np.concatenate(parts), *finals) if finals else None,
+        )
+        return Played(rollout, Episodes.join(ended) if ended else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        running = self._running and not self._quota.n_episode
+        return {
+            "rng": self.player.rng.bit_generator.state,
+            "memory": self.player.memory,
+            "running": running,
+            "runner": self._runner.state_dict() if running else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.player.rng.bit_generator.state = state["rng"]
+        self.player.memory = state["memory"].copy()
+        self._running = state["runner"] is not None
+        if self._running:
+            self._runner.load_state_dict(state["runner"])
+
+    def _begin_episodes(self, copies: np.ndarray) -> None:
+        if len(copies):
+            self._runner.reset(copies, self.player.rng.integers(SEED_BOUND, size=len(copies)))
+            self.player.reset(copies)
+        self._running = True
+
+    def _store_row(self, t: int) -> None:
+        for stored, now in self._row_pairs:
+            stored[t] = now
+        self.storage.memory[t] = self.player.memory
+
+    def _store_step(self, t: int, actions: list[np.ndarray], active: np.ndarray) -> None:
+        steps, outcome = self.storage.steps, self._runner.outcome
+        for stored, now in zip(
+            [*steps.action, *(self.storage.output or ())], [*actions, *self.player.outputs]
+        ):
+            stored[t] = now
+        steps.reward[t], steps.team_reward[t] = outcome.reward, self._runner.team_reward
+        steps.terminated[t], steps.truncated[t] = outcome.terminated, outcome.truncated
+        steps.done[t], steps.valid[t] = outcome.done, active
+
+    def _allocate(self, length: int) -> None:
+        self.storage = allocate_rollout(self.player.acting, length, self._quota.copies)
+        self._row_pairs = list(zip(tree.arrays(self.storage.observed), tree.arrays(self._runner.observed)))
+
+    def _grow(self, filled: int) -> None:
+        if self._runner.observed.clock.max() >= _LONGEST_WHOLE_EPISODE:
+            raise EnvError(
+                f"An episode has run for {_LONGEST_WHOLE_EPISODE:,} steps, and n_episode waits for its end. "
+                "Set env.time_limit, or collect by policy.collect.n_sample."
+            )
+        old = self.storage
+        self._allocate(2 * filled)
+        tree.assign(self.storage, slice(filled), tree.index(old, slice(filled)))
+
+
+def allocate_rollout(acting: ActingNetwork, length: int, copies: int) -> Batch:
+    spec: EnvSpec = acting.spec
+    # An update holds observations as float32, with a few temporary copies.
+    needed = 12 * (length + 1) * copies * sum(array.size for array in tree.arrays(spec.allocate(1)))
+    if needed > free_memory():
+        raise ConfigError(
+            f"Learning from {length * copies:,} steps at once needs about {format_bytes(needed)}, but only "
+            f"{format_bytes(free_memory())} of memory is free. Lower policy.collect.n_sample or "
+            "env.image_size."
+        )
+    leading, team = (length, copies), (length, copies, spec.agent_num)
+    return Batch(
+        spec.allocate(length + 1, copies),
+        Steps(
+            action=spec.allocate_actions(*leading),
+            reward=np.zeros(team, np.float32),
+            team_reward=np.zeros(leading, np.float32),
+            terminated=np.zeros(team, bool),
+            truncated=np.zeros(team, bool),
+            done=np.zeros(leading, bool),
+            valid=np.zeros(leading, bool),
+        ),
+        memory=np.zeros((length + 1, copies, spec.agent_num, acting.memory_size), np.float32),
+        output=[
+            np.zeros((*leading, group.size, group.action.output_size), np.float32) for group in spec.groups
+        ],
+    )
