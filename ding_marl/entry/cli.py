@@ -125,8 +125,22 @@ def sweep(
     seeds: Annotated[
         str | None, typer.Option(metavar="0,1,2", help="Or a range, 0-4. Default: each config's own.")
     ] = None,
-    jobs: Annotated[int, typer.Option(metavar="N", help="How many runs train at once.")] = 1,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="How many runs train at once. Default: 1, or with --ray all that fit."
+        ),
+    ] = None,
     max_env_step: MaxEnvStep = None,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Train on Ray Tune: at RAY_ADDRESS, or on a private instance.")
+    ] = False,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="With --ray: let Optuna try N points of KEY=LOW..HIGH and KEY=log:LOW..HIGH."
+        ),
+    ] = None,
 ) -> None:
     """Train configs, times a grid, times seeds, and rank them. Run it again to do what is unfinished."""
     with _results() as results:
@@ -136,7 +150,10 @@ def sweep(
         chosen = None if seeds is None else parse_seeds(seeds)
         from ding_marl.entry.sweeping import api
 
-        done = api.sweep(configs, grid, chosen, out_dir=out, jobs=jobs, max_env_step=_value(max_env_step))
+        budget = _value(max_env_step)
+        done = api.sweep(
+            configs, grid, chosen, out_dir=out, jobs=jobs, max_env_step=budget, ray=ray, trials=trials
+        )
         print(done, file=results, flush=True)
         if done.failed:
             raise RunError(

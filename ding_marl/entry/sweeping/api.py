@@ -1,6 +1,7 @@
 """`sweep()`, and what it returns."""
 
 import contextlib
+import itertools
 import numbers
 import os
 import signal
@@ -15,15 +16,18 @@ import torch
 
 from ding_marl.entry.config import ConfigSource
 from ding_marl.entry.sweeping.existing import is_finished, require_agreement
-from ding_marl.entry.sweeping.local import LOG_NAME, pack_job, train_locally
+from ding_marl.entry.sweeping.local import pack_job, train_locally
 from ding_marl.entry.sweeping.plan import PlannedRun, check_runs, plan_runs
+from ding_marl.entry.sweeping.process import LOG_NAME
+from ding_marl.entry.sweeping.search import Search, refuse_ranges
 from ding_marl.entry.training import EnvFn
-from ding_marl.errors import ConfigError, Interrupted, notice
+from ding_marl.errors import ConfigError, Interrupted, import_extra, notice
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.build import UserModel
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.runs.report import Report, report
 from ding_marl.runs.report.reading import read_summary, run_folders
+from ding_marl.runs.report.settings import show_value
 from ding_marl.runs.report.tables import show_number
 
 
@@ -32,7 +36,8 @@ class SweepRun:
     name: str  # the config and its point of the grid
     seed: int
     run_dir: Path
-    error: str | None  # None if it finished
+    error: str | None  # None if it finished, or a search stopped it
+    stopped_early: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +47,7 @@ class Sweep:
     runs: list[SweepRun]
     report: Report | None  # None if no run finished
     page: Path | None  # report.html, if it was written
+    best: dict[str, Any] | None = None  # of a search: the values of its best finished point
 
     @property
     def failed(self) -> list[SweepRun]:
@@ -50,6 +56,10 @@ class Sweep:
     def __repr__(self) -> str:
         lines = [str(self.report)] if self.report else []
         lines += [f"Failed: {run.run_dir}" for run in self.failed]
+        if self.best:
+            lines.append(
+                "Best: " + " ".join(f"{key}={show_value(value)}" for key, value in self.best.items())
+            )
         return "\n".join(lines + ([f"Report: {self.page}"] if self.page else []))
 
 
@@ -59,10 +69,12 @@ def sweep(
     seeds: Iterable[int] | None = None,
     *,
     out_dir: PathLike,
-    jobs: int = 1,
+    jobs: int | None = None,
     max_env_step: int | None = None,
     env_fn: EnvFn | None = None,
     model: UserModel | None = None,
+    ray: bool = False,
+    trials: int | None = None,
 ) -> Sweep:
     """Train each config at each point of the grid with each seed, `jobs` at a time, and compare them.
 
@@ -70,32 +82,86 @@ def sweep(
     create_config) must be a tuple. `grid` maps dotted keys to lists of values. `seeds` defaults to each
     config's own. The same call again trains only what is unfinished. A run that fails raises nothing:
     see the result's `failed`.
+
+    With `ray` the runs are Ray Tune trials, and `jobs` defaults to all that fit, not to 1. With `trials`
+    too, Optuna chooses that many points, and a key's value may be a range: "1..8" or "log:1e-4..1e-2".
     """
-    with _raising_on_signals():
-        out = _out_dir(out_dir)
-        if not isinstance(jobs, numbers.Integral) or jobs < 1:
-            raise ConfigError(f"`jobs` is how many runs train at once, 1 or more; got {jobs!r}.")
-        runs = plan_runs(configs, _with_budget(grid, max_env_step), seeds, out)
+    with _raising_on_signals(), contextlib.ExitStack() as stack:
+        out, grid = _out_dir(out_dir), _with_budget(grid, max_env_step)
+        _check_options(jobs, ray, trials)
+        if trials is not None:
+            return _search(Search(configs, grid, seeds, out, trials), out, jobs, env_fn, model)
+        refuse_ranges(grid)
+        runs = plan_runs(configs, grid, seeds, out)
         for run in runs:
             require_agreement(run, {"env_fn": env_fn, "model": model})
         left = [run for run in runs if not is_finished(run)]
-        for run in {run.path.parent: run for run in left}.values():
-            pack_job(run, env_fn, model)
-        check_runs(left, env_fn, model)
-        if min(jobs, len(left)) > cpu_allowance():
+        _check_runs(left, env_fn, model)
+        on_ray = _ray_trainer(left, env_fn, model, jobs) if ray and left else None
+        if on_ray is not None:
+            stack.enter_context(on_ray.connected(len(left)))
+        elif min(jobs or 1, len(left)) > cpu_allowance():
             notice(
                 f"{jobs} jobs share {cpu_allowance()} CPUs, so each run's time will look longer than it is."
-            )
-        if isinstance(model, torch.nn.Module) and left:
-            notice(
-                "Every run starts from this model's weights. Give a function, for new weights with each seed."
             )
 
         with RunFolder(out).locked():
             progress = _Progress(len(runs), len(left))
-            train_locally(left, env_fn, model, jobs, progress.record)
+            if on_ray is not None:
+                on_ray.train(iter(left), progress.record)
+            else:
+                train_locally(left, env_fn, model, jobs or 1, progress.record)
             ended = [SweepRun(r.name, r.config.seed, r.path, progress.errors.get(r)) for r in runs]
             return Sweep(ended, *_report(ended, out))
+
+
+def _search(search: Search, out: Path, jobs: int | None, env_fn: Any, model: Any) -> Sweep:
+    _check_runs(search.extremes, env_fn, model)
+    on_ray = _ray_trainer(search.extremes, env_fn, model, jobs)
+    with on_ray.connected(search.total), RunFolder(out).locked():
+        left, earlier = search.load(), len(search.runs)
+        for run in search.runs:
+            require_agreement(run, {"env_fn": env_fn, "model": model})
+        progress = _Progress(search.total, search.total - earlier + len(left))
+
+        def on_end(run: PlannedRun, error: str | None) -> None:
+            search.ended(run)
+            progress.record(run, error, run in search.stopped_early)
+
+        waiting = (run for run in itertools.chain(left, search.new_runs()) if run not in search.stopped_early)
+        on_ray.train(waiting, on_end, search.hopeless)
+        ended = [
+            SweepRun(r.name, r.config.seed, r.path, progress.errors.get(r), r in search.stopped_early)
+            for r in search.runs
+        ]
+        return Sweep(ended, *_report(ended, out), search.best())
+
+
+def _check_options(jobs: Any, ray: bool, trials: Any) -> None:
+    for name, value, meaning in (
+        ("jobs", jobs, "how many runs train at once"),
+        ("trials", trials, "how many points a search tries"),
+    ):
+        if value is not None and (not isinstance(value, numbers.Integral) or value < 1):
+            raise ConfigError(f"`{name}` is {meaning}, 1 or more; got {value!r}.")
+    if ray:
+        import_extra("ray.tune", "ray")
+    elif trials is not None:
+        raise ConfigError("A search runs on Ray Tune. Add --ray, or ray=True from Python.")
+
+
+def _check_runs(runs: list[PlannedRun], env_fn: Any, model: Any) -> None:
+    for run in {run.path.parent: run for run in runs}.values():
+        pack_job(run, env_fn, model)
+    check_runs(runs, env_fn, model)
+    if isinstance(model, torch.nn.Module) and runs:
+        notice("Every run starts from this model's weights. Give a function, for new weights with each seed.")
+
+
+def _ray_trainer(runs: list[PlannedRun], env_fn: Any, model: Any, jobs: int | None) -> Any:
+    from ding_marl.entry.sweeping.on_ray import RayTrainer
+
+    return RayTrainer([run.config for run in runs], env_fn, model, jobs)
 
 
 class _Progress:
@@ -106,11 +172,13 @@ class _Progress:
             f"Runs: {total}. Finished before: {self._ended}. To train: {left}.", file=sys.stderr, flush=True
         )
 
-    def record(self, run: PlannedRun, error: str | None) -> None:
+    def record(self, run: PlannedRun, error: str | None, stopped_early: bool = False) -> None:
         self._ended += 1
         if error is None and not is_finished(run):
             error = "Its process exited before the run finished. Does the environment call exit()?"
-        if error is None:
+        if stopped_early:
+            outcome = "stopped early"
+        elif error is None:
             outcome = f"return {show_number(read_summary(RunFolder(run.path))['final_eval_return'])}"
         else:
             self.errors[run] = error

@@ -37,7 +37,7 @@ def plan_runs(
     configs: Any, grid: Mapping[str, Any] | None, seeds: Iterable[int] | None, out_dir: Path
 ) -> list[PlannedRun]:
     """Seed by seed, so that a sweep that is stopped early has tried every config."""
-    sources, axes, seed_list = _sources(configs), _axes(grid), _seeds(seeds)
+    sources, axes, seed_list = list_sources(configs), list_axes(grid), _seeds(seeds)
     varied = [key for key, values in axes.items() if len(values) > 1]
     variants: list[PlannedRun] = []
     errors: dict[str, str] = {}
@@ -61,6 +61,14 @@ def plan_runs(
     ]
 
 
+def plan_point(
+    source: Any, point: dict[str, Any], varied: list[str], seeds: Iterable[int] | None, folder: Path
+) -> list[PlannedRun]:
+    """The runs of one point of a search, whose `varied` keys name it."""
+    variant = PlannedRun(*_variant(source, point, varied), folder)
+    return [_seeded(variant, variant.config.seed if seed is None else seed) for seed in _seeds(seeds)]
+
+
 def check_runs(runs: Sequence[PlannedRun], env_fn: EnvFn | None, model: UserModel | None) -> None:
     """Build each config's environment and policy once, so that a misfit is found before any training."""
     errors: dict[str, str] = {}
@@ -76,7 +84,7 @@ def check_runs(runs: Sequence[PlannedRun], env_fn: EnvFn | None, model: UserMode
     _refuse(errors)
 
 
-def _sources(configs: Any) -> list[Any]:
+def list_sources(configs: Any) -> list[Any]:
     pair = isinstance(configs, tuple) and len(configs) == 2 and all(isinstance(c, Mapping) for c in configs)
     if pair or isinstance(configs, str | Mapping) or not isinstance(configs, Iterable):
         return [configs]
@@ -85,7 +93,7 @@ def _sources(configs: Any) -> list[Any]:
     raise ConfigError("`configs` is empty. Give a config, or a list of them.")
 
 
-def _axes(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def list_axes(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     if grid is not None and not isinstance(grid, Mapping):
         raise ConfigError("`grid` maps keys to their values, such as {'policy.type': ['qmix', 'mappo']}.")
     axes = {}

@@ -1,6 +1,5 @@
 """The program of a sweep's process: train one run, and save and stop if standard input closes."""
 
-import contextlib
 import os
 import pickle
 import signal
@@ -10,8 +9,7 @@ import time
 import traceback
 from typing import Any
 
-import psutil
-
+from ding_marl.distributed.processes import kill_tree
 from ding_marl.errors import DingMarlError
 
 GRACE_SECONDS = 60  # to end the iteration and save it
@@ -26,9 +24,9 @@ def main() -> None:
     stop = _StopOnce()
     try:
         with os.fdopen(pipe, "rb", closefd=False) as orders:
-            sys.path[:], files, job = pickle.load(orders)
+            sys.path[:], modules, job, path = pickle.load(orders)
         threading.Thread(target=_stop_when_closed, args=(pipe,), daemon=True).start()
-        _train(files, job, stop)
+        _train(modules, job, path, stop)
     except KeyboardInterrupt as error:
         _fail(str(error) or "Stopped by a signal before it trained.")
     except DingMarlError as error:
@@ -38,14 +36,6 @@ def main() -> None:
     except Exception as error:
         traceback.print_exc()
         _fail(f"{type(error).__name__}: {error}")
-
-
-def kill_tree(pid: int) -> None:
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in [*root.children(recursive=True), root]:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
 
 
 class _StopOnce:
@@ -80,15 +70,14 @@ class _StopOnce:
             self._handler(number, frame)
 
 
-def _train(files: list[str], job: bytes, stop: _StopOnce) -> None:
-    from ding_marl.config.imports import load_module
+def _train(modules: dict[str, str], job: bytes, path: str, stop: _StopOnce) -> None:
+    from ding_marl.config.sent_files import load_file_modules
     from ding_marl.entry.training import resume, serial_pipeline
     from ding_marl.registry import REGISTRIES
     from ding_marl.runs.folder import RunFolder
 
-    for file in files:
-        load_module(file)
-    values, path, env_fn, model, parts = pickle.loads(job)
+    load_file_modules(modules)
+    values, env_fn, model, parts = pickle.loads(job)
     for registry in REGISTRIES:
         for name, part in parts.get(registry.kind, {}).items():
             if name not in registry:
