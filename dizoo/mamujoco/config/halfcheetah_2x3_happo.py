@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="halfcheetah_2x3_happo",
-    max_env_step=400_000,
+    max_env_step=200_000,
     env=dict(
         env_id="dizoo.mamujoco.envs.robots:make",
         kwargs=dict(scenario="HalfCheetah", agent_conf="2x3"),
@@ -14,6 +14,7 @@ main_config = EasyDict(
     ),
     policy=dict(
         model=dict(use_lstm=False, encoder_hidden_size_list=[128, 128], sigma_type="happo"),
+        # A stride is brief, so a short horizon learns the gait soonest.
         collect=dict(n_sample=2048, gae_lambda=0.9),
         learn=dict(
             epoch_per_collect=10,
@@ -24,7 +25,7 @@ main_config = EasyDict(
             entropy_weight=0.0,
             anneal=True,
         ),
-        eval=dict(every_steps=40_000),
+        eval=dict(every_steps=20_000),
     ),
 )
 create_config = EasyDict(policy=dict(type="happo"))

@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="speaker_listener_happo",
-    max_env_step=1_000_000,
+    max_env_step=1_200_000,
     env=dict(
         env_id="mpe/simple_speaker_listener",
         collector_env_num=128,
