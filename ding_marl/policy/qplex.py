@@ -33,7 +33,7 @@ _POSITIVE = 1e-10
 
 
 class QPLEXOptions(QOptions):
-    head_num: int = option(4, "Attention heads that weigh the agents' advantages.", ge=1)
+    head_num: int = option(10, "Attention heads that weigh the agents' advantages.", ge=1)
     hypernet_embed: int = option(64, "Width of the hidden layers that give the mixer's weights.", ge=1)
 
 
@@ -62,9 +62,15 @@ class DuplexValue(TeamValue):
             advantage = weight * (taken - agent_values(groups, q, best_actions(groups, q, where.mask), acts))
         by_state = self.by_state(state).unflatten(-1, (1 + self.agent_num, -1))  # [T, B, 1 + N, heads]
         by_action = self.by_action(torch.cat([state, joint_action(groups, actions, acts)], -1))
-        key, by_agent = by_state[:, :, :1].abs() + _POSITIVE, by_state[:, :, 1:].sigmoid()
+        key, by_agent = by_state.sigmoid().split([1, self.agent_num], 2)
         importance = (key * by_agent * by_action.sigmoid().view_as(by_agent)).sum(-1)
-        return (weight * taken + bias + (importance - 1) * advantage).sum(-1, keepdim=True)
+        # A penalty that lambda explains pushes the agents' values less. At full strength it would keep
+        # the best joint action from ever overtaking a safe one. The value is unchanged.
+        with torch.no_grad():
+            share = 1 / torch.where(advantage < 0, importance, 1.0).amax(-1, keepdim=True).clamp(min=1)
+        own = weight * taken
+        own = own.detach().lerp(own, share)
+        return (own + bias + (importance - 1) * advantage).sum(-1, keepdim=True)
 
 
 @POLICY_REGISTRY.register("qplex")
