@@ -1,11 +1,12 @@
 """Networks for a whole team at once. This is the form in which policies call every model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ding_marl.errors import ConfigError
 from ding_marl.model.network import Network
 from ding_marl.rl.distributions import join
 
@@ -25,6 +26,21 @@ class TeamNetwork(nn.Module):
     def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """From the state `hidden` [B, N, hidden_size], give an output [T, B, n, O] for each group and
         the state after each step [T, B, N, hidden_size], or None for a feed-forward model.
+        """
+        raise NotImplementedError
+
+
+class AutoregressiveNetwork(TeamNetwork):
+    """A team whose agents choose one after another within a step, each knowing the earlier choices."""
+
+    def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        raise ConfigError("Its agents choose one after another, which only policy.type=mat can train.")
+
+    def choose_in_order(
+        self, inputs: TeamInput, hidden: Tensor, choose: Callable[[int, Tensor], Tensor]
+    ) -> Tensor | None:
+        """For each agent in the team's order, call `choose` with its place and its output [T, B, 1, O],
+        and go on from the action [T, B, 1, K] that comes back. Gives the states, as `forward` would.
         """
         raise NotImplementedError
 
@@ -71,6 +87,11 @@ class SeatedNetworks(TeamNetwork):
     def only(self, agent: int) -> "SeatedNetworks":
         """One agent's own network, as a team of one."""
         return SeatedNetworks([self.networks[agent]], [Seat(0, slice(0, 1), slice(0, 1))])  # type: ignore[list-item]
+
+
+def acting_or_all(acts: Tensor) -> Tensor:
+    """[..., N] the agents that stand for the team's value: all of them on another side's move."""
+    return acts | ~acts.any(-1, keepdim=True)
 
 
 def seat_parts(inputs: TeamInput, seat: Seat) -> list[Tensor]:

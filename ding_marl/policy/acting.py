@@ -1,6 +1,6 @@
 """Everything that is needed to act, and nothing that is only needed to learn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.data import Observed, tree
-from ding_marl.envs import EnvSpec
+from ding_marl.envs import EnvSpec, Group
 from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.inputs import PartsNormalizer
-from ding_marl.model.team import SeatedNetworks
+from ding_marl.model.team import AutoregressiveNetwork, SeatedNetworks
 from ding_marl.rl.distributions import join, one_hot
+
+# From a group's number, some of its members and their output [B, m, O], to their actions [B, m, K].
+Choose = Callable[[int, slice, Tensor], Tensor]
 
 
 class ActingNetwork(nn.Module):
@@ -33,6 +36,7 @@ class ActingNetwork(nn.Module):
         self.hidden_size = network.hidden_size
         self.action_size = max(group.action.choices for group in spec.groups) if last_action else 0
         self.memory_size = self.hidden_size + self.action_size
+        self.autoregressive = isinstance(network, AutoregressiveNetwork)
 
     def normalize(self, obs: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
         return [normalizer(parts) for normalizer, parts in zip(self.normalizers, obs)]
@@ -46,12 +50,20 @@ class ActingNetwork(nn.Module):
         self, obs: Sequence[Sequence[Tensor]], acts: Tensor, memory: Tensor
     ) -> tuple[list[Tensor], Tensor]:
         """One step [B, ...]: each group's output, and the recurrent state had everyone acted."""
-        inputs = [[part[None] for part in parts] for parts in self.normalize(obs)]
-        if self.action_size:
-            inputs = self.with_last_action(inputs, memory[None, ..., self.hidden_size :])
-            memory = memory[..., : self.hidden_size]
-        outputs, states = self.network(TeamInput(inputs, acts[None], None, None), memory)
-        return [output[0] for output in outputs], memory if states is None else states[0]
+        inputs, hidden = self._inputs(obs, acts, memory)
+        outputs, states = self.network(inputs, hidden)
+        return [output[0] for output in outputs], hidden if states is None else states[0]
+
+    def decide(
+        self, obs: Sequence[Sequence[Tensor]], acts: Tensor, memory: Tensor, choose: Choose
+    ) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        """One step [B, ...]: each group's output and actions, and the memory after it."""
+        if isinstance(self.network, AutoregressiveNetwork):
+            outputs, actions, hidden = self._decide_in_order(self.network, obs, acts, memory, choose)
+        else:
+            outputs, hidden = self(obs, acts, memory)
+            actions = [choose(number, slice(None), output) for number, output in enumerate(outputs)]
+        return outputs, actions, self.remember(memory, hidden, actions, acts) if self.memory_size else memory
 
     def remember(self, memory: Tensor, hidden: Tensor, actions: Sequence[Tensor], acts: Tensor) -> Tensor:
         """The memory after a step. It moves only for agents that acted."""
@@ -68,6 +80,40 @@ class ActingNetwork(nn.Module):
             [torch.cat([vector, last[:, :, group.span, : group.action.choices]], -1), *images]
             for group, (vector, *images) in zip(self.spec.groups, obs)
         ]
+
+    def _inputs(
+        self, obs: Sequence[Sequence[Tensor]], acts: Tensor, memory: Tensor
+    ) -> tuple[TeamInput, Tensor]:
+        inputs = [[part[None] for part in parts] for parts in self.normalize(obs)]
+        if self.action_size:
+            inputs = self.with_last_action(inputs, memory[None, ..., self.hidden_size :])
+            memory = memory[..., : self.hidden_size]
+        return TeamInput(inputs, acts[None], None, None), memory
+
+    def _decide_in_order(
+        self,
+        network: AutoregressiveNetwork,
+        obs: Sequence[Sequence[Tensor]],
+        acts: Tensor,
+        memory: Tensor,
+        choose: Choose,
+    ) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        outputs: list[list[Tensor]] = [[] for _ in obs]
+        actions: list[list[Tensor]] = [[] for _ in obs]
+
+        def choose_one(place: int, output: Tensor) -> Tensor:
+            number, member, _ = self.spec.places[self.spec.agents[place]]
+            outputs[number].append(output[0])
+            actions[number].append(choose(number, slice(member, member + 1), output[0]))
+            return actions[number][-1][None]
+
+        inputs, hidden = self._inputs(obs, acts, memory)
+        states = network.choose_in_order(inputs, hidden, choose_one)
+        return (
+            [join(each, 1) for each in outputs],
+            [join(each, 1) for each in actions],
+            hidden if states is None else states[0],
+        )
 
 
 class NetworkPlayer:
@@ -104,22 +150,21 @@ class NetworkPlayer:
     def act(self, observed: Observed) -> list[np.ndarray]:
         if self._stepper is not None:
             self.outputs = self._stepper(observed.obs, observed.acts, self.memory)
-            return self._choose(observed)
+            return [self._choose(*each) for each in zip(self.acting.spec.groups, self.outputs, observed.mask)]
+
+        def choose(number: int, members: slice, output: Tensor) -> Tensor:
+            mask = tree.index(observed.mask[number], (slice(None), members))
+            action = self._choose(self.acting.spec.groups[number], output.cpu().numpy(), mask)
+            return to_device(action, self._device)
+
         with torch.inference_mode():
             obs, acts, memory = to_device((observed.obs, observed.acts, self.memory), self._device)
-            outputs, hidden = self.acting(obs, acts, memory)
-            self.outputs = [output.cpu().numpy() for output in outputs]
-            actions = self._choose(observed)
-            if self.acting.memory_size:
-                taken = to_device(actions, self._device)
-                self.memory = self.acting.remember(memory, hidden, taken, acts).cpu().numpy()
-        return actions
+            decided = self.acting.decide(obs, acts, memory, choose)
+            self.outputs, actions, self.memory = tree.map_arrays(lambda each: each.cpu().numpy(), decided)  # type: ignore[assignment]
+        return actions  # type: ignore[return-value]
 
-    def _choose(self, observed: Observed) -> list[np.ndarray]:
-        return [
-            self.exploration.choose(output, mask, group.action, self.rng, self.env_step)
-            for group, output, mask in zip(self.acting.spec.groups, self.outputs, observed.mask)
-        ]
+    def _choose(self, group: Group, output: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        return self.exploration.choose(output, mask, group.action, self.rng, self.env_step)
 
 
 def to_device(record: Any, device: torch.device) -> Any:

@@ -1,12 +1,13 @@
 """Cutting a rollout into recurrent chunks, and those into minibatches."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ding_marl.data import tree
+from ding_marl.data import Batch, tree
 from ding_marl.model import TeamInput
 
 
@@ -31,6 +32,23 @@ def chunk(record: tree.Tree, length: int) -> tree.Tree:
 def chunk_starts(states: Tensor, length: int) -> Tensor:
     """[1, M, ...] the recurrent state before each chunk, from that before each step [T, B, ...]."""
     return states[::length].flatten(0, 1)[None]
+
+
+def actor_chunks(rollout: Batch, obs: list[list[Tensor]], unroll_len: int, *per_step: Any) -> tuple[Any, ...]:
+    """In chunks: the actors' inputs, starting states, masks and actions, then each of `per_step` [T, B, ...].
+
+    `obs` is the rollout's observations, normalised.
+    """
+    observed = tree.index(rollout.observed._replace(obs=obs), slice(len(rollout.steps.done)))
+    recurrent = rollout.memory.shape[-1]
+    length = unroll_len if recurrent else 1
+    inputs = team_input(observed.obs, observed.acts, observed.clock, recurrent)
+    rest = chunk((observed.mask, rollout.steps.action, *per_step), length)
+    return chunk(inputs, length), chunk_starts(rollout.memory[:-1], length), *rest
+
+
+def count_minibatches(steps: int, batch_size: int) -> int:
+    return max(round(steps / batch_size), 1)
 
 
 def minibatches(samples: tree.Tree, count: int, epochs: int, rng: np.random.Generator) -> Iterator[tree.Tree]:

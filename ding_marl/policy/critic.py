@@ -1,17 +1,15 @@
 """State values for on-policy learning. Critics never run in the collector, so they keep their own memory."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ding_marl.data import Batch, Observed, tree
 from ding_marl.envs import EnvSpec
-from ding_marl.model import TeamInput
 from ding_marl.model.inputs import GlobalState
 from ding_marl.model.shapes import InputShape
-from ding_marl.model.team import SeatedNetworks
 from ding_marl.policy.chunks import chunk, chunk_starts, team_input
 from ding_marl.rl.distributions import join
 from ding_marl.rl.normalizers import ValueNormalizer
@@ -22,7 +20,7 @@ Parts = list[list[Tensor]]
 class Estimate(NamedTuple):
     """K is 1 for a team's critic, and N otherwise."""
 
-    inputs: TeamInput  # [T + 1, B]
+    inputs: Any  # [T + 1, B] as the critic takes them
     before: Tensor  # [T + 1, B, K, H] the recurrent state before each row
     output: Tensor  # [T, B, K] normalised
     value: Tensor  # [T, B, K]
@@ -32,7 +30,7 @@ class Estimate(NamedTuple):
 class CriticSamples(NamedTuple):
     """M chunks of L steps. Values are normalised."""
 
-    inputs: TeamInput
+    inputs: Any
     hidden: Tensor  # [1, M, K, H]
     old_value: Tensor  # [L, M, K]
     target: Tensor
@@ -50,22 +48,21 @@ def critic_needs(spec: EnvSpec, state: GlobalState, kind: str) -> list[InputShap
 
 
 class Critic(nn.Module):
-    def __init__(
-        self, spec: EnvSpec, network: SeatedNetworks, state: GlobalState, local: bool, normalize: bool
-    ) -> None:
+    """`width` values at each step: of the global state or, if `local`, of each agent's observation."""
+
+    def __init__(self, network: Any, state: GlobalState, width: int, local: bool, normalize: bool) -> None:
         super().__init__()
-        self.network, self.state, self.local = network, state, local
-        self.width = spec.agent_num if local else len(network.seats)
+        self.network, self.state, self.width, self.local = network, state, width, local
         self.scale = ValueNormalizer(self.width, 0.9, normalize)
         self.hidden: Tensor | None = None  # [B, K, H] before the next rollout
 
-    def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(self, inputs: Any, hidden: Tensor) -> tuple[Tensor, Tensor | None]:
         outputs, states = self.network(inputs, hidden)
         return join(outputs, 2).squeeze(-1), states
 
     def estimate(self, rollout: Batch, obs: Parts, normalize: Callable[[Parts], Parts]) -> Estimate:
         """`obs` is the rollout's observations after `normalize`."""
-        inputs, done = self._inputs(rollout.observed, obs), rollout.steps.done
+        inputs, done = self.inputs(rollout.observed, obs), rollout.steps.done
         hidden = self.hidden
         if hidden is None:
             hidden = torch.zeros(done.shape[1], self.width, self.network.hidden_size, device=done.device)
@@ -78,7 +75,7 @@ class Critic(nn.Module):
         following = output[1:].clone()
         if rollout.final is not None and rollout.steps.truncated.any():
             final = tree.index(rollout.final, None)  # as one step of a batch of F
-            following[done] = self(self._inputs(final, normalize(final.obs)), after[:-1][done])[0][0]
+            following[done] = self(self.inputs(final, normalize(final.obs)), after[:-1][done])[0][0]
         return Estimate(
             inputs,
             before,
@@ -104,7 +101,7 @@ class Critic(nn.Module):
         )
         return CriticSamples(inputs, chunk_starts(estimate.before[:-1], length), *rest)
 
-    def _inputs(self, observed: Observed, obs: Parts) -> TeamInput:
+    def inputs(self, observed: Observed, obs: Parts) -> Any:
         if self.local:
             parts, acts = [self.state.clock(each, observed.clock) for each in obs], observed.acts
         else:

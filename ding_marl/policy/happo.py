@@ -6,13 +6,16 @@ for each agent i, in a fresh random order:
     M = M * r_i                            r_i now with its updated weights
 """
 
+from collections.abc import Iterator
 from typing import Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 
 from ding_marl.config import option
 from ding_marl.data import tree
+from ding_marl.envs import EnvSpec, Group
 from ding_marl.errors import ConfigError
 from ding_marl.model import TeamNetwork
 from ding_marl.model.team import SeatedNetworks
@@ -28,10 +31,56 @@ class HAPPOOptions(MAPPOOptions):
     def _own_parameters(self) -> Self:
         if self.share_params:
             raise ValueError(
-                "HAPPO updates agents one by one, so they cannot share parameters. Remove share_params, or "
-                "use mappo"
+                f"{self.type.upper()} updates agents one by one, so they cannot share parameters. Remove "
+                "share_params, or use mappo"
             )
         return self
+
+
+class OneByOne:
+    """Each agent's own actor, and the order and advantages of a sequential update."""
+
+    def __init__(self, spec: EnvSpec, team: TeamNetwork, algorithm: str) -> None:
+        if not isinstance(team, SeatedNetworks) or sum(
+            len(list(each.parameters())) for each in team.networks
+        ) != len(list(team.parameters())):
+            raise ConfigError(
+                f"{algorithm} needs separate parameters for each agent. Give it a HAVAC, a ModuleList of "
+                "separate modules, or one plain module to copy; or use mappo."
+            )
+        self._spec = spec
+        self.actors = [team.only(agent) for agent in range(spec.agent_num)]
+
+    def turns(
+        self, samples: ActorSamples, rng: np.random.Generator
+    ) -> Iterator[tuple[int, ActorSamples, list[Group]]]:
+        """Each agent's place, samples and group, as a team of one. Update it before taking the next."""
+        order = rng.permutation(len(self.actors)).tolist()
+        log_factor = torch.zeros_like(samples.advantage[..., :1])
+        for agent in order:
+            number, member, _ = self._spec.places[self._spec.agents[agent]]
+            groups, own = [self._spec.groups[number]], _samples_of(number, member, agent, samples)
+            own = own._replace(advantage=own.advantage * log_factor.clamp(max=LARGEST_LOG_RATIO).exp())
+            yield agent, own, groups
+            if agent != order[-1]:
+                with torch.no_grad():
+                    outputs, _ = self.actors[agent](own.inputs, own.hidden[0])
+                    log_factor = log_factor + log_ratios(outputs, own, groups)[0]
+
+
+def _samples_of(number: int, member: int, agent: int, samples: ActorSamples) -> ActorSamples:
+    def column(record: tree.Tree, place: int) -> tree.Tree:
+        return tree.map_arrays(lambda tensor: tensor[:, :, place : place + 1].contiguous(), record)
+
+    inputs = samples.inputs
+    obs, mask, action = column(
+        ([inputs.obs[number]], [samples.mask[number]], [samples.action[number]]), member
+    )
+    acts, hold, hidden, *rest = column(
+        (inputs.acts, inputs.hold, samples.hidden, samples.log_prob, samples.advantage, samples.counted),
+        agent,
+    )
+    return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)
 
 
 @POLICY_REGISTRY.register("happo")
@@ -41,45 +90,9 @@ class HAPPO(PPO):
     Options = HAPPOOptions
 
     def actor_networks(self) -> dict[str, TeamNetwork]:
-        team = self.acting.network
-        if not isinstance(team, SeatedNetworks) or sum(
-            len(list(each.parameters())) for each in team.networks
-        ) != len(list(team.parameters())):
-            raise ConfigError(
-                "HAPPO needs separate parameters for each agent. Give it a HAVAC, a ModuleList of "
-                "separate modules, or one plain module to copy; or use mappo."
-            )
-        self._actors = [team.only(agent) for agent in range(self.spec.agent_num)]
-        return {f"actor_{agent}": actor for agent, actor in enumerate(self._actors)}
+        self.agents = OneByOne(self.spec, self.acting.network, "HAPPO")
+        return {f"actor_{agent}": actor for agent, actor in enumerate(self.agents.actors)}
 
     def update_actors(self, samples: ActorSamples) -> None:
-        order = self.rng.permutation(self.spec.agent_num).tolist()
-        log_factor = torch.zeros_like(samples.advantage[..., :1])
-        for agent in order:
-            number = self.spec.places[self.spec.agents[agent]][0]
-            actor, groups, own = (
-                self._actors[agent],
-                self.spec.groups[number : number + 1],
-                self._samples_of(agent, samples),
-            )
-            own = own._replace(advantage=own.advantage * log_factor.clamp(max=LARGEST_LOG_RATIO).exp())
-            self.improve(actor, self.optimizers[f"actor_{agent}"], own, groups)
-            if agent != order[-1]:
-                with torch.no_grad():
-                    log_factor = log_factor + log_ratios(actor(own.inputs, own.hidden[0])[0], own, groups)[0]
-
-    def _samples_of(self, agent: int, samples: ActorSamples) -> ActorSamples:
-        number, member, _ = self.spec.places[self.spec.agents[agent]]
-
-        def column(record: tree.Tree, place: int) -> tree.Tree:
-            return tree.map_arrays(lambda tensor: tensor[:, :, place : place + 1].contiguous(), record)
-
-        inputs = samples.inputs
-        obs, mask, action = column(
-            ([inputs.obs[number]], [samples.mask[number]], [samples.action[number]]), member
-        )
-        acts, hold, hidden, *rest = column(
-            (inputs.acts, inputs.hold, samples.hidden, samples.log_prob, samples.advantage, samples.counted),
-            agent,
-        )
-        return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)
+        for agent, own, groups in self.agents.turns(samples, self.rng):
+            self.improve(self.agents.actors[agent], self.optimizers[f"actor_{agent}"], own, groups)

@@ -15,7 +15,7 @@ import torch
 from pydantic import SerializeAsAny
 from torch import Tensor, nn
 
-from ding_marl.config import Component, option
+from ding_marl.config import Component, Options, option
 from ding_marl.config.options import chosen_from
 from ding_marl.data import Batch, tree
 from ding_marl.envs import Group
@@ -24,7 +24,7 @@ from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.build import UserModel
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
-from ding_marl.policy.chunks import chunk, chunk_starts, minibatches, team_input
+from ding_marl.policy.chunks import actor_chunks, count_minibatches, minibatches
 from ding_marl.policy.critic import Critic, CriticSamples, critic_needs
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
@@ -44,22 +44,34 @@ from ding_marl.rl.returns import lambda_returns
 _ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
 
 
-class PPOLearnOptions(LearnOptions):
-    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
-    critic_learning_rate: float | None = option(None, "Of the critics. Default: the actors'.", gt=0)
-    epoch_per_collect: int = option(4, "Passes over each rollout.", ge=1)
+class RolloutLearnOptions(LearnOptions):
     batch_size: int = option(256, "Steps in a minibatch, evened out to divide the rollout.", ge=1)
-    clip_ratio: float = option(0.2, "How far from 1 a probability ratio is rewarded for moving.", gt=0)
-    value_clip: float | None = option(
-        None, "How far from its old prediction a critic is rewarded for moving.", gt=0
-    )
     entropy_weight: float = option(0.01, "Of the entropy bonus.", ge=0)
     adv_norm: bool = option(True, "Standardise each rollout's advantages.")
     grad_clip_value: float | None = option(0.5, "The largest gradient norm.", gt=0)
 
 
-class PPOCollectOptions(CollectOptions):
+class ClippedLearnOptions(RolloutLearnOptions):
+    epoch_per_collect: int = option(4, "Passes over each rollout.", ge=1)
+    clip_ratio: float = option(0.2, "How far from 1 a probability ratio is rewarded for moving.", gt=0)
+
+
+class ValueClipOptions(Options):
+    value_clip: float | None = option(
+        None, "How far from its old prediction a critic is rewarded for moving.", gt=0
+    )
+
+
+class PPOLearnOptions(ValueClipOptions, ClippedLearnOptions):
+    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
+    critic_learning_rate: float | None = option(None, "Of the critics. Default: the actors'.", gt=0)
+
+
+class RolloutCollectOptions(CollectOptions):
     unroll_len: int = option(16, "Steps in a recurrent chunk, which is how far back gradients reach.", ge=1)
+
+
+class PPOCollectOptions(RolloutCollectOptions):
     gae_lambda: float = option(0.9, "0 trusts the critic fully, and 1 not at all.", ge=0, le=1)
 
 
@@ -129,33 +141,45 @@ class PPO(Policy):
 
     def build(self, model: UserModel | None) -> dict[str, nn.Module]:
         options, spec = self.options, self.spec
-        kind = "local" if self.own_rewards else options.critic
-        self.model, actor, critic = self.build_networks(
-            model, critic=kind, critic_inputs=critic_needs(spec, self.state, kind)
-        )
+        self.model, actor, self.critic = self.build_actor_critic(model)
         self.acting = ActingNetwork(spec, actor, options.obs_norm)
         self.exploration = Sampling()
         self.rewards = Rewards(spec.agent_num, self.own_rewards, options.learn.value_norm)
-        self.critic = Critic(spec, critic, self.state, self.own_rewards, options.learn.value_norm)
         self.pending = PendingDecisions(spec)
         self._metrics: dict[str, list[float]] = defaultdict(list)
         return {"acting": self.acting, "critic": self.critic, "rewards": self.rewards}
 
+    def build_actor_critic(self, given: UserModel | None) -> tuple[nn.Module, TeamNetwork, Critic]:
+        """The model as its user knows it, and its two halves."""
+        kind = "local" if self.own_rewards else self.options.critic
+        model, actor, critic = self.build_networks(
+            given, critic=kind, critic_inputs=critic_needs(self.spec, self.state, kind)
+        )
+        width = self.spec.agent_num if self.own_rewards else len(critic.seats)
+        return (
+            model,
+            actor,
+            Critic(critic, self.state, width, self.own_rewards, self.options.learn.value_norm),
+        )
+
     def prepare_to_learn(self) -> None:
-        learn = self.options.learn
-        rate = learn.critic_learning_rate or learn.learning_rate
-        self.optimizers["critic"] = Optimizer(self.critic.parameters(), rate, learn.grad_clip_value)
-        actors = self.actor_networks()
+        learn, actors = self.options.learn, self.actor_networks()
         self.fuse(self.modules, *actors.values())
+        self.prepare_critic(learn.critic_learning_rate or learn.learning_rate)
+        for name, network in actors.items():
+            self.optimizers[name] = Optimizer(
+                network.parameters(), learn.learning_rate, learn.grad_clip_value
+            )
+
+    def prepare_critic(self, learning_rate: float) -> None:
+        """Call after `fuse`."""
+        clip = self.options.learn.grad_clip_value
+        self.optimizers["critic"] = Optimizer(self.critic.parameters(), learning_rate, clip)
         # A second thread can take the critic if both are in kernels and they share no weights.
         fused = self.critic.network.fused and getattr(self.acting.network, "fused", None)
         self._side_by_side = bool(fused) and set(self.critic.parameters()).isdisjoint(
             self.acting.parameters()
         )
-        for name, network in actors.items():
-            self.optimizers[name] = Optimizer(
-                network.parameters(), learn.learning_rate, learn.grad_clip_value
-            )
 
     def actor_networks(self) -> dict[str, TeamNetwork]:
         """The actors that have an optimiser each."""
@@ -163,8 +187,15 @@ class PPO(Policy):
 
     def update(self, batch: Batch) -> Update:
         self._metrics.clear()
-        self._minibatch_count = self._count_minibatches(int(batch.steps.valid.sum()))
+        learn = self.options.learn
+        self.minibatch_count = count_minibatches(int(batch.steps.valid.sum()), learn.batch_size)
         actor_samples, critic_samples = self.prepare(batch)
+        self.learn_from(actor_samples, critic_samples)
+        metrics = {name: fmean(self._metrics[name]) for name in sorted(self._metrics)}
+        chunks = actor_samples.counted.shape[1]
+        return Update(metrics, learn.epoch_per_collect * min(self.minibatch_count, chunks))
+
+    def learn_from(self, actor_samples: ActorSamples, critic_samples: CriticSamples) -> None:
         critic_rng = np.random.default_rng(self.rng.integers(2**63))
         jobs = (
             lambda: self.update_actors(actor_samples),
@@ -177,11 +208,6 @@ class PPO(Policy):
             from ding_marl.model.kernels.threads import run_parts
 
             run_parts(lambda part: jobs[part](), len(jobs))
-        metrics = {name: fmean(self._metrics[name]) for name in sorted(self._metrics)}
-        return Update(
-            metrics,
-            self.options.learn.epoch_per_collect * min(self._minibatch_count, actor_samples.counted.shape[1]),
-        )
 
     @torch.no_grad()
     def prepare(self, batch: Batch) -> tuple[ActorSamples, CriticSamples]:
@@ -214,22 +240,12 @@ class PPO(Policy):
         if options.learn.adv_norm:
             advantage = standardize(advantage, valued)
 
-        acts, length = observed.acts[:-1], options.collect.unroll_len if self.acting.hidden_size else 1
-        inputs = team_input(tree.index(obs, slice(-1)), acts, observed.clock[:-1], self.acting.hidden_size)
+        acts, unroll_len = observed.acts[:-1], options.collect.unroll_len
         log_prob, _ = log_probs(
             batch.output or [], tree.index(observed.mask, slice(-1)), steps.action, self.spec.groups
         )
-        per_step = (
-            tree.index(observed.mask, slice(-1)),
-            steps.action,
-            log_prob,
-            advantage.expand_as(acts),
-            acts & valued,
-        )
-        actor_samples = ActorSamples(
-            chunk(inputs, length), chunk_starts(batch.memory[:-1], length), *chunk(per_step, length)
-        )
-        return actor_samples, critic.samples(estimate, returns, valued, options.collect.unroll_len)
+        chunks = actor_chunks(batch, obs, unroll_len, log_prob, advantage.expand_as(acts), acts & valued)
+        return ActorSamples(*chunks), critic.samples(estimate, returns, valued, unroll_len)
 
     def update_actors(self, samples: ActorSamples) -> None:
         self.improve(self.acting.network, self.optimizers["actor"], samples, self.spec.groups)
@@ -240,10 +256,17 @@ class PPO(Policy):
         """Take every epoch's steps on the clipped objective."""
         learn = self.options.learn
         annealing = learn.annealing(self.env_step)
-        for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, self.rng):
-            outputs, _ = network(part.inputs, part.hidden[0])
-            loss, metrics = self._actor_loss(outputs, part, groups, annealing * learn.entropy_weight)
-            self.note(**dict(zip(_ACTOR_METRICS, metrics)), actor_grad_norm=optimizer.step(loss, annealing))
+        for part in minibatches(samples, self.minibatch_count, learn.epoch_per_collect, self.rng):
+            loss = self.clipped_loss(network(part.inputs, part.hidden[0])[0], part, groups)
+            self.note(actor_grad_norm=optimizer.step(loss, annealing))
+
+    def clipped_loss(self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group]) -> Tensor:
+        """The actors' loss, with its entropy bonus. Notes its metrics."""
+        learn = self.options.learn
+        weight = learn.annealing(self.env_step) * learn.entropy_weight
+        loss, metrics = self._actor_loss(outputs, samples, groups, weight)
+        self.note(**dict(zip(_ACTOR_METRICS, metrics)))
+        return loss
 
     def _actor_loss(
         self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group], entropy_weight: float
@@ -261,7 +284,7 @@ class PPO(Policy):
 
     def update_critic(self, samples: CriticSamples, rng: np.random.Generator) -> None:
         learn = self.options.learn
-        for part in minibatches(samples, self._minibatch_count, learn.epoch_per_collect, rng):
+        for part in minibatches(samples, self.minibatch_count, learn.epoch_per_collect, rng):
             value, _ = self.critic(part.inputs, part.hidden[0])
             loss = masked_mean(
                 clipped_value_error(value, part.old_value, part.target, learn.value_clip), part.counted
@@ -272,7 +295,8 @@ class PPO(Policy):
             )
 
     def updates_per_iteration(self, steps: int) -> int:
-        return self.options.learn.epoch_per_collect * self._count_minibatches(steps)
+        learn = self.options.learn
+        return learn.epoch_per_collect * count_minibatches(steps, learn.batch_size)
 
     def note(self, **metrics: Tensor | float) -> None:
         for name, value in metrics.items():
@@ -289,9 +313,6 @@ class PPO(Policy):
         hidden = state["critic_hidden"]
         self.critic.hidden = None if hidden is None else torch.tensor(hidden, device=self.device)
         self.pending.load_state_dict([torch.tensor(array, device=self.device) for array in state["pending"]])
-
-    def _count_minibatches(self, steps: int) -> int:
-        return max(round(steps / self.options.learn.batch_size), 1)
 
 
 class MAPPOOptions(PPOOptions):

@@ -33,6 +33,7 @@ def export_actor(actor: Actor, path: Path) -> Exported:
         "spec": actor.spec.description,
         "memory_size": acting.memory_size,
         "last_action_size": acting.action_size,
+        "autoregressive": acting.autoregressive,
     }
     graph = make_graph(acting, {"team": json.dumps(about)})
     with replacing(path) as draft:

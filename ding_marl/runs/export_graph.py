@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_marl.data import Observed
+from ding_marl.data import Observed, tree
 from ding_marl.errors import ConfigError
 from ding_marl.exploration import Exploration
 from ding_marl.policy.acting import ActingNetwork, to_device
 from ding_marl.rl.distributions import greedy
-from ding_marl.runs.export_template import name_inputs, open_session, run_graph
+from ding_marl.runs.export_template import name_inputs, nothing_given, open_session, run_graph
 
 OPSET = 18
 _TOLERANCE = 1e-3  # of an array's largest value, or of 1; float32 rounding is about a thousandth of this
@@ -30,7 +30,7 @@ _ADVICE = (
 
 
 class Step(nn.Module):
-    """Takes the arrays of `name_inputs`, in that order, and gives those of `output_names`."""
+    """Takes the arrays of `input_names`, in that order, and gives those of `output_names`."""
 
     def __init__(self, acting: ActingNetwork, input_names: list[str]) -> None:
         super().__init__()
@@ -51,20 +51,25 @@ class Step(nn.Module):
             ]
             for number, group in enumerate(groups)
         ]
-        outputs, hidden = self.acting(obs, acts, named.get("memory", empty))
-        actions = [
-            greedy(outputs[number], named.get(f"mask_{number}"), group.action.branches)
-            for number, group in enumerate(groups)
-        ]
-        if not self.acting.memory_size:
-            return [*actions, *outputs]
-        return [*actions, *outputs, self.acting.remember(named["memory"], hidden, actions, acts)]
+
+        def choose(number: int, members: slice, output: Tensor) -> Tensor:
+            group, mask = groups[number], tree.index(named.get(f"mask_{number}"), (slice(None), members))
+            best = greedy(output, mask, group.action.branches)
+            if "given" not in named:
+                return best
+            given = named["given"][:, group.span][:, members, None]
+            return torch.where(given, named[f"given_action_{number}"][:, members], best)
+
+        outputs, actions, memory = self.acting.decide(obs, acts, named.get("memory", empty), choose)
+        return [*actions, *outputs, memory] if self.acting.memory_size else [*actions, *outputs]
 
 
 def make_graph(acting: ActingNetwork, metadata: dict[str, str]) -> bytes:
     """The contents of an .onnx file, weights included."""
     blank = acting.spec.allocate(_TRACED_BATCH)
     inputs = name_inputs(blank.obs, blank.mask, blank.acts, _blank_memory(acting, _TRACED_BATCH))
+    if acting.autoregressive:
+        inputs |= nothing_given(acting.spec, _TRACED_BATCH)
     step = Step(copy.deepcopy(acting), list(inputs)).eval()
     batch = torch.export.Dim("batch")
     try:
@@ -100,8 +105,11 @@ def check_graph(path: Path, acting: ActingNetwork) -> float:
         memory = _blank_memory(acting, batch)
         for _ in range(_CHECKED_STEPS):
             seen = _random_inputs(acting, batch, rng)
+            inputs = name_inputs(seen.obs, seen.mask, seen.acts, memory)
+            if acting.autoregressive:
+                inputs |= nothing_given(acting.spec, batch)
             with _as_runtime_failure():
-                results = run_graph(session, name_inputs(seen.obs, seen.mask, seen.acts, memory))
+                results = run_graph(session, inputs)
             expected = _expected(acting, seen, memory, results, rng)
             largest = max(largest, *(_gap(name, results[name], expected[name]) for name in results))
             memory = expected["next_memory"]
@@ -117,18 +125,19 @@ def _expected(
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """What the library computes for one step, under the graph's names."""
-    obs, acts = to_device((seen.obs, seen.acts), torch.device("cpu"))
-    before = torch.from_numpy(memory)
-    outputs, hidden = acting(obs, acts, before)
-    expected: dict[str, np.ndarray] = {}
-    actions = []
-    for number, (group, mask) in enumerate(zip(acting.spec.groups, seen.mask)):
-        # Chosen from the graph's own scores, since rounding may break a near tie either way.
-        action = Exploration().choose(results[f"output_{number}"], mask, group.action, rng, 0)
-        expected |= {f"action_{number}": action, f"output_{number}": outputs[number].numpy()}
-        actions.append(torch.from_numpy(action))
-    after = acting.remember(before, hidden, actions, acts).numpy() if acting.memory_size else memory
-    return expected | {"next_memory": after}
+    # Chosen from the graph's own scores, since rounding may break a near tie either way.
+    chosen = [
+        torch.from_numpy(Exploration().choose(results[f"output_{number}"], mask, group.action, rng, 0))
+        for number, (group, mask) in enumerate(zip(acting.spec.groups, seen.mask))
+    ]
+    obs, acts, before = to_device((seen.obs, seen.acts, memory), torch.device("cpu"))
+    outputs, actions, after = acting.decide(
+        obs, acts, before, lambda number, members, _: chosen[number][:, members]
+    )
+    expected = {"next_memory": after.numpy()}
+    for number, (action, output) in enumerate(zip(actions, outputs)):
+        expected |= {f"action_{number}": action.numpy(), f"output_{number}": output.numpy()}
+    return expected
 
 
 def _gap(name: str, result: np.ndarray, expected: np.ndarray) -> float:

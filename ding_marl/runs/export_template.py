@@ -51,9 +51,14 @@ class Actor:
         """
         exploration = None if deterministic else _exploration(TEAM["exploration"])
         obs, masks, acts = self.spec.encode(observations, infos)
-        results = run_graph(self.session, name_inputs(obs, masks, acts, self.memory))
+        inputs = name_inputs(obs, masks, acts, self.memory)
+        if TEAM["graph"]["autoregressive"]:
+            inputs |= nothing_given(self.spec, 1)
+            if exploration is not None:
+                self._draw_in_order(inputs, masks, exploration)
+        results = run_graph(self.session, inputs)
         self.memory = results.get("next_memory", self.memory)
-        if exploration is None:
+        if exploration is None or TEAM["graph"]["autoregressive"]:
             return self.spec.decode([results[f"action_{number}"] for number in range(len(obs))], acts)
         actions = [
             exploration.choose(results[f"output_{number}"], masks[number], group.action, self._rng, 0)
@@ -67,6 +72,16 @@ class Actor:
                     self.memory[0, place, -size:] = np.isin(range(size), starts + actions[number][0, member])
         return self.spec.decode(actions, acts)
 
+    def _draw_in_order(self, inputs: dict[str, Any], masks: Sequence[Any], exploration: Exploration) -> None:
+        """Give every action in `inputs`, each drawn from an output that knows the earlier ones."""
+        for number, member, place in self.spec.places.values():
+            own = np.s_[:, member : member + 1]
+            output = run_graph(self.session, inputs)[f"output_{number}"][own]
+            mask = None if masks[number] is None else masks[number][own]
+            codec = self.spec.groups[number].action
+            inputs[f"given_action_{number}"][own] = exploration.choose(output, mask, codec, self._rng, 0)
+            inputs["given"][:, place] = True
+
 
 def name_inputs(obs: Sequence[Sequence[Any]], masks: Sequence[Any], acts: Any, memory: Any) -> dict[str, Any]:
     """The graph's inputs by name. It has none for an array that would be empty."""
@@ -77,6 +92,15 @@ def name_inputs(obs: Sequence[Sequence[Any]], masks: Sequence[Any], acts: Any, m
         named[f"mask_{number}"] = mask
     named |= {"acts": acts, "memory": memory}
     return {name: array for name, array in named.items() if array is not None and array.shape[-1]}
+
+
+def nothing_given(spec: Translator, batch: int) -> dict[str, np.ndarray]:
+    """The further inputs of a team that chooses agent by agent, set to leave every choice to the graph."""
+    actions = {
+        f"given_action_{number}": np.zeros((batch, group.size, group.action.width), group.action.dtype)
+        for number, group in enumerate(spec.groups)
+    }
+    return {"given": np.zeros((batch, len(spec.agents)), bool)} | actions
 
 
 def open_session(path: Path) -> onnxruntime.InferenceSession:

@@ -74,7 +74,7 @@ def test_the_sequential_factor_equals_a_direct_computation(tmp_path, monkeypatch
         logits, old = zip(*map(probability, range(3)))
         calls.clear()
         policy.update(batch._replace(output=[torch.stack(logits, 2)]))
-        order = [policy._actors.index(actor) for actor, _ in calls]
+        order = [policy.agents.actors.index(actor) for actor, _ in calls]
         expected = calls[0][1]
         for agent, (_, used) in zip(order, calls):
             torch.testing.assert_close(used, expected, rtol=1e-3, atol=1e-5)
