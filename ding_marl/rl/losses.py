@@ -1,7 +1,11 @@
 """Losses, element by element, and averages that skip what is absent."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+from ding_marl.rl.distributions import mask_scores
 
 LARGEST_LOG_RATIO = 20.0  # keeps a probability ratio, and a product of them, finite
 
@@ -32,3 +36,27 @@ def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: 
         near_old = old_value + (value - old_value).clamp(-clip, clip)
         error = torch.maximum(error, (near_old - target).square())
     return 0.5 * error
+
+
+def kl_divergence(old: Tensor, new: Tensor, mask: Tensor | None, branches: Sequence[int]) -> Tensor:
+    """[...] KL(old || new) between the distributions of two outputs [..., O]."""
+    choices, terms = sum(branches), []
+    if branches:
+        # Choices go on the leading axis, where PyTorch's softmax is faster.
+        scores = (mask_scores(each[..., :choices], mask).movedim(-1, 0).contiguous() for each in (old, new))
+        for before, after in zip(*(each.split(list(branches)) for each in scores)):
+            log_p = before.log_softmax(0)
+            terms.append((log_p.exp() * (log_p - after.log_softmax(0))).sum(0))
+    if old.shape[-1] > choices:
+        (old_mean, old_log_sigma), (mean, log_sigma) = (
+            each[..., choices:].chunk(2, -1) for each in (old, new)
+        )
+        narrowing, distance = old_log_sigma - log_sigma, (old_mean - mean) * torch.exp(-log_sigma)
+        terms.append((0.5 * (torch.expm1(2 * narrowing) + distance.square()) - narrowing).sum(-1))
+    return sum(terms[1:], terms[0])
+
+
+def counterfactual_advantage(q: Tensor, logits: Tensor, mask: Tensor | None, action: Tensor) -> Tensor:
+    """[...] Q(a) - sum over legal a' of pi(a') Q(a'), for `action` [..., 1] (Foerster et al., 2018)."""
+    baseline = (mask_scores(logits, mask).softmax(-1) * q).sum(-1)
+    return q.gather(-1, action).squeeze(-1) - baseline

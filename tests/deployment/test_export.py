@@ -37,6 +37,7 @@ CASES = {
     "happo": (tasks.mixed_actions, dict(model=SMALL)),
     "mappo": (tasks.cameras, dict(model=FEED_FORWARD | SMALL)),
     "ippo": (tasks.one_agent, dict(model=LSTM | SMALL)),
+    "mat": (tasks.masked_pair, dict(model=dict(n_embd=8), learn=dict(learning_rate=0.03))),
 }
 
 
@@ -164,6 +165,25 @@ def test_the_graph_alone_takes_a_batch_and_obeys_masks(exported):
     actions, memory = session.run(["action_0", "next_memory"], inputs)
     np.testing.assert_array_equal(actions[..., 0], only)
     np.testing.assert_array_equal(memory[..., 64:], inputs["mask_0"])
+
+
+def test_a_given_action_is_taken_and_informs_only_later_agents(exported):
+    session = onnxruntime.InferenceSession((exported("mat") / "team.onnx").read_bytes())
+    inputs = {
+        "obs_0": np.full((3, 2, 3), 100, np.float32),
+        "mask_0": np.ones((3, 2, 5), bool),
+        "acts": np.ones((3, 2), bool),
+        "memory": np.zeros((3, 2, 8), np.float32),
+        "given": np.array([[True, False], [True, False], [True, True]]),
+        "given_action_0": np.array([[0, 0], [3, 0], [3, 1]])[..., None],
+    }
+    actions, output = session.run(["action_0", "output_0"], inputs)
+    np.testing.assert_array_equal(
+        actions[..., 0], [[0, output[0, 1].argmax()], [3, output[1, 1].argmax()], [3, 1]]
+    )
+    np.testing.assert_allclose(output[0, 0], output[1, 0], atol=1e-6)
+    np.testing.assert_allclose(output[1], output[2], atol=1e-6)
+    assert np.abs(output[0, 1] - output[1, 1]).max() > 1e-4
 
 
 def test_the_standalone_actor_names_bad_input(exported):

@@ -1,0 +1,127 @@
+"""COMA's critic: the team's value for each choice of one agent, given what the others did."""
+
+import itertools
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ding_marl.config import option
+from ding_marl.envs import EnvSpec
+from ding_marl.model.layers import MLP, Encoder, initialize_orthogonally
+from ding_marl.model.options import ModelOptions, Sizes
+from ding_marl.model.q_agent import QAgentOptions
+from ding_marl.model.shapes import InputShape
+from ding_marl.registry import MODEL_REGISTRY
+from ding_marl.rl.distributions import join, one_hot
+from ding_marl.rl.normalizers import ValueNormalizer
+
+
+class COMAModelOptions(ModelOptions):
+    actor_hidden_size_list: Sizes = option(
+        [64, 64], "Widths of an actor's hidden layers; the recurrent layer has the last.", min_length=1
+    )
+    critic_hidden_size_list: Sizes = option([64, 64], "Widths of the critic's hidden layers.", min_length=1)
+
+    def of_actors(self) -> QAgentOptions:
+        """An actor is a Q agent whose scores are read as logits."""
+        shared = {key: getattr(self, key) for key in ModelOptions.model_fields}
+        return QAgentOptions.parse(
+            shared | {"type": "q_agent", "hidden_size_list": self.actor_hidden_size_list}
+        )
+
+
+class Situation(NamedTuple):
+    """What the critic takes. The leading axes are [T, B]."""
+
+    state: list[Tensor]  # its parts [..., 1, ...]
+    obs: list[list[Tensor]]  # per group, normalised
+    memory: Tensor  # [..., N, H] the actors' recurrent state before the step
+    acts: Tensor  # [..., N]
+    action: list[Tensor]
+
+
+class Branch(NamedTuple):
+    """One discrete branch of a group's actions. Each is a decision with a baseline of its own."""
+
+    group: int
+    span: slice  # of the team's agents
+    column: slice  # of an action
+    choices: slice  # of an output or a mask
+
+
+@MODEL_REGISTRY.register("coma")
+class COMACritic(nn.Module):
+    """Q(s, history of i, actions of the others, .) in the units of `scale`, with an MLP for each branch."""
+
+    Options = COMAModelOptions
+
+    def __init__(
+        self, spec: EnvSpec, state: InputShape, memory_size: int, options: COMAModelOptions, normalize: bool
+    ) -> None:
+        super().__init__()
+        self._groups = spec.groups
+        self.scale = ValueNormalizer(1, 0.9, normalize)
+        self.encode_state = Encoder(state, activation=options.activation)
+        self.encode_obs = nn.ModuleList(
+            Encoder(InputShape.of(group.observation.parts), activation=options.activation)
+            for group in spec.groups
+        )
+        self.branches: list[Branch] = []
+        self.heads = nn.ModuleList()
+        self._joint_size = sum(group.size * group.action.choices for group in spec.groups)
+        for number, (group, encoder) in enumerate(zip(spec.groups, self.encode_obs)):
+            own = encoder.output_size + memory_size + group.size + 1  # type: ignore[operator]
+            sizes = [self.encode_state.output_size + own + self._joint_size, *options.critic_hidden_size_list]
+            edges = itertools.accumulate(group.action.branches, initial=0)
+            for column, (start, end) in enumerate(itertools.pairwise(edges)):
+                self.branches.append(Branch(number, group.span, slice(column, column + 1), slice(start, end)))
+                head = MLP(sizes, end - start, options.activation, options.norm_type)
+                initialize_orthogonally(head, list(head)[-1], 0.01)  # no choice starts with an advantage
+                self.heads.append(head)
+
+    def forward(self, situation: Situation) -> list[Tensor]:
+        """For each of `branches`, [T, B, n, A]: the value had this choice alone been another."""
+        state, acts = self.encode_state.features(situation.state), situation.acts
+        taken = [
+            (one_hot(action, group.action.branches) * acts[:, :, group.span, None]).flatten(2)
+            for group, action in zip(self._groups, situation.action)
+        ]
+        joint = join(taken, 2)[:, :, None]
+        obs = [encoder.features(parts) for encoder, parts in zip(self.encode_obs, situation.obs)]  # type: ignore[operator]
+        values = []
+        for branch, head in zip(self.branches, self.heads):
+            own = obs[branch.group]
+            parts = (
+                state,
+                own,
+                situation.memory[:, :, branch.span],
+                torch.eye(own.shape[2], device=own.device),
+                acts[:, :, branch.span, None].float(),
+                joint * self._others(branch, own.device),
+            )
+            values.append(head(torch.cat([part.expand(*own.shape[:3], -1) for part in parts], -1)))
+        return values
+
+    def taken(self, situation: Situation) -> Tensor:
+        """[T, B, D] the value of the joint action taken, as each branch of each agent has it."""
+        return join(
+            [
+                values.gather(-1, situation.action[branch.group][..., branch.column]).squeeze(-1)
+                for branch, values in zip(self.branches, self(situation))
+            ],
+            2,
+        )
+
+    def per_decision(self, flags: Tensor) -> Tensor:
+        """[T, B, N] as [T, B, D], in the order of `taken`."""
+        return join([flags[:, :, branch.span] for branch in self.branches], 2)
+
+    def _others(self, branch: Branch, device: torch.device) -> Tensor:
+        """[n, J] 0 at each member's own choices of `branch` in the joint action, and 1 elsewhere."""
+        group = self._groups[branch.group]
+        start = sum(each.size * each.action.choices for each in self._groups[: branch.group])
+        others = torch.ones(group.size, self._joint_size)
+        for member, row in enumerate(others):
+            row[start + member * group.action.choices :][branch.choices] = 0
+        return others.to(device)

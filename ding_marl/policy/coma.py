@@ -1,0 +1,262 @@
+"""COMA: a policy gradient in which each agent has a counterfactual baseline (Foerster et al., 2018).
+
+    critic  minimise  (Q(s, a) - y)^2 / 2,   y = r + discount * ((1 - lambda) * Q'(s', a') + lambda * y')
+    actor   maximise  A_i log pi(a_i | o_i) + entropy_weight * H
+            A_i = Q(s, a) - sum over legal b of pi(b | o_i) Q(s, (a without a_i, b))
+
+A prime on Q marks the target network, and a' is the joint action that came next.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Annotated, Any
+
+import torch
+from pydantic import SerializeAsAny
+from torch import Tensor, nn
+
+from ding_marl.config import Component, option
+from ding_marl.config.options import chosen_from
+from ding_marl.data import Batch, Observed, tree
+from ding_marl.envs import EnvSpec
+from ding_marl.exploration import Sampling
+from ding_marl.model.build import UserModel, build_networks
+from ding_marl.model.coma import COMACritic, COMAModelOptions, Situation
+from ding_marl.model.shapes import InputShape, Needs, OutputShape
+from ding_marl.model.team import acting_or_all
+from ding_marl.policy.acting import ActingNetwork
+from ding_marl.policy.base import Policy, Update
+from ding_marl.policy.chunks import actor_chunks, chunk, count_minibatches, minibatches
+from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.options import PolicyOptions
+from ding_marl.policy.ppo import RolloutCollectOptions, RolloutLearnOptions
+from ding_marl.policy.rewards import Rewards
+from ding_marl.policy.target import Target, TargetOptions
+from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_marl.rl.distributions import greedy, join, log_prob_and_entropy
+from ding_marl.rl.losses import counterfactual_advantage, masked_mean, standardize
+from ding_marl.rl.returns import lambda_returns
+
+Metrics = dict[str, float]
+
+
+class COMALearnOptions(TargetOptions, RolloutLearnOptions):
+    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
+    critic_learning_rate: float | None = option(None, "Of the critic. Default: the actors'.", gt=0)
+    update_per_collect: int | None = option(
+        None, "The actors' gradient steps in an iteration. Default: one pass over the rollout.", ge=1
+    )
+    critic_update_ratio: int = option(4, "The critic's gradient steps for each of the actors'.", ge=1)
+    adv_norm: bool = option(
+        False, "Standardise each rollout's advantages. This magnifies the errors of a young critic."
+    )
+    td_lambda: float = option(0.8, "0 gives one-step targets, and 1 whole returns.", ge=0, le=1)
+
+
+class COMAOptions(PolicyOptions):
+    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "coma")] = option({}, "")
+    learn: COMALearnOptions = option({}, "")
+    collect: RolloutCollectOptions = option({}, "")
+
+
+@POLICY_REGISTRY.register("coma")
+class COMA(Policy):
+    """Counterfactual policy gradients: a central Q critic credits each agent for its own choice."""
+
+    Options = COMAOptions
+    action_kinds = ("discrete", "multi_discrete")
+    default_n_sample = 1024
+
+    def build(self, model: UserModel | None) -> dict[str, nn.Module]:
+        options, spec, learn = self.options, self.spec, self.options.learn
+        built_in = isinstance(options.model, COMAModelOptions)
+        actors = options.model.of_actors() if built_in else options.model
+        self.model, actor, _ = build_networks(spec, _needs(spec, options.share_params), actors, model)
+        self.acting = ActingNetwork(spec, actor, options.obs_norm)
+        self.exploration = Sampling()
+        self.rewards = Rewards(spec.agent_num, False, learn.value_norm)
+        section = options.model if built_in else COMAModelOptions.parse({})
+        self.critic = COMACritic(spec, self.state.shape, actor.hidden_size, section, learn.value_norm)
+        self.target = Target(self.critic, learn)
+        return {
+            "acting": self.acting,
+            "critic": self.critic,
+            "target": self.target.network,
+            "state": self.state,
+            "rewards": self.rewards,
+        }
+
+    def prepare_to_learn(self) -> None:
+        learn = self.options.learn
+        self.fuse(self.modules)
+        for name, module, rate in (
+            ("actor", self.acting, learn.learning_rate),
+            ("critic", self.critic, learn.critic_learning_rate or learn.learning_rate),
+        ):
+            self.optimizers[name] = Optimizer(module.parameters(), rate, learn.grad_clip_value)
+
+    def update(self, batch: Batch) -> Update:
+        learn, valid, steps = self.options.learn, batch.steps.valid[..., None], int(batch.steps.valid.sum())
+        with torch.no_grad():
+            situation = self.situation(
+                tree.index(batch.observed, slice(-1)), batch.memory[:-1], batch.steps.action
+            )
+            returns = self.returns(batch, situation)
+            self.critic.scale.update(returns, valid)
+            target = torch.where(valid, self.critic.scale.normalize(returns), 0.0)
+        valued = self.critic.per_decision(acting_or_all(situation.acts) & valid)
+        parts = self._minibatches(chunk((situation, target, valued), 1), steps, learn.critic_update_ratio)
+        reports = [self.critic_step(*part) for part in parts]
+
+        counted = self.critic.per_decision(situation.acts & valid)
+        advantage = self.advantages(batch, situation)
+        reports.append(
+            {
+                "target_mean": masked_mean(returns, valid).item(),
+                "advantage_abs": masked_mean(advantage.abs() * self.critic.scale.deviation, counted).item(),
+            }
+        )
+        if learn.adv_norm:  # over all agents at once, so that one who matters less moves less
+            pooled = (each.reshape(1, -1, 1) for each in (advantage, counted))
+            advantage = standardize(*pooled).view_as(counted)
+        samples = actor_chunks(batch, situation.obs, self.options.collect.unroll_len, advantage, counted)
+        actor_reports = [self.actor_step(*part) for part in self._minibatches(samples, steps)]
+
+        metrics = defaultdict(list)
+        for report in reports + actor_reports:
+            for name, value in report.items():
+                metrics[name].append(value)
+        return Update({name: fmean(values) for name, values in metrics.items()}, len(actor_reports))
+
+    def situation(self, observed: Observed, memory: Tensor, action: list[Tensor]) -> Situation:
+        obs = self.acting.normalize(observed.obs)
+        return Situation(self.state(observed, obs), obs, memory, observed.acts, action)
+
+    def returns(self, batch: Batch, situation: Situation) -> Tensor:
+        """[T, B, 1] the critic's targets, in the reward's units."""
+        learn, steps = self.options.learn, batch.steps
+        next_value = self._value_of_a_draw(tree.index(batch.observed, -1), batch.memory[-1])[None]
+        if len(steps.done) > 1:
+            next_value = torch.cat([self._target_value(tree.index(situation, slice(1, None))), next_value])
+        if batch.final is not None and steps.truncated.any():
+            # The collector has cleared the memory that an episode's last step left, so play that step again.
+            obs, acts, memory, action = tree.map_arrays(
+                lambda each: each[: len(steps.done)][steps.done],
+                (batch.observed.obs, batch.observed.acts, batch.memory, steps.action),
+            )
+            *_, memory = self.acting.decide(obs, acts, memory, lambda number, *_: action[number])
+            next_value[steps.done] = self._value_of_a_draw(batch.final, memory)
+        reward, terminated, truncated = self.rewards(steps)
+        return lambda_returns(
+            reward,
+            next_value,
+            terminated,
+            truncated,
+            steps.valid[..., None],
+            learn.discount_factor,
+            learn.td_lambda,
+        ).value
+
+    def critic_step(self, situation: Situation, target: Tensor, valued: Tensor) -> Metrics:
+        value = self.critic.taken(situation)
+        loss = masked_mean(0.5 * (value - target).square(), valued)
+        grad_norm = self.optimizers["critic"].step(loss, self.options.learn.annealing(self.env_step))
+        self.target.update(self.env_step)
+        q_taken = masked_mean(self.critic.scale.denormalize(value.detach()), valued)
+        return {"value_loss": loss.item(), "critic_grad_norm": grad_norm, "q_taken_mean": q_taken.item()}
+
+    @torch.no_grad()
+    def advantages(self, batch: Batch, situation: Situation) -> Tensor:
+        """[T, B, D] normalised, under the policy that played."""
+        decisions = self._decisions(
+            batch.output or [], tree.index(batch.observed.mask, slice(-1)), situation.action
+        )
+        return join(
+            [counterfactual_advantage(q, *each) for q, each in zip(self.critic(situation), decisions)], 2
+        )
+
+    def actor_step(
+        self,
+        inputs: Any,
+        hidden: Tensor,
+        mask: list[Any],
+        action: list[Tensor],
+        advantage: Tensor,
+        counted: Tensor,
+    ) -> Metrics:
+        learn = self.options.learn
+        annealing = learn.annealing(self.env_step)
+        outputs, _ = self.acting.network(inputs, hidden[0])
+        log_probs, entropies = zip(
+            *(
+                log_prob_and_entropy(*each, each[0].shape[-1:])
+                for each in self._decisions(outputs, mask, action)
+            )
+        )
+        # An absent agent's stored action may be illegal, and its log-probability would overflow a product.
+        log_prob = torch.where(counted, join(log_probs, 2), 0.0)
+        policy_loss, entropy = (
+            -masked_mean(advantage * log_prob, counted),
+            masked_mean(join(entropies, 2), counted),
+        )
+        grad_norm = self.optimizers["actor"].step(
+            policy_loss - annealing * learn.entropy_weight * entropy, annealing
+        )
+        return {"policy_loss": policy_loss.item(), "entropy": entropy.item(), "actor_grad_norm": grad_norm}
+
+    def updates_per_iteration(self, steps: int) -> int:
+        learn = self.options.learn
+        return learn.update_per_collect or count_minibatches(steps, learn.batch_size)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"copied_at": self.target.copied_at}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.target.copied_at = state["copied_at"]
+
+    def _minibatches(self, samples: tree.Tree, steps: int, ratio: int = 1) -> Iterator[tree.Tree]:
+        learn, chunks = self.options.learn, tree.arrays(samples)[0].shape[1]
+        count = min(count_minibatches(steps, learn.batch_size), chunks)
+        updates = ratio * (learn.update_per_collect or count)
+        return itertools.islice(minibatches(samples, count, math.ceil(updates / count), self.rng), updates)
+
+    def _decisions(
+        self, outputs: list[Tensor], masks: list[Any], actions: list[Tensor]
+    ) -> Iterator[tuple[Tensor, Tensor | None, Tensor]]:
+        """The logits, mask and action of each of the critic's branches."""
+        for group, _, column, choices in self.critic.branches:
+            yield (
+                outputs[group][..., choices],
+                tree.index(masks[group], (..., choices)),
+                actions[group][..., column],
+            )
+
+    def _value_of_a_draw(self, observed: Observed, memory: Tensor) -> Tensor:
+        """[B, 1] the target's value where play has stopped, of a joint action that the actors draw now."""
+
+        def draw(number: int, _: slice, logits: Tensor) -> Tensor:
+            noise = torch.from_numpy(self.rng.gumbel(size=logits.shape)).to(logits)
+            return greedy(logits + noise, observed.mask[number], self.spec.groups[number].action.branches)
+
+        _, action, _ = self.acting.decide(observed.obs, observed.acts, memory, draw)
+        return self._target_value(self.situation(*tree.index((observed, memory, action), None)))[0]
+
+    def _target_value(self, situation: Situation) -> Tensor:
+        """[T, B, 1] every agent's head estimates the same value, so their mean outlives any one agent."""
+        target = self.target.network
+        valued = target.per_decision(acting_or_all(situation.acts))
+        total = torch.where(valued, target.taken(situation), 0.0).sum(-1, keepdim=True)
+        return target.scale.denormalize(total / valued.sum(-1, keepdim=True))
+
+
+def _needs(spec: EnvSpec, shared: bool) -> Needs:
+    groups, places = [group for group in spec.groups for _ in group.agents], range(spec.agent_num)
+    return Needs(
+        [InputShape.of(group.observation.parts) for group in groups],
+        [OutputShape(group.action.branches) for group in groups],
+        [list(places[group.span]) for group in spec.groups] if shared else [[place] for place in places],
+    )
