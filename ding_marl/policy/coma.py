@@ -44,8 +44,9 @@ Metrics = dict[str, float]
 
 
 class COMALearnOptions(TargetOptions, RolloutLearnOptions):
-    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
-    critic_learning_rate: float | None = option(None, "Of the critic. Default: the actors'.", gt=0)
+    learning_rate: float = option(3e-4, "Of the actors.", gt=0)
+    critic_learning_rate: float = option(3e-3, "Of the critic, which must keep ahead of the actors.", gt=0)
+    entropy_weight: float = option(0.03, "Of the entropy bonus.", ge=0)
     update_per_collect: int | None = option(
         None, "The actors' gradient steps in an iteration. Default: one pass over the rollout.", ge=1
     )
@@ -94,7 +95,7 @@ class COMA(Policy):
         self.fuse(self.modules)
         for name, module, rate in (
             ("actor", self.acting, learn.learning_rate),
-            ("critic", self.critic, learn.critic_learning_rate or learn.learning_rate),
+            ("critic", self.critic, learn.critic_learning_rate),
         ):
             self.optimizers[name] = Optimizer(module.parameters(), rate, learn.grad_clip_value)
 

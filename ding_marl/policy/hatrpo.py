@@ -18,6 +18,7 @@ from ding_marl.config import option
 from ding_marl.envs import Group
 from ding_marl.errors import RunError
 from ding_marl.model import TeamNetwork
+from ding_marl.model.auxiliary import take_losses
 from ding_marl.policy.chunks import count_minibatches, minibatches
 from ding_marl.policy.happo import HAPPOOptions, OneByOne
 from ding_marl.policy.ppo import PPO, ActorSamples, RolloutLearnOptions, ValueClipOptions, log_ratios
@@ -77,6 +78,11 @@ class HATRPO(PPO):
             return outputs[0], masked_mean(gain, samples.counted), masked_mean(entropy, samples.counted)
 
         old_output, old_objective, entropy = measure()
+        if take_losses(parameters):
+            raise RunError(
+                "HATRPO's actors have no optimiser that could descend the losses that this model returns "
+                "(WithLosses). Return its output alone, or use happo."
+            )
         gradient = _gradient(old_objective, parameters)
         if not gradient.isfinite().all():
             raise RunError(
