@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_marl.errors import ConfigError, import_extra, notice
-from ding_marl.exploration import EpsilonGreedy, Sampling, SoftQ
+from ding_marl.exploration import EpsilonGreedy, GaussianNoise, Sampling, SoftQ, SquashedSampling
 from ding_marl.policy import Actor
 from ding_marl.runs.export_script import is_unedited_script, make_script
 from ding_marl.runs.files import replacing, write_text
@@ -73,8 +73,10 @@ def _describe_exploration(actor: Actor) -> dict[str, Any]:
     exploration: Any = actor.exploration
     if type(exploration) is EpsilonGreedy:
         return {"epsilon": exploration.metrics(actor.env_step)["epsilon"]}
-    if type(exploration) in (Sampling, SoftQ):
-        return {"temperature": exploration.temperature}
+    if type(exploration) in (Sampling, SoftQ, SquashedSampling):
+        return {"temperature": exploration.temperature, "squashed": type(exploration) is SquashedSampling}
+    if type(exploration) is GaussianNoise:
+        return {"sigma": exploration.sigma, "warmup": max(exploration.warmup - actor.env_step, 0)}
     name = type(exploration).__name__
     notice(
         f"The exploration {name} is not exported, so the exported Actor acts only with deterministic=True."

@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 from ding_marl.envs.translator import Translator
-from ding_marl.exploration.base import Exploration, Sampling
+from ding_marl.exploration.base import Exploration, GaussianNoise, Sampling, SquashedSampling
 
 TEAM: dict[str, Any] = {}
 
@@ -128,9 +128,11 @@ def _exploration(settings: dict[str, Any]) -> Exploration:
     if "epsilon" in settings:
         return _FixedEpsilon(settings["epsilon"])
     if "temperature" in settings:
-        sampling = Sampling()
+        sampling = SquashedSampling() if settings["squashed"] else Sampling()
         sampling.temperature = settings["temperature"]
         return sampling
+    if "sigma" in settings:
+        return GaussianNoise(settings["sigma"], settings["warmup"])
     raise ValueError(
         f"This team explored with {settings['custom']}, which is not exported. Use deterministic=True, "
         "or draw actions from the graph's raw outputs."

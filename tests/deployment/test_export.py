@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 from ding_marl import ConfigError, load_actor
 from ding_marl.entry.cli import app
 from ding_marl.entry.export_command import export
-from ding_marl.exploration import Sampling
+from ding_marl.exploration import GaussianNoise, Sampling, SquashedSampling
 from ding_marl.policy import Actor
 from ding_marl.runs import export_graph
 
@@ -219,6 +219,13 @@ def own_policy(tmp_path_factory):
     return tasks.train(tmp_path_factory.mktemp("own") / "run", tasks.one_agent, "mappo", Own)
 
 
+@pytest.fixture(scope="module")
+def own_graph(own_policy, tmp_path_factory):
+    """Made once, since it takes seconds and does not depend on the exploration."""
+    with torch.inference_mode():
+        return export(own_policy.actor(), tmp_path_factory.mktemp("graph") / "team.onnx").graph.read_bytes()
+
+
 def twisted(policy, twist):
     actor = policy.actor()
     next(module for module in actor.network.modules() if isinstance(module, Own)).twist = twist
@@ -237,14 +244,27 @@ def test_a_module_of_ones_own(own_policy, exported, tmp_path):
     assert sorted(tmp_path.iterdir()) == [written.graph, written.script]
 
 
-def test_an_exploration_of_ones_own_is_not_imitated(own_policy, tmp_path, capsys):
+@pytest.mark.parametrize(
+    "exploration", [SquashedSampling(), GaussianNoise(0.3, 200), GaussianNoise(0.3, 201)]
+)
+def test_the_noise_of_off_policy_actors_is_imitated(
+    own_policy, own_graph, tmp_path, monkeypatch, exploration
+):
+    monkeypatch.setattr(export_graph, "make_graph", lambda *_: own_graph)
+    actor = Actor(own_policy.actor().network, exploration, own_policy.env_options, 200)
+    team = standalone(export(actor, tmp_path / "team.onnx").script)
+    assert_same(play(team, tasks.one_agent(), False), play(actor, tasks.one_agent(), False))
+
+
+def test_an_exploration_of_ones_own_is_not_imitated(own_policy, own_graph, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(export_graph, "make_graph", lambda *_: own_graph)
+
     class Bold(Sampling):
         def spread(self, mean, log_sigma, rng):
             return 2 * mean
 
     actor = Actor(own_policy.actor().network, Bold(), own_policy.env_options, 0)
-    with torch.inference_mode():
-        team = standalone(export(actor, str(tmp_path / "team.onnx")).script)
+    team = standalone(export(actor, str(tmp_path / "team.onnx")).script)
     assert "Bold is not exported" in capsys.readouterr().err
     assert spaces.Box(-2, 2, (2,)).contains(team.act(np.zeros(3)))
     with pytest.raises(ValueError, match="Bold.*deterministic=True"):
