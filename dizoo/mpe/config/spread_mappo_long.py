@@ -1,0 +1,34 @@
+"""MAPPO on simple_spread, trained for longer."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    exp_name="spread_mappo_long",
+    max_env_step=7_500_000,
+    env=dict(
+        env_id="mpe/simple_spread",
+        collector_env_num=256,
+        evaluator_env_num=256,
+        n_evaluator_episode=256,
+        time_limit_is_terminal=True,
+    ),
+    policy=dict(
+        model=dict(use_lstm=False, encoder_hidden_size_list=[128, 128], agent_id=False),
+        # Steps are nearly free, so each is used once.
+        collect=dict(n_sample=6400, gae_lambda=0.6),
+        learn=dict(
+            epoch_per_collect=1,
+            batch_size=800,
+            learning_rate=4e-3,
+            discount_factor=0.8,
+            entropy_weight=0.08,
+            anneal=True,
+        ),
+    ),
+)
+create_config = EasyDict(policy=dict(type="mappo"))
+
+if __name__ == "__main__":
+    from ding_marl import serial_pipeline
+
+    serial_pipeline((main_config, create_config))
