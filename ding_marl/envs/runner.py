@@ -12,7 +12,6 @@ from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import DingMarlError, EnvError
 
-
 # Several times quicker than the methods on small arrays, and a step makes a dozen such tests.
 _any = np.count_nonzero
 

@@ -20,9 +20,11 @@ from ding_marl.model.build import UserModel
 from ding_marl.model.team_value import agent_values, best_actions
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
-from ding_marl.policy.chunks import chunk, chunk_starts, minibatches, team_input
+from ding_marl.policy.chunks import actor_chunks, count_minibatches, minibatches
 from ding_marl.policy.optimizer import Optimizer
-from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
+from ding_marl.policy.options import LearnOptions, PolicyOptions
+from ding_marl.policy.pending import PendingDecisions
+from ding_marl.policy.ppo import RolloutCollectOptions
 from ding_marl.policy.q_options import QExplorationOptions, QModel
 from ding_marl.policy.rewards import Rewards
 from ding_marl.registry import POLICY_REGISTRY
@@ -39,14 +41,10 @@ class PQNLearnOptions(LearnOptions):
     grad_clip_value: float | None = option(10.0, "The largest gradient norm.", gt=0)
 
 
-class PQNCollectOptions(CollectOptions):
-    unroll_len: int = option(16, "Steps in a recurrent chunk, which is how far back gradients reach.", ge=1)
-
-
 class PQNOptions(PolicyOptions):
     model: QModel = option({}, "")
     learn: PQNLearnOptions = option({}, "")
-    collect: PQNCollectOptions = option({}, "")
+    collect: RolloutCollectOptions = option({}, "")
     other: QExplorationOptions = option({}, "")
 
     @field_validator("model", mode="before")
@@ -71,6 +69,7 @@ class PQN(Policy):
         self.acting = ActingNetwork(self.spec, agents, options.obs_norm)
         self.exploration = options.other.make_exploration()
         self.rewards = Rewards(self.spec.agent_num, False, options.learn.value_norm)
+        self.pending = PendingDecisions(self.spec)
         self.scale = ValueNormalizer(1, 0.9, options.learn.value_norm)
         return {"acting": self.acting, "scale": self.scale, "rewards": self.rewards}
 
@@ -81,21 +80,18 @@ class PQN(Policy):
 
     def update(self, batch: Batch) -> Update:
         learn, acting = self.options.learn, self.acting
+        count = count_minibatches(int(batch.steps.valid.sum()), learn.batch_size)
         with torch.no_grad():
-            target, counted = self.targets(batch)
+            batch, target, counted = self.targets(batch)
             self.scale.update(target, counted)
             goal = torch.where(counted, self.scale.normalize(target), 0.0)
-            now = tree.index(batch.observed, slice(-1))
-            inputs = team_input(acting.normalize(now.obs), now.acts, now.clock, acting.hidden_size)
-            length = self.options.collect.unroll_len if acting.hidden_size else 1
-            samples = (
-                chunk_starts(batch.memory[:-1], length),
-                *chunk((inputs, batch.steps.action, goal, counted), length),
-            )
+            obs = acting.normalize(batch.observed.obs)
+            samples = actor_chunks(batch, obs, self.options.collect.unroll_len, goal, counted)
 
         losses, norms = [], []
-        count = self._count_minibatches(int(batch.steps.valid.sum()))
-        for hidden, part, action, aim, kept in minibatches(samples, count, learn.epoch_per_collect, self.rng):
+        for part, hidden, _, action, aim, kept in minibatches(
+            samples, count, learn.epoch_per_collect, self.rng
+        ):
             q, _ = acting.network(part, hidden[0])
             value = agent_values(self.spec.groups, q, action, part.acts).sum(-1, keepdim=True)
             loss = masked_mean((value - aim).square(), kept)
@@ -105,8 +101,12 @@ class PQN(Policy):
         return Update(metrics | {"target_mean": masked_mean(target, counted).item()}, len(losses))
 
     @torch.no_grad()
-    def targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """[T, B, 1] each step's target, and whether it is learned from. Q values are those of collection."""
+    def targets(self, batch: Batch) -> tuple[Batch, Tensor, Tensor]:
+        """The batch after any decisions held over, each step's target, and whether it is learned from.
+
+        The last two are [T, B, 1]. Q values are those of collection.
+        """
+        batch = self._with_pending(batch)
         learn, observed, steps = self.options.learn, batch.observed, batch.steps
         last = tree.index(observed, -1)
         last_q, _ = self.acting(last.obs, last.acts, batch.memory[-1])
@@ -131,16 +131,34 @@ class PQN(Policy):
             learn.discount_factor,
             learn.td_lambda,
         )
-        return target, decides[:-1] & valid & known
+        self.pending.keep(batch, observed.acts[:-1] & valid & ~known)
+        return batch, target, decides[:-1] & valid & known
 
     def updates_per_iteration(self, steps: int) -> int:
-        return self.options.learn.epoch_per_collect * self._count_minibatches(steps)
+        learn = self.options.learn
+        return learn.epoch_per_collect * count_minibatches(steps, learn.batch_size)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"pending": self.pending.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.pending.load_state_dict([torch.tensor(array, device=self.device) for array in state["pending"]])
+
+    def _with_pending(self, batch: Batch) -> Batch:
+        """What is held over is agents' rewards, so each agent's is made the team's and then read back."""
+        steps = batch.steps
+        reward = steps.team_reward[..., None].expand_as(steps.reward)
+        batch = self.pending.prepend(batch._replace(steps=steps._replace(reward=reward)))
+        if len(batch.steps.done) > len(steps.done):
+            waiting = batch.observed.acts[0]
+            batch.steps.team_reward[0] = (batch.steps.reward[0] * waiting).sum(-1) / waiting.sum(-1).clamp(
+                min=1
+            )
+        return batch
 
     def _best_value(self, q: Sequence[Tensor], observed: Observed) -> Tensor:
         best = best_actions(self.spec.groups, q, observed.mask)
         return self.scale.denormalize(
             agent_values(self.spec.groups, q, best, observed.acts).sum(-1, keepdim=True)
         )
-
-    def _count_minibatches(self, steps: int) -> int:
-        return max(round(steps / self.options.learn.batch_size), 1)

@@ -105,7 +105,7 @@ def test_pqn_targets_follow_each_episode_to_its_true_end(tmp_path, task):
     settings["policy.learn.learning_rate"] = 1e-30  # so that the weights stay those that collected
     policy, (batch,) = rollouts(brief("pqn", settings), tmp_path, env_fn=task)
     batch, (network,) = tensors(batch), policy.acting.network.networks
-    target, counted = policy.targets(batch)
+    _, target, counted = policy.targets(batch)
     assert counted.all() and network.encoder.mlp[1].normalized_shape == (64,)
     following = batch.next_observed().obs[0][0]
     for b in range(4):
@@ -121,3 +121,18 @@ def test_pqn_targets_follow_each_episode_to_its_true_end(tmp_path, task):
                 value = 0.35 * value + 0.65 * later
             later = batch.steps.team_reward[t, b].item() + 0.99 * value
             assert target[t, b, 0].item() == pytest.approx(later, abs=1e-4)
+
+
+def test_pqn_learns_each_decision_once_however_short_the_rollout(tmp_path):
+    """With one step in a rollout, the other side's reply always lies in the next."""
+    settings = {"env.team": ["first"], "policy.collect.n_sample": 4, "policy.learn.value_norm": False}
+    policy, batches = rollouts(brief("pqn", settings), tmp_path, 30, env_fn=tasks.Nim)
+    policy.pending.load_state_dict([])
+    learned = []
+    for batch in batches:
+        _, target, counted = policy.targets(tensors(batch))
+        learned += target[counted].tolist()
+    decisions = sum(batch.observed.acts[:-1].sum() for batch in batches)
+    waiting = (~batches[-1].observed.acts[-1]).sum()
+    losses = sum((batch.steps.team_reward == -1).sum() for batch in batches)
+    assert len(learned) == decisions - waiting and learned.count(-1) == losses > 0
