@@ -50,9 +50,9 @@ TASKS = [
         published={"mappo": "-22 at 10M (plot)", "happo": "-27 at 10M (plot)", "qmix": "-20 at best (plot)"},
         source="Published figures are converted from an older, slightly easier version of the task. MAPPO's "
         "and HAPPO's are HARL's. QMIX's is DI-engine's, whose curve then falls to -58.",
-        baselines=(-79.4, -25.6),
+        baselines=(-79.4, -26.2),
     ),
-    Task("Continuous spread", "mpe/simple_spread", {"continuous_actions": True}, baselines=(-75.6, -25.6)),
+    Task("Continuous spread", "mpe/simple_spread", {"continuous_actions": True}, baselines=(-75.6, -26.2)),
     Task(
         "Speaker-listener",
         "mpe/simple_speaker_listener",

@@ -81,7 +81,7 @@ def _collect(out: Path) -> list[Record]:
             continue
         curve = record.pop("curve")
         kept = np.unique(np.linspace(0, len(curve) - 1, min(len(curve), _CURVE_POINTS)).round().astype(int))
-        about = {"config": name, "fingerprint": fingerprint(name), "policy": config.policy.type}
+        about: Record = {"config": name, "fingerprint": fingerprint(name), "policy": config.policy.type}
         about |= {"env_id": task_id(config.env), "kwargs": config.env.kwargs}
         records.append(about | record | {"curve": [curve[point] for point in kept]})
     return records

@@ -9,7 +9,9 @@ from ding_marl.data import tree
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import EnvError
+from dizoo.benchmarks.goals import task_of
 from dizoo.benchmarks.references import reference_of
+from dizoo.mpe.scripted import ContinuousSpreadTeam, SpreadTeam
 from tests.envs.harness import same, train
 from tests.envs.test_env_zoo import started, step
 
@@ -183,6 +185,16 @@ def test_a_picture_shows_each_agent_where_it_is(task):
     assert picture.dtype == np.uint8 and picture.shape == (320, 320, 3)
     top_right, bottom_left, centre, top_left = picture[[46, 274, 160, 46], [274, 46, 160, 46]]
     assert max(top_right.min(), bottom_left.min(), centre.min()) < 200 and top_left.min() == 255
+
+
+@pytest.mark.parametrize(
+    "team, kwargs", [(SpreadTeam, {}), (ContinuousSpreadTeam, dict(continuous_actions=True))], ids=str
+)
+def test_spreads_baselines_are_what_the_random_and_scripted_teams_score(team, kwargs):
+    random, scripted = task_of("mpe/simple_spread", kwargs).baselines
+    for actor, episodes, stated in (("random", 2000, random), (team(), 100, scripted)):
+        result = evaluate(actor, "mpe/simple_spread", episodes, 1, env_options={"kwargs": kwargs})
+        assert result.mean_return == pytest.approx(stated, abs=3 * result.std_return / episodes**0.5)
 
 
 def test_coincident_agents_stay_finite():

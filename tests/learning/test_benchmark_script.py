@@ -115,7 +115,7 @@ def tables(records):
 def test_a_row_shows_the_median_its_spread_and_a_miss():
     runs = [made_up("spread_mappo_long", 101 + i, score) for i, score in enumerate([-40.0, -20.0, -30.0])]
     row = (
-        "| -30.0 | 92% | -40.0, -20.0, -30.0 | -30.0 (-40.0 to -20.0) | 2M | 2.0 | -23.5: **missed** | -22 at"
+        "| -30.0 | 93% | -40.0, -20.0, -30.0 | -30.0 (-40.0 to -20.0) | 2M | 2.0 | -23.5: **missed** | -22 at"
     )
     assert row in tables(runs)
 

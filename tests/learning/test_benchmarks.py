@@ -43,6 +43,13 @@ def test_a_spread_config_scores_in_the_real_mpe2(tmp_path, name):
 
 
 @pytest.mark.slow
+def test_the_listener_learns_to_heed_the_speaker_in_the_real_mpe2(tmp_path):
+    serial_pipeline("speaker_listener_happo", out_dir=tmp_path)
+    reference = "mpe2.simple_speaker_listener_v4:parallel_env"
+    assert shown(evaluate(load_actor(tmp_path), reference, 320).mean_return) >= -18
+
+
+@pytest.mark.slow
 def test_the_real_mpe2_is_learned_with_no_config(cli):
     assert (
         cli("train", "--env", MPE2, "--policy", "mappo", "--max-env-step", 60_000, "--out", "run").status == 0
