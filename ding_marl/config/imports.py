@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ding_marl.config.text import decode, is_wide
 from ding_marl.errors import ConfigError, suggest
 
 _FILE_PREFIX = "_ding_marl_file_"
@@ -87,7 +88,7 @@ def _load_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[name] = module
     # Compiled here because a cached .pyc misses an edit made within the same second.
-    exec(compile(source, path, "exec"), module.__dict__)
+    exec(compile(decode(source) if is_wide(source) else source, path, "exec"), module.__dict__)
     module.__dict__["__source__"] = source
     return module
 

@@ -1,6 +1,7 @@
 """The base of every section of a config. Each section is declared beside the code that reads it."""
 
 import difflib
+import types
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -8,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic import ValidationInfo as _Info
 
+from ding_marl.config.text import SPLIT_NUMBER, is_split_number
 from ding_marl.errors import ConfigError
 from ding_marl.registry import Registry
 
@@ -25,13 +27,18 @@ class Options(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _read_loosely_typed(cls, value: Any, info: _Info) -> Any:
-        annotation = cls.model_fields[str(info.field_name)].annotation
-        kinds = typing.get_args(annotation) or (annotation,)
+        field = cls.model_fields[str(info.field_name)]
+        kinds = typing.get_args(field.annotation) or (field.annotation,)
         if isinstance(value, bool) and bool not in kinds and (int in kinds or float in kinds):
             raise ValueError(f"Expected a number, got {str(value).lower()}")
-        if isinstance(value, str) and value == "None" and type(None) in kinds:
+        if value is None and field.default == {}:  # a YAML section whose lines are all commented out
+            return {}
+        if not isinstance(value, str):
+            return value
+        if type(None) in kinds and (value == "None" or (value.lower() == "none" and str not in kinds)):
             return None
-        return value
+        names = [name for name in _literals(field.annotation) if str(name).lower() == value.lower()]
+        return names[0] if len(names) == 1 else value
 
     def refuse_unused(self, reason: str, *keys: str) -> None:
         """Refuse a change to any of `keys`, which nothing would read because of `reason`."""
@@ -94,13 +101,26 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
+def _literals(annotation: Any) -> list[Any]:
+    if typing.get_origin(annotation) is typing.Literal:
+        return list(typing.get_args(annotation))
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return [name for kind in typing.get_args(annotation) if is_union for name in _literals(kind)]
+
+
 def _explain(schema: type[Options], values: Mapping[str, Any], error: ValidationError) -> Iterator[str]:
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"])
         if problem["type"] == "extra_forbidden":
             if isinstance(problem["input"], Mapping) and problem["input"]:
                 key = next(flatten(problem["input"], f"{key}."))[0]
-            yield f"Unknown or unused key '{key}'. The nearest real one is '{_nearest(key, schema, values)}'."
+            if "." in str(problem["loc"][-1]):
+                yield f"The key '{key}' has dots, as only KEY=VALUE may. Write nested sections."
+            else:
+                nearest = _nearest(key.lower(), schema, values)
+                yield f"Unknown or unused key '{key}'. The nearest real one is '{nearest}'."
+        elif is_split_number(problem["input"]):
+            yield f"{key}: Got {problem['input']!r}, in which {SPLIT_NUMBER}."
         elif problem["type"] == "value_error":
             cause = str(problem["ctx"]["error"]).rstrip(".")
             yield f"{key}: {cause}." if key else f"{cause}."

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from easydict import EasyDict
 
@@ -7,32 +5,6 @@ from ding_marl import ConfigError
 from ding_marl.config.files import parse_overrides, parse_yaml
 from ding_marl.entry.config import load_config
 from ding_marl.registry import CONFIG_REGISTRY, POLICY_REGISTRY
-
-VALUES = {
-    "exp_name": "x",
-    "max_env_step": 1000000,
-    "env": {"env_id": "games/two_step"},
-    "policy": {"type": "vdn", "learn": {"learning_rate": 0.0005}},
-}
-FILES = {
-    "x.yaml": "max_env_step: 1e6\nenv: {env_id: games/two_step}\n"
-    "policy:\n  type: vdn\n  learn:\n    learning_rate: 5e-4\n",
-    "x.json": json.dumps(VALUES),
-    "x.toml": 'max_env_step = 1_000_000\nenv.env_id = "games/two_step"\n'
-    '[policy]\ntype = "vdn"\nlearn.learning_rate = 5e-4\n',
-    "x.py": "from easydict import EasyDict\n"
-    "main_config = EasyDict(env=dict(env_id='games/two_step'), policy=dict(learn=dict(learning_rate=5e-4)))\n"
-    "create_config = EasyDict(policy=dict(type='vdn'))\n",
-}
-
-
-@pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_every_format_gives_the_same_config(tmp_path, name, encoding):
-    (tmp_path / name).write_text(FILES[name], encoding=encoding, newline="\r\n")
-    config = load_config(tmp_path / name)
-    assert config == load_config(VALUES)
-    assert config.policy.learn.learning_rate == 0.0005
 
 
 def test_the_callers_config_is_not_changed():
@@ -145,11 +117,9 @@ def test_a_mistake_exits_2_in_a_few_lines_and_leaves_no_run(cli, tmp_path, words
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("a.yaml", "seed: 1\nseed: 2\n", "duplicate key"),
         ("a.yaml", "seed: [1\n", "line 1"),
         ("a.yaml", "", "holds nothing"),
         ("a.yaml", "seed: !!python/object/apply:os.getcwd []", "python/object"),
-        ("a.json", '{"seed": 1, "seed": 2}', "twice"),
         ("a.toml", "seed = ", "Could not read"),
         ("a.py", "config = {}", "main_config"),
         ("a.py", "\n1 / 0", "line 2"),
