@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         report,
         resume,
         serial_pipeline,
+        serial_pipeline_onpolicy,
         sweep,
     )
 
@@ -30,6 +31,7 @@ __all__ = [
     "report",
     "resume",
     "serial_pipeline",
+    "serial_pipeline_onpolicy",
     "sweep",
 ]
 

@@ -12,7 +12,19 @@ if TYPE_CHECKING:
     from ding_marl.runs.metrics import load_metrics
     from ding_marl.runs.report import report
 
-__all__ = ["evaluate", "export", "load_actor", "load_metrics", "report", "resume", "serial_pipeline", "sweep"]
+    serial_pipeline_onpolicy = serial_pipeline
+
+__all__ = [
+    "evaluate",
+    "export",
+    "load_actor",
+    "load_metrics",
+    "report",
+    "resume",
+    "serial_pipeline",
+    "serial_pipeline_onpolicy",
+    "sweep",
+]
 
 _MODULES = {
     "evaluate": "entry.evaluation",
@@ -28,6 +40,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `--help` starts without PyTorch.
+    if name == "serial_pipeline_onpolicy":  # DI-engine's name; one function serves both kinds here
+        name = "serial_pipeline"
     if name in _MODULES:
         return getattr(import_module(f"ding_marl.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
 from ding_marl.config import Component, Options, option
-from ding_marl.config.files import SUFFIXES, merge, nest, read_file
+from ding_marl.config.di_engine import is_di_engine, translate
+from ding_marl.config.files import SUFFIXES, merge, nest, read_file, read_mappings
 from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.options import chosen_from
 from ding_marl.config.sent_files import relocated
@@ -103,7 +104,8 @@ class Config(Options):
 
 def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:
     """Read a zoo name, a file, a mapping, or the pair (main_config, create_config); then validate it."""
-    values = _anchored(*_read(source))
+    values, folder = _read(source)
+    values = _anchored(translate(values) if is_di_engine(values) else values, folder)
     for override in overrides:
         values = merge(values, _anchored(merge({}, override), Path.cwd()))
     if isinstance(names := values.get("import_names"), list | tuple):
@@ -120,13 +122,13 @@ def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:
 
 def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:
     if isinstance(source, Mapping):
-        return merge({}, source), Path.cwd()
+        return read_mappings(source), Path.cwd()
     if (
         isinstance(source, tuple | list)
         and len(source) == 2
         and all(isinstance(half, Mapping) for half in source)
     ):
-        return merge(*source), Path.cwd()
+        return read_mappings(*source), Path.cwd()
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(
             "A config is a zoo name, a path, a mapping, or (main_config, create_config); got a "
