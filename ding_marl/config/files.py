@@ -1,5 +1,6 @@
 """Reading and writing configs as plain nested dicts: Python, YAML, JSON, TOML and KEY=VALUE."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ding_marl.config.formats import check_python, read_json, read_toml
 from ding_marl.config.imports import load_module
 from ding_marl.config.text import (
+    BACKSLASH,
     MOST_BYTES,
     MOST_LEVELS,
     TOO_DEEP,
@@ -142,7 +144,10 @@ def _unreadable(path: Path, text: str, fault: Fault) -> ConfigError:
         return ConfigError(f"Could not read '{path}': {fault.cause}.")
     written = "".join(text.split("\n")[fault.line - 1 : fault.line]).strip(" \t")[:200]
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in written)
-    return ConfigError(f"Could not read '{path}', line {fault.line}: {fault.cause}.\n    {shown}".rstrip())
+    hint = f" {BACKSLASH}." if "\\" in written and re.search("escape|hex", fault.cause) else ""
+    return ConfigError(
+        f"Could not read '{path}', line {fault.line}: {fault.cause}.{hint}\n    {shown}".rstrip()
+    )
 
 
 def _as_mapping(values: object, path: Path) -> Mapping[str, Any]:

@@ -10,6 +10,7 @@ MOST_LEVELS = 50
 MOST_ALIASED = 1_000_000  # characters that YAML's aliases may stand for, all together
 
 TOO_DEEP = f"it nests more than {MOST_LEVELS} levels deep, or contains itself. Flatten it"
+BACKSLASH = "In quotes a backslash can begin an escape, so write a path with /"
 SPLIT_NUMBER = (
     "a number has a comma or a space in it. Write a fraction as 0.5, a large number as 1_000_000, "
     "a list in [brackets], and text in quotes"
@@ -35,6 +36,13 @@ def repeated(key: object, first: int, line: int) -> Fault:
 
 def is_split_number(value: object) -> bool:
     return isinstance(value, str) and _SPLIT_NUMBER.fullmatch(value) is not None
+
+
+def doubt(value: object) -> str | None:
+    """Why text that no declaration checks may not be what was meant."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d++(\.\d++)?([eE][-+]?\d++)?|(?i:true|false)", value):
+        return "Remove its quotes unless the environment wants text"
+    return BACKSLASH if isinstance(value, str) and re.match(r"[A-Za-z]:[\a-\r]\w", value) else None
 
 
 def line_at(text: str, position: int) -> int:

@@ -27,7 +27,7 @@ class Translation:
         self._ignored: dict[str, list[str]] = defaultdict(list)
 
     def number(self, key: str, default: float | None = None, positive: bool = True) -> Any:
-        value = self.stated.get(key, default)
+        value: Any = self.stated.get(key, default)
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
         if not is_number or (positive and value <= 0):
             raise ConfigError(f"{key}: Expected a {'positive ' * positive}number, got {value!r}.")

@@ -12,6 +12,7 @@ from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.scanner import Scanner
 
 from ding_marl.config.text import (
+    BACKSLASH,
     MOST_ALIASED,
     MOST_LEVELS,
     ODD_SPACES,
@@ -60,6 +61,8 @@ def read_yaml(text: str) -> Any:
     except ReaderError as error:
         cause = f"it holds the control character U+{error.character:04X}. Remove it"
         raise Fault(cause, line_at(text, error.position)) from None
+    except OverflowError:
+        raise Fault(f"an escape names no character. {BACKSLASH}") from None
     except (YAMLError, LookupError, TypeError, AssertionError) as error:  # what a wrong !!tag raises
         raise Fault(f"a tag, key or directive is not valid ({error})") from None
 
@@ -113,7 +116,7 @@ class _Reading:
 
 
 def _check_keys(node: MappingNode) -> None:
-    lines: dict[tuple[str, str], int] = {}
+    lines: dict[tuple[str | None, str], int] = {}
     for key, value in node.value:
         if not isinstance(key, ScalarNode):
             raise Fault("a key is a list or a section. Make it a name", _line(key))

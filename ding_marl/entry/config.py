@@ -12,8 +12,9 @@ from ding_marl.config import Component, Options, option
 from ding_marl.config.di_engine import is_di_engine, translate
 from ding_marl.config.files import SUFFIXES, merge, nest, read_file, read_mappings
 from ding_marl.config.imports import absolute, load_module
-from ding_marl.config.options import chosen_from
+from ding_marl.config.options import chosen_from, flatten
 from ding_marl.config.sent_files import relocated
+from ding_marl.config.text import doubt
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
@@ -146,7 +147,11 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:
         raise ConfigError(
             f"'{source}' is neither a file nor a zoo config.{hint} `ding-marl list` shows the zoo."
         )
-    return merge({"exp_name": path.stem}, read_file(path)), path.parent
+    values = read_file(path)
+    for key, value in flatten(values):
+        if key.startswith(("env.kwargs.", "env.eval_kwargs.")) and (why := doubt(value)):
+            notice(f"{key} is the text {value!r}. {why}.")
+    return merge({"exp_name": path.stem}, values), path.parent
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:

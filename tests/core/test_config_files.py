@@ -225,6 +225,29 @@ def test_a_windows_code_page_is_harmless_in_comments_only(saved, suffix, text):
     assert "line 2: the text is not UTF-8" in refusal(saved(suffix, text.format("équipe"), "cp1252"))
 
 
+def test_doubtful_text_for_the_environment_is_kept_and_noted(saved, capsys):
+    kwargs = r'{size: "4", wet: "false", map: "C:\temp", side: "north", rate: 4}'
+    config = load_config(saved("yaml", f"policy: {{type: vdn}}\nenv: {{kwargs: {kwargs}}}"))
+    notes = capsys.readouterr().err.splitlines()
+    assert config.env.kwargs["size"] == "4"
+    assert [note.split()[1] for note in notes] == ["env.kwargs.size", "env.kwargs.wet", "env.kwargs.map"]
+    assert "backslash" in notes[2]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        ("yaml", r'a: "C:\Users"'),
+        ("yaml", r'a: "C:\U99999999"'),
+        ("toml", r'a = "C:\Users"'),
+        ("json", r'{"a": "C:\data"}'),
+        ("py", r'a = "C:\Users"'),
+    ],
+)
+def test_a_windows_path_that_breaks_its_quotes_is_explained(saved, suffix, text):
+    assert "write a path with /" in refusal(saved(suffix, text))
+
+
 def test_a_recorded_config_reads_back_as_it_was(saved):
     rng = random.Random(0)
     pieces = ["None", "no", "ON", "null", "000", "e-4", ": ", *"05,._é#= \r\xa0"]
