@@ -27,20 +27,20 @@ class UserFiles(NamedTuple):
     def gather(cls) -> Self:
         sources: dict[str, dict[str, bytes]] = defaultdict(dict)
         installed = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
-        by_path, packages = file_modules(), set()
+        by_path, left_out = file_modules(), {"ding_marl", "__main__"}
         for name, module in sys.modules.copy().items():
             file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
             if name in by_path:
-                sources[str(Path(file).parent)][Path(file).name] = module.__source__
+                sources[str(Path(by_path[name]).parent)][Path(by_path[name]).name] = module.__source__
             elif (
                 isinstance(file, str)
-                and top not in ("ding_marl", "__main__", *packages)
+                and top not in left_out
                 and not file.startswith(installed)
                 and (root := _import_root(name, Path(file))) is not None
             ):
                 files = [Path(file)]
                 if (root / top / "__init__.py").is_file():  # whole, since parts may be imported later
-                    packages.add(top)
+                    left_out.add(top)
                     files = [each for each in (root / top).rglob("*.py") if each.is_file()]
                 sources[str(root)] |= {each.relative_to(root).as_posix(): each.read_bytes() for each in files}
         return cls(dict(sources), by_path, str(Path.cwd()))

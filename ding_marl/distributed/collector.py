@@ -1,6 +1,7 @@
 """The stage that plays in Ray workers, and replaces those that fail."""
 
 import contextlib
+import itertools
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import ray
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from ding_marl.config.sent_files import UserFiles
 from ding_marl.distributed.cluster import connected, release, reserve
@@ -42,6 +43,7 @@ class _Worker:
     episodes_since_fault: int = 0
     actor: Any = None
     reservation: Any = None
+    node: str | None = None
 
     def __str__(self) -> str:
         last = self.first_copy + self.quota.copies - 1
@@ -111,12 +113,11 @@ class RayCollector:
                 "collector.placement_timeout if the cluster is busy or can grow."
             )
         self._files, self._recipe = ray.put(self._files), ray.put(self._recipe)
-        for worker, answer in self._start(self._workers, reservations).items():
-            if isinstance(answer, Fault):
-                raise ConfigError(
-                    f"{answer.text}\n{worker} could not start. Every node needs ding-marl, and the "
-                    "environment's packages and data."
-                )
+        for worker, fault in self._start(self._workers, reservations).items():
+            raise ConfigError(
+                f"{fault.text}\n{worker} could not start. Every node needs ding-marl, and the "
+                "environment's packages and data."
+            )
 
     def __call__(self, ctx: Context) -> None:
         if self._ahead is None and not self._awaited:
@@ -133,7 +134,7 @@ class RayCollector:
         if self._awaited:
             self._ahead = self._gather()
         answers = _answers({worker: worker.ask("save") for worker in self._workers})
-        self._replace({worker: each for worker, each in answers.items() if isinstance(each, Fault)})
+        self._replace(_faults(answers))
         return {
             "workers": [None if isinstance(each, Fault) else pickle.loads(each) for each in answers.values()],
             "starts": [worker.starts for worker in self._workers],
@@ -148,7 +149,7 @@ class RayCollector:
         for worker, saved, starts in zip(self._workers, state["workers"], state["starts"]):
             worker.starts = starts
             asked[worker] = worker.ask("restore", pickle.dumps(saved), self._next_seed(worker))
-        self._replace({worker: each for worker, each in _answers(asked).items() if isinstance(each, Fault)})
+        self._replace(_faults(_answers(asked)))
         note_restarts(filter(None, state["workers"]))
 
     def close(self) -> None:
@@ -205,26 +206,28 @@ class RayCollector:
             reservations = reserve(len(workers), _ONE_CPU, _REPLACE_SECONDS)
             if crowded := reservations.count(None):
                 notice(f"The cluster has no free CPU for {crowded} new worker(s), which will share others'.")
-            answers = self._start(workers, reservations)
-            faults = {worker: answer for worker, answer in answers.items() if isinstance(answer, Fault)}
+            faults = self._start(workers, reservations)
 
-    def _start(self, workers: Sequence[_Worker], reservations: list[Any]) -> dict[_Worker, Any]:
+    def _start(self, workers: Sequence[_Worker], reservations: list[Any]) -> dict[_Worker, Fault]:
         actors: Any = ray.remote(RolloutWorker)
+        # Nodes known to be alive, since Ray takes many seconds to notice that one is not.
+        alive = [worker.node for worker in self._workers if worker.node]
+        hosts = itertools.cycle(alive or [ray.get_runtime_context().get_node_id()])
         asked = {}
         for worker, reservation in zip(workers, reservations):
-            # Ray must not restart an actor itself, or repeat a call: a rollout would be played twice.
-            worker.reservation, worker.actor = (
-                reservation,
-                actors.options(
-                    num_cpus=0 if reservation is None else 1,
-                    scheduling_strategy="SPREAD"
-                    if reservation is None
-                    else PlacementGroupSchedulingStrategy(reservation),
-                ).remote(),
+            cpus, place = (
+                (0, NodeAffinitySchedulingStrategy(next(hosts), soft=True))
+                if reservation is None
+                else (1, PlacementGroupSchedulingStrategy(reservation))
             )
-            seed = self._next_seed(worker)
+            # Ray must not restart an actor itself, or repeat a call: a rollout would be played twice.
+            worker.actor = actors.options(num_cpus=cpus, scheduling_strategy=place, max_restarts=0).remote()
+            worker.reservation, seed = reservation, self._next_seed(worker)
             asked[worker] = worker.ask("start", self._files, self._recipe, worker.quota, seed)
-        return _answers(asked)
+        answers = _answers(asked)
+        for worker, node in answers.items():
+            worker.node = None if isinstance(node, Fault) else node
+        return _faults(answers)
 
     def _stop(self, workers: Sequence[_Worker]) -> None:
         started = [worker for worker in workers if worker.actor is not None]
@@ -235,7 +238,7 @@ class RayCollector:
             for worker in started:
                 ray.kill(worker.actor)
                 release([worker.reservation])
-                worker.actor = worker.reservation = None
+                worker.actor = worker.reservation = worker.node = None
 
     def _next_seed(self, worker: _Worker) -> np.random.SeedSequence:
         worker.starts += 1
@@ -252,3 +255,7 @@ def _answers(asked: dict[_Worker, Any]) -> dict[_Worker, Any]:
         except ray.exceptions.RayError as error:
             answers[worker] = Fault(f"Its process or its node was lost. Ray says: {error}".rstrip())
     return answers
+
+
+def _faults(answers: dict[_Worker, Any]) -> dict[_Worker, Fault]:
+    return {worker: answer for worker, answer in answers.items() if isinstance(answer, Fault)}

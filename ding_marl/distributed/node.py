@@ -60,7 +60,8 @@ class LocalNode:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         try:
-            with self._process.stdout as answer:
+            answer: Any = self._process.stdout
+            with answer:
                 self.address = answer.readline().decode().strip()
             if not self.address:
                 self._process.wait()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 import threadpoolctl
 import torch
 
@@ -59,7 +60,8 @@ class RolloutWorker:
             trace = "".join(traceback.format_exception(cause)) if cause else ""
             return Fault((trace + ("" if cause is error else str(error))).rstrip())
 
-    def _start(self, files: UserFiles, recipe: bytes, quota: Quota, seed: np.random.SeedSequence) -> None:
+    def _start(self, files: UserFiles, recipe: bytes, quota: Quota, seed: np.random.SeedSequence) -> str:
+        """Gives the node that it is on."""
         files.install(self._copies)
         make_runner, acting, fused = pickle.loads(recipe)
         if fused:
@@ -71,6 +73,7 @@ class RolloutWorker:
         torch.set_flush_denormal(True)
         self._runner = make_runner(quota.copies, _seed_globals(seed))
         self._rollouts = Rollouts(NetworkPlayer(acting, quota.copies, seed=seed), self._runner, quota)
+        return ray.get_runtime_context().get_node_id()
 
     def _play(self, pickled_orders: bytes, pace: float) -> bytes:
         orders, player = pickle.loads(pickled_orders), self._rollouts.player

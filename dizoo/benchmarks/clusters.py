@@ -10,7 +10,7 @@ import contextlib
 import pickle
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -29,6 +29,7 @@ from ding_marl.middleware.collector import Collector
 from ding_marl.middleware.learner import Learner
 
 SEEDS = (101, 102, 103)  # not used for tuning
+_DOOR = ("switch_door_qmix_icm", "switch_door_happo_icm")
 _RAY = "collector.type=ray collector.placement_timeout=120"
 _MPE2 = (
     "env.env_id=mpe2.simple_spread_v3:parallel_env env.collector_env_num=16 policy.collect.n_sample=1600 "
@@ -74,11 +75,11 @@ def collecting_rate(config: Any, changes: str, **arguments: Any) -> float:
     return 1 / median(seconds[1:])
 
 
-def learning() -> None:
+def learning(seeds: Sequence[int] = SEEDS, configs: Sequence[str] = _DOOR) -> None:
     """The sparse door, which is not solved without curiosity. One of two nodes is killed in each run."""
     with LocalNode(1) as head, connected(head.address, 0):
-        for config in ("switch_door_happo_icm", "switch_door_qmix_icm"):
-            for seed in SEEDS:
+        for seed in seeds:
+            for config in configs:
                 _print_learning(f"{config}, seed {seed}, one process", train(config, "", seed=seed))
                 with LocalNode(1, head.address) as second:
 

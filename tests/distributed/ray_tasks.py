@@ -49,7 +49,7 @@ class Paced(Task):
     """Slow enough, without using the CPU, for a run to be stopped before it ends."""
 
     def step(self, actions):
-        time.sleep(0.001)
+        time.sleep(0.02)
         return super().step(actions)
 
 

@@ -166,12 +166,13 @@ def test_a_sweep_whose_runs_have_workers_of_their_own(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_search_finds_a_rate_that_learns_and_stops_hopeless_ones(tmp_path):
-    values = brief("mappo", {"env.n_evaluator_episode": 16, "policy.eval.every_steps": 192})
-    grid = {"policy.learn.learning_rate": "log:1e-8..1e-2"}
-    arguments = dict(env_fn=Paced, max_env_step=3840, out_dir=tmp_path, ray=True, jobs=1)
-    done = sweep(values, grid, trials=7, **arguments)
-    assert not done.failed and done.best["policy.learn.learning_rate"] > 1e-5
-    stopped = [run for run in done.runs if run.stopped_early]
-    assert stopped and all(load_actor(run.run_dir, "latest").env_step < 3840 for run in stopped)
-    assert sweep(values, grid, trials=7, **arguments).runs == done.runs
+def test_a_search_stops_a_hopeless_point_and_repeats_nothing(tmp_path):
+    # An episode pays six times the offset, and up to 6 more. The sampler's fourth draw is its lowest.
+    values, grid = brief("mappo", {"policy.eval.every_steps": 64}), {"env.kwargs.offset": "0..1000"}
+    arguments = dict(env_fn=Paced, max_env_step=768, out_dir=tmp_path, ray=True, jobs=1, trials=4)
+    done = sweep(values, grid, **arguments)
+    offsets = [int(run.name.partition("=")[2]) for run in done.runs]
+    assert not done.failed and done.best == {"env.kwargs.offset": max(offsets)}
+    assert [run.stopped_early for run in done.runs] == [False, False, False, True]
+    assert 192 <= load_actor(done.runs[3].run_dir, "latest").env_step < 768
+    assert sweep(values, grid, **arguments).runs == done.runs

@@ -98,7 +98,7 @@ def is_loopback(address):
 def test_a_private_instance_keeps_to_loopback_and_ends_with_the_run(tmp_path, send, number, status):
     (tmp_path / "mine.py").write_text("from ray_tasks import Paced")
     words = ["--env", "mine.py:Paced", "--policy", "mappo", "--out", "run", "log.every_steps=1"]
-    words += [RAY, "collector.worker_num=1", "collector.placement_timeout=120", "policy.collect.n_sample=160"]
+    words += [RAY, "collector.worker_num=1", "collector.placement_timeout=120", "policy.collect.n_sample=32"]
     run, path = tmp_path / "run", os.pathsep.join([str(ROOT), str(Path(__file__).parent)])
     process = subprocess.Popen(
         [sys.executable, "-m", "ding_marl", "train", *words],

@@ -19,13 +19,12 @@ pytestmark = pytest.mark.slow
 
 # Notes which node makes each copy.
 LOGGED = """
-import os
+import psutil
 from neighbour import Tagged
 
 def make(log, **kwargs):
-    if "RAY_NODE_ID" in os.environ:
-        with open(log, "a") as file:
-            print(os.environ["RAY_NODE_ID"], file=file)
+    with open(log, "a") as file:
+        print(*(each.pid for each in psutil.Process().parents() if each.name() == "raylet"), file=file)
     return Tagged(**kwargs)
 """
 
@@ -62,7 +61,7 @@ def test_a_recurrent_team_with_curiosity_learns_though_a_node_is_killed(
         config(policy, settings), env_fn=Memory, stages=[kill], max_env_step=steps, out_dir=tmp_path
     )
     last = load_metrics(tmp_path)[-1]
-    assert last["collector/replaced_workers"] >= 1 and last["eval/mean_return"] == 2
+    assert last["collector/replaced_workers"] == 1 and last["eval/mean_return"] == 2
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")

@@ -96,7 +96,7 @@ class Search:
         planned = [self._plan(point, f"check-{number}") for number, point in enumerate(points)]
         self.extremes = [runs[0] for runs in planned]
         self.total = count * len(planned[0])
-        self._description = {
+        self._description: dict[str, Any] = {
             "values": {key: show_value(self._axes[key]) for key in self._varied},
             "seeds": [run.config.seed for run in planned[0]],
             "max_env_step": self.extremes[0].config.max_env_step,
