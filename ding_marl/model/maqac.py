@@ -158,4 +158,6 @@ class JointCritics(nn.Module):
         return torch.baddbmm(features, action.expand(count, -1, -1), self.action_weight[:count, columns])
 
     def _finish(self, summed: Tensor) -> Tensor:
-        return torch.stack([head(each) for head, each in zip(self.heads, self.activation(summed))])[..., 0]
+        # A lone linear layer is less work than a call into the kernels.
+        heads = [head if len(head) > 1 else head.plain for head in self.heads]
+        return torch.stack([head(each) for head, each in zip(heads, self.activation(summed))])[..., 0]
