@@ -1,0 +1,41 @@
+"""HASAC on MaMuJoCo's HalfCheetah, with the sizes and rates of HARL's tuned HASAC."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    exp_name="halfcheetah_2x3_hasac",
+    max_env_step=1_000_000,
+    env=dict(
+        env_id="dizoo.mamujoco.envs.robots:make",
+        kwargs=dict(scenario="HalfCheetah", agent_conf="2x3"),
+        team_reward="mean",
+        collector_env_num=20,
+        n_evaluator_episode=2,
+    ),
+    policy=dict(
+        nstep=10,
+        model=dict(
+            hidden_size_list=[256, 256],
+            critic_encoder_hidden_size_list=[],
+            critic_head_hidden_size=256,
+            critic_head_layer_num=2,
+        ),
+        collect=dict(n_sample=1000),
+        learn=dict(
+            learning_starts=10_000,
+            update_per_collect=50,
+            batch_size=1000,
+            learning_rate=1e-3,
+            critic_learning_rate=1e-3,
+            learning_rate_alpha=3e-4,
+            target_update_theta=0.005,
+        ),
+        other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
+    ),
+)
+create_config = EasyDict(policy=dict(type="hasac"))
+
+if __name__ == "__main__":
+    from ding_marl import serial_pipeline
+
+    serial_pipeline((main_config, create_config))
