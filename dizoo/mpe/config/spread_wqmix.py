@@ -1,0 +1,35 @@
+"""Weighted QMIX on simple_spread."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    exp_name="spread_wqmix",
+    max_env_step=900_000,
+    env=dict(
+        env_id="mpe/simple_spread",
+        collector_env_num=128,
+        evaluator_env_num=256,
+        n_evaluator_episode=256,
+        time_limit_is_terminal=True,
+    ),
+    policy=dict(
+        model=dict(use_lstm=False, hidden_size_list=[128, 128], agent_id=False),
+        collect=dict(n_sample=3200, unroll_len=5),
+        learn=dict(
+            update_per_collect=16,
+            batch_size=96,
+            learning_rate=3e-3,
+            discount_factor=0.7,
+            td_lambda=0.0,
+            alpha=0.75,  # the task is nearly monotonic, so optimism only slows learning
+            anneal=True,
+        ),
+        other=dict(eps=dict(end=0.2, decay=150_000)),
+    ),
+)
+create_config = EasyDict(policy=dict(type="wqmix"))
+
+if __name__ == "__main__":
+    from ding_marl import serial_pipeline
+
+    serial_pipeline((main_config, create_config))

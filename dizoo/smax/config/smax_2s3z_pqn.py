@@ -1,0 +1,21 @@
+"""PQN on SMAX's 2s3z."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    exp_name="smax_2s3z_pqn",
+    max_env_step=1_500_000,
+    env=dict(env_id="smax/2s3z", collector_env_num=128, evaluator_env_num=256, n_evaluator_episode=256),
+    policy=dict(
+        model=dict(use_lstm=False),
+        collect=dict(n_sample=4096),
+        learn=dict(epoch_per_collect=2, batch_size=512, learning_rate=2e-3, td_lambda=0.85, anneal=True),
+        other=dict(eps=dict(decay=150_000)),
+    ),
+)
+create_config = EasyDict(policy=dict(type="pqn"))
+
+if __name__ == "__main__":
+    from ding_marl import serial_pipeline
+
+    serial_pipeline((main_config, create_config))
