@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ding_marl.distributed.cluster import sharing_a_cpu
 from ding_marl.runs.folder import RunFolder
 
 _PIECE_BYTES = 2**25
@@ -22,9 +22,9 @@ class Archive:
 
     @classmethod
     def beside_driver(cls) -> Any:
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        here = sharing_a_cpu(ray.get_runtime_context().get_node_id(), or_elsewhere=False)
         actors: Any = ray.remote(cls)
-        return actors.options(num_cpus=0, scheduling_strategy=here).remote()
+        return actors.options(**here).remote()
 
     def offer(self, folder: str, job: bytes) -> None:
         self._jobs[folder] = job

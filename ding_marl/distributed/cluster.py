@@ -62,6 +62,15 @@ def reserve(count: int, resources: Mapping[str, float], seconds: float) -> list[
     return [None if group in waiting else group for group in groups]
 
 
+def sharing_a_cpu(node: str, or_elsewhere: bool) -> dict[str, Any]:
+    """Options for an actor on `node` that reserves no CPU."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    # Ray routes an actor that asks for nothing through a random node, which may have just died.
+    place = NodeAffinitySchedulingStrategy(node, soft=or_elsewhere)
+    return dict(num_cpus=0, memory=2**20, scheduling_strategy=place)
+
+
 def release(groups: list[Any]) -> None:
     from ray import util
 

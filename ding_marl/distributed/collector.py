@@ -10,10 +10,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ding_marl.config.sent_files import UserFiles
-from ding_marl.distributed.cluster import connected, release, reserve
+from ding_marl.distributed.cluster import connected, release, reserve, sharing_a_cpu
 from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
 from ding_marl.distributed.rollout_worker import Fault, MakeRunner, Orders, Recipe, RolloutWorker
 from ding_marl.errors import ConfigError, EnvError, notice
@@ -215,13 +215,13 @@ class RayCollector:
         hosts = itertools.cycle(alive or [ray.get_runtime_context().get_node_id()])
         asked = {}
         for worker, reservation in zip(workers, reservations):
-            cpus, place = (
-                (0, NodeAffinitySchedulingStrategy(next(hosts), soft=True))
+            place = (
+                sharing_a_cpu(next(hosts), or_elsewhere=True)
                 if reservation is None
-                else (1, PlacementGroupSchedulingStrategy(reservation))
+                else dict(num_cpus=1, scheduling_strategy=PlacementGroupSchedulingStrategy(reservation))
             )
             # Ray must not restart an actor itself, or repeat a call: a rollout would be played twice.
-            worker.actor = actors.options(num_cpus=cpus, scheduling_strategy=place, max_restarts=0).remote()
+            worker.actor = actors.options(**place, max_restarts=0).remote()
             worker.reservation, seed = reservation, self._next_seed(worker)
             asked[worker] = worker.ask("start", self._files, self._recipe, worker.quota, seed)
         answers = _answers(asked)
