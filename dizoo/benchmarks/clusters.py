@@ -32,7 +32,7 @@ SEEDS = (101, 102, 103)  # not used for tuning
 _DOOR = ("switch_door_qmix_icm", "switch_door_happo_icm")
 _RAY = "collector.type=ray collector.placement_timeout=120"
 _MPE2 = (
-    "env.env_id=mpe2.simple_spread_v3:parallel_env env.collector_env_num=16 policy.collect.n_sample=1600 "
+    "env.env_id=mpe2.simple_spread_v4:parallel_env env.collector_env_num=16 policy.collect.n_sample=1600 "
     "env.n_evaluator_episode=1"
 )
 
