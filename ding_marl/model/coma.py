@@ -16,6 +16,10 @@ from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import join, one_hot
 from ding_marl.rl.normalizers import ValueNormalizer
 
+# Q is a part common to all choices, plus this times a part for each. One choice usually moves the value far
+# less than the state does, and the errors of fitting the state would otherwise drown the differences.
+_DIFFERENCE_SCALE = 0.2
+
 
 class COMAModelOptions(ModelOptions):
     actor_hidden_size_list: Sizes = option(
@@ -76,7 +80,7 @@ class COMACritic(nn.Module):
             edges = itertools.accumulate(group.action.branches, initial=0)
             for column, (start, end) in enumerate(itertools.pairwise(edges)):
                 self.branches.append(Branch(number, group.span, slice(column, column + 1), slice(start, end)))
-                head = MLP(sizes, end - start, options.activation, options.norm_type)
+                head = MLP(sizes, 1 + end - start, options.activation, options.norm_type)
                 initialize_orthogonally(head, list(head)[-1], 0.01)  # no choice starts with an advantage
                 self.heads.append(head)
 
@@ -100,7 +104,8 @@ class COMACritic(nn.Module):
                 acts[:, :, branch.span, None].float(),
                 joint * self._others(branch, own.device),
             )
-            values.append(head(torch.cat([part.expand(*own.shape[:3], -1) for part in parts], -1)))
+            output = head(torch.cat([part.expand(*own.shape[:3], -1) for part in parts], -1))
+            values.append(torch.add(output[..., :1], output[..., 1:], alpha=_DIFFERENCE_SCALE))
         return values
 
     def taken(self, situation: Situation) -> Tensor:
