@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
-from ding_marl.model.layers import MLP, Encoder, initialize_orthogonally
+from ding_marl.model.layers import MLP, ActivationName, Encoder, initialize_orthogonally
 from ding_marl.model.network import Network, Spread
 from ding_marl.model.options import ModelOptions
 from ding_marl.model.rnn import RNNLayer
@@ -23,6 +23,8 @@ Past = dict[nn.Module, Tensor]  # each attention's keys and values for the agent
 
 
 class TransformerOptions(ModelOptions):
+    # A large step can turn off every ReLU of a head for good, since normalised tokens are much alike.
+    activation: ActivationName = option("gelu", "The activation of hidden layers.")
     n_embd: int = option(64, "Width of an agent's token, and of every hidden layer.", ge=2)
     n_block: int = option(1, "Blocks in the encoder, and in the decoder.", ge=1)
     n_head: int = option(1, "Heads of each attention.", ge=1)
@@ -53,6 +55,7 @@ class Attention(nn.Module):
         self.heads = heads
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.output, self.norm = nn.Linear(width, width), nn.LayerNorm(width)
+        initialize_orthogonally(self.output, self.output, 0.1)  # at first a token is mostly its own agent's
 
     def forward(self, x: Tensor, source: Tensor, visible: Tensor | None, past: Past | None = None) -> Tensor:
         """`visible` [..., N, N] says which tokens each may read. `source` is added to `past`, if given."""
