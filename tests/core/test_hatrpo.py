@@ -7,6 +7,7 @@ import torch
 from torch import distributions, nn
 
 from ding_marl import ConfigError, RunError, serial_pipeline
+from ding_marl.model.auxiliary import WithLosses, set_aside_losses
 from ding_marl.policy.hatrpo import HATRPO, fisher_product
 from ding_marl.rl.losses import kl_divergence
 from ding_marl.rl.trust_region import conjugate_gradient, natural_step
@@ -174,6 +175,17 @@ def test_a_frozen_partner_stays_and_the_other_moves(tmp_path):
     before = copy.deepcopy(model)
     rollouts(brief("hatrpo"), tmp_path, env_fn=tasks.Task, model=model)
     assert list(map(same_weights, before, model)) == [True, False]
+
+
+def test_a_models_own_losses_are_refused(tmp_path):
+    class Penalised(nn.Linear):
+        def forward(self, x):
+            return set_aside_losses(
+                self, WithLosses(super().forward(x), {"size": self.weight.square().mean()})
+            )
+
+    with pytest.raises(RunError, match="WithLosses"):
+        rollouts(brief("hatrpo"), tmp_path, env_fn=tasks.Task, model=Penalised(3, 3))
 
 
 def test_a_gradient_that_is_not_finite_stops_the_run(tmp_path):
