@@ -1,7 +1,7 @@
 """COMA's critic: the team's value for each choice of one agent, given what the others did."""
 
 import itertools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -75,7 +75,7 @@ class COMACritic(nn.Module):
         self.heads = nn.ModuleList()
         self._joint_size = sum(group.size * group.action.choices for group in spec.groups)
         for number, (group, encoder) in enumerate(zip(spec.groups, self.encode_obs)):
-            own = encoder.output_size + memory_size + group.size + 1  # type: ignore[operator]
+            own = cast(Encoder, encoder).output_size + memory_size + group.size + 1
             sizes = [self.encode_state.output_size + own + self._joint_size, *options.critic_hidden_size_list]
             edges = itertools.accumulate(group.action.branches, initial=0)
             for column, (start, end) in enumerate(itertools.pairwise(edges)):
