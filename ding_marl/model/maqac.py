@@ -130,7 +130,9 @@ class JointCritics(nn.Module):
         )
         norm = [nn.LayerNorm(width, elementwise_affine=False)] if options.norm_type else []
         self.activation = nn.Sequential(*norm, make_activation(options.activation))
-        self.heads = nn.ModuleList(MLP([width] * options.critic_head_layer_num, 1, *style) for _ in seats)
+        self.heads: Any = nn.ModuleList(
+            MLP([width] * options.critic_head_layer_num, 1, *style) for _ in seats
+        )
         self.scale = ValueNormalizer(1, 0.99, normalize)
 
     def encode(self, state: Sequence[Tensor]) -> Tensor:

@@ -169,12 +169,10 @@ class CentralQ(Policy):
         own = decides[:-1] & steps.valid & (since >= 0) & (since < (self.replayed.unroll_len or 1))
         time, item = own.nonzero(as_tuple=True)
         reward, terminated, _ = (each[..., 0] for each in self.rewards(steps))
-        returns = n_step_returns(
-            *(each.index_select(1, item) for each in (reward, terminated, steps.valid, decides)),
-            time,
-            self.options.learn.discount_factor,
-            self.options.nstep,
+        columns = tree.map_arrays(
+            lambda each: each.index_select(1, item), (reward, terminated, steps.valid, decides)
         )
+        returns = n_step_returns(*columns, time, self.options.learn.discount_factor, self.options.nstep)
         if not returns.known.any():
             return None
         if not returns.known.all():

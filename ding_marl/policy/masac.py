@@ -146,7 +146,8 @@ class SoftActorCritic(CentralQ):
         """One step for `agents`, whose `rows` these are, and whose `draws` are within the joint `action`."""
         gains = [self.critics(features, action).amin(0)] if action.requires_grad else []
         members = [(draw, member) for draw in draws for member in range(draw.action.shape[1])]
-        columns, chances = [], []
+        columns: list[slice] = []
+        chances = []
         for place, (agent, (draw, member)) in enumerate(zip(agents, members)):
             edges = itertools.accumulate(map(len, draw.probabilities), initial=self.edges[agent])
             columns += itertools.starmap(slice, itertools.pairwise(edges))
