@@ -69,7 +69,7 @@ class Replay:
         return self._store.take(self._sampled)._replace(weight=self._store.place(weight))
 
     def report(self, errors: Any) -> None:
-        """Take note of the mean absolute TD error of each item of the last sample."""
+        """Take note of the mean absolute TD error of each item of the last sample; NaN if not yet known."""
 
     def state_dict(self) -> dict[str, Any]:
         return self._store.state_dict() | {"rng": self._rng.bit_generator.state}
@@ -122,7 +122,9 @@ class PrioritizedReplay(Replay):
         self._prioritize(added, self._priority.max() or 1.0)  # so that each is soon seen once
 
     def report(self, errors: Any) -> None:
-        self._prioritize(self._sampled, (np.array(errors.tolist()) + 1e-3) ** self.options.alpha)
+        errors = np.array(errors.tolist())
+        if (known := ~np.isnan(errors)).any():
+            self._prioritize(self._sampled[known], (errors[known] + 1e-3) ** self.options.alpha)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"priority": self._priority}

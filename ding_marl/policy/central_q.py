@@ -130,7 +130,11 @@ class CentralQ(Policy):
         return 1.0
 
     def update(self, batch: Batch) -> Update:
-        learn, scale, errors = self.options.learn, self.critics.scale, torch.zeros_like(batch.weight)
+        learn, scale, errors = (
+            self.options.learn,
+            self.critics.scale,
+            torch.full_like(batch.weight, torch.nan),
+        )
         if (samples := self.prepare(batch)) is None:
             return Update({}, 0, errors)
         scale.update(

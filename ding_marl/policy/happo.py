@@ -16,9 +16,8 @@ from pydantic import model_validator
 from ding_marl.config import option
 from ding_marl.data import tree
 from ding_marl.envs import EnvSpec, Group
-from ding_marl.errors import ConfigError
 from ding_marl.model import TeamNetwork
-from ding_marl.model.team import SeatedNetworks
+from ding_marl.model.team import separate_actors
 from ding_marl.policy.ppo import PPO, ActorSamples, MAPPOOptions, log_ratios
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl.losses import LARGEST_LOG_RATIO
@@ -41,15 +40,7 @@ class OneByOne:
     """Each agent's own actor, and the order and advantages of a sequential update."""
 
     def __init__(self, spec: EnvSpec, team: TeamNetwork, algorithm: str) -> None:
-        if not isinstance(team, SeatedNetworks) or sum(
-            len(list(each.parameters())) for each in team.networks
-        ) != len(list(team.parameters())):
-            raise ConfigError(
-                f"{algorithm} needs separate parameters for each agent. Give it a HAVAC, a ModuleList of "
-                "separate modules, or one plain module to copy; or use mappo."
-            )
-        self._spec = spec
-        self.actors = [team.only(agent) for agent in range(spec.agent_num)]
+        self._spec, self.actors = spec, separate_actors(team, algorithm)
 
     def turns(
         self, samples: ActorSamples, rng: np.random.Generator

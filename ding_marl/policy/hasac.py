@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ding_marl.config import option
 from ding_marl.model import TeamNetwork
-from ding_marl.policy.happo import OneByOne
+from ding_marl.model.team import separate_actors
 from ding_marl.policy.masac import MASACOptions, SoftActorCritic, joint_draw
 from ding_marl.policy.replayed_rows import Rows
 from ding_marl.registry import POLICY_REGISTRY
@@ -41,7 +41,7 @@ class HASAC(SoftActorCritic):
     Options = HASACOptions
 
     def actor_networks(self) -> dict[str, TeamNetwork]:
-        self._actors = OneByOne(self.spec, self.actors, "HASAC").actors
+        self._actors = separate_actors(self.actors, "HASAC")
         return {f"actor_{agent}": actor for agent, actor in enumerate(self._actors)}
 
     def improve_team(self, rows: Rows, features: Tensor) -> tuple[Tensor, dict[str, float]]:

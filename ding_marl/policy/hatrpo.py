@@ -19,6 +19,7 @@ from ding_marl.envs import Group
 from ding_marl.errors import RunError
 from ding_marl.model import TeamNetwork
 from ding_marl.model.auxiliary import take_losses
+from ding_marl.model.network import Spread
 from ding_marl.policy.chunks import count_minibatches, minibatches
 from ding_marl.policy.happo import HAPPOOptions, OneByOne
 from ding_marl.policy.ppo import PPO, ActorSamples, RolloutLearnOptions, ValueClipOptions, log_ratios
@@ -95,7 +96,8 @@ class HATRPO(PPO):
         product = fisher_product(
             actor, next(minibatches(samples, count, 1, self.rng)), groups[0], learn.cg_damping
         )
-        step = natural_step(gradient, product, limit, learn.cg_iters)
+        free = ~_pressed_on_a_bound(actor, parameters, gradient)
+        step = natural_step(gradient * free, lambda vector: product(vector) * free, limit, learn.cg_iters)
 
         with torch.no_grad():
             start, predicted = _flat(parameters), gradient.dot(step)
@@ -140,6 +142,20 @@ def fisher_product(actor: TeamNetwork, samples: ActorSamples, group: Group, damp
         return _gradient(output, parameters, curved, retain_graph=True) + damping * vector
 
     return product
+
+
+def _pressed_on_a_bound(actor: TeamNetwork, parameters: list[Tensor], gradient: Tensor) -> Tensor:
+    """Deviations that cannot follow `gradient`. Counting on their gain would get every step refused."""
+    spreads = {id(each.raw_sigma): each for each in actor.modules() if isinstance(each, Spread)}
+    slopes = gradient.split([parameter.numel() for parameter in parameters])
+    return torch.cat(
+        [
+            spreads[id(own)].blocks(slope)
+            if id(own) in spreads
+            else torch.zeros_like(slope, dtype=torch.bool)
+            for own, slope in zip(parameters, slopes)
+        ]
+    )
 
 
 def _mean_divergence(old: Tensor, new: Tensor, samples: ActorSamples, group: Group) -> Tensor:

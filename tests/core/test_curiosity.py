@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ding_marl import RunError, load_metrics, serial_pipeline
+from ding_marl import ConfigError, RunError, load_metrics, serial_pipeline
 from ding_marl.middleware.curiosity import Curiosity
 from ding_marl.middleware.learner import Learner
 from ding_marl.model.shapes import InputShape, OutputShape
@@ -194,3 +194,14 @@ def test_an_agent_that_dies_as_time_runs_out_has_no_last_pair(tmp_path):
     batch = tensors(batch)
     _, where = AgentScope(policy.spec, 0).transitions(batch, batch.next_observed())
     assert where[2, 0].tolist() == [True, False, True]
+
+
+def test_a_scope_that_would_earn_no_bonus_is_refused(tmp_path):
+    def train(scope):
+        values = brief("masac", {"reward_model": {"type": "rnd", "scope": scope}})
+        serial_pipeline(values, env_fn=lambda: tasks.Nim(together=True), max_env_step=64, out_dir=tmp_path)
+
+    with pytest.raises(ConfigError, match="scope=team"):
+        train("agent")
+    train("team")
+    assert load_metrics(tmp_path)[-1]["curiosity/intrinsic_reward"] > 0

@@ -4,9 +4,10 @@ import copy
 
 import pytest
 import torch
+from gymnasium import spaces
 from torch import distributions, nn
 
-from ding_marl import ConfigError, RunError, serial_pipeline
+from ding_marl import ConfigError, RunError, load_metrics, serial_pipeline
 from ding_marl.model.auxiliary import WithLosses, set_aside_losses
 from ding_marl.policy.hatrpo import HATRPO, fisher_product
 from ding_marl.rl.losses import kl_divergence
@@ -208,3 +209,24 @@ def test_a_gradient_that_is_not_finite_stops_the_run(tmp_path):
 def test_what_it_cannot_use_is_refused(tmp_path, settings, message):
     with pytest.raises(ConfigError, match=message):
         serial_pipeline(brief("hatrpo", settings), env_fn=tasks.Task, out_dir=tmp_path)
+
+
+class Extremes(tasks.Task):
+    """A wider spread always pays, and so, much less, does a larger second action."""
+
+    possible_agents, length = ["a"], 1
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (2,))
+
+    def pay(self, agent, actions):
+        return abs(float(actions[agent][0])) + 0.1 * float(actions[agent][1])
+
+
+def test_a_deviation_at_its_bound_does_not_stop_the_means(tmp_path):
+    settings = {"policy.model.use_lstm": False, "policy.collect.n_sample": 1024, "log.every_steps": 1024}
+    policy = serial_pipeline(
+        brief("hatrpo", settings), env_fn=Extremes, max_env_step=12_288, out_dir=tmp_path
+    )
+    assert policy.acting.network.networks[0].head[1].raw_sigma[0] > -0.05
+    assert sum(row["accepted"] for row in load_metrics(tmp_path)[-5:]) >= 4

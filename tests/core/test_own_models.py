@@ -96,6 +96,8 @@ def test_registered_parts_take_their_options_and_need_not_be_given_again(tmp_pat
         ("happo", HAVAC(3, 7, 3, 2), "global_obs_shape"),
         ("happo", Pooling, "separate parameters"),
         ("happo", nn.ModuleList([mlp()] * 2), "separate parameters"),
+        ("hasac", nn.ModuleList([mlp()] * 2), "separate parameters"),
+        ("hasac", Pooling, "separate parameters"),
         ("mappo", nn.ModuleList([mlp()]), "2 are needed"),
         ("mappo", ActorCritic(mlp(), mlp(3, 1)), "critic failed"),
         ("mappo", lambda spec: None, "returned a NoneType"),
