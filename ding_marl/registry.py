@@ -35,9 +35,8 @@ class Registry:
     def get(self, name: str) -> Any:
         if name not in self:
             known = self.names()
-            raise ConfigError(
-                f"Unknown {self.kind} '{name}'.{suggest(str(name), known)} Choose from: {', '.join(known)}."
-            )
+            advice = f"Choose from: {', '.join(known)}" if known else "List its file under import_names"
+            raise ConfigError(f"Unknown {self.kind} '{name}'.{suggest(str(name), known)} {advice}.")
         return self._entries[name.lower()]
 
     def names(self) -> list[str]:
@@ -75,6 +74,7 @@ POLICY_REGISTRY = Registry("policy", "ding_marl.policy")
 EXPLORATION_REGISTRY = Registry("exploration", "ding_marl.exploration")
 REWARD_MODEL_REGISTRY = Registry("reward_model", "ding_marl.reward_model")
 BUFFER_REGISTRY = Registry("buffer", "ding_marl.data.replay")
+STAGE_REGISTRY = Registry("stage")
 
 REGISTRIES = (
     CONFIG_REGISTRY,
@@ -86,4 +86,5 @@ REGISTRIES = (
     EXPLORATION_REGISTRY,
     REWARD_MODEL_REGISTRY,
     BUFFER_REGISTRY,
+    STAGE_REGISTRY,
 )

@@ -1,6 +1,7 @@
-"""Writes docs/reference.md from the options' declarations. `make docs` runs it."""
+"""Writes the config reference and the table of policies from their declarations. `make docs` runs it."""
 
 import json
+import re
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,41 @@ from ding_marl import registry
 from ding_marl.config import Options
 from ding_marl.entry.config import Config
 
-FILE = Path(__file__).with_name("reference.md")
+DOCS = Path(__file__).parent
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+# For each page of algorithms, when to try each.
+_ADVICE = {
+    "algorithms_on_policy.md": {
+        "mappo": "You are unsure, and steps are cheap",
+        "happo": "Agents differ, or need different roles",
+        "ippo": "Agents compete, or there is only one",
+        "hatrpo": "As `happo`, and the learning rate is hard to tune",
+        "mat": "One computer controls the whole team, and sees every observation",
+        "coma": "You need it as a baseline; it is weaker than `mappo`",
+    },
+    "algorithms_value.md": {
+        "qmix": "Steps are expensive",
+        "vdn": "As `qmix`, with a simpler model",
+        "iql": "As `ippo`, with expensive steps",
+        "wqmix": "As `qmix`, where a good joint action is surrounded by penalties",
+        "qplex": "As `wqmix`, and rewards are noisy",
+        "qtran": "As `wqmix`, in small games; it learns slowly in larger ones",
+        "pqn": "You want Q-learning on many fast copies, in little memory",
+    },
+    "algorithms_actor_critic.md": {
+        "masac": "Steps are expensive, and some actions are continuous",
+        "hasac": "As `masac`, and agents differ",
+        "matd3": "As `masac`, with deterministic actors",
+        "maddpg": "You need it as a baseline for `matd3`",
+    },
+}
+_ON_POLICY, _VALUE, _ACTOR_CRITIC = map(tuple, _ADVICE.values())
 # Each table: its title, where its keys go, the registry, and the entries that it covers.
-_PARTS = (
-    ("Policies of the Q family", "policy", registry.POLICY_REGISTRY, ("qmix", "vdn", "iql")),
-    ("Policies of the PPO family", "policy", registry.POLICY_REGISTRY, ("happo", "mappo", "ippo")),
-    ("Models", "policy.model", registry.MODEL_REGISTRY, ("q_agent", "havac")),
+PARTS = (
+    ("On-policy algorithms", "policy", registry.POLICY_REGISTRY, _ON_POLICY),
+    ("Value-based algorithms", "policy", registry.POLICY_REGISTRY, _VALUE),
+    ("Off-policy actor-critics", "policy", registry.POLICY_REGISTRY, _ACTOR_CRITIC),
+    ("Models", "policy.model", registry.MODEL_REGISTRY, ("q_agent", "havac", "maqac", "coma", "mat")),
     ("Mixers", "policy.mixer", registry.MIXER_REGISTRY, ("qmix", "vdn")),
     ("Exploration", "policy.other.exploration", registry.EXPLORATION_REGISTRY, ("eps_greedy", "soft_q")),
     ("Replay", "policy.other.replay_buffer", registry.BUFFER_REGISTRY, ("uniform", "prioritized")),
@@ -67,7 +96,7 @@ def reference() -> str:
         "## The run and its environment",
         table(list(rows(Config, "")), "Key", "Default", "Meaning"),
     ]
-    for title, prefix, source, names in _PARTS:
+    for title, prefix, source, names in PARTS:
         users: dict[tuple[str, str, str], list[str]] = {}
         for name in names:
             for row in rows(source.get(name).Options, f"{prefix}."):
@@ -82,5 +111,38 @@ def reference() -> str:
     return "\n\n".join(pages) + "\n"
 
 
+def policy_table() -> str:
+    advice = {name: (page, when) for page, some in _ADVICE.items() for name, when in some.items()}
+    policies = {name: registry.POLICY_REGISTRY.get(name) for name in registry.POLICY_REGISTRY.names()}
+    built_in = [name for name, policy in policies.items() if policy.__module__.startswith("ding_marl.")]
+    lines = []
+    for name in sorted(built_in, key=list(advice).index):
+        policy, (page, when) = policies[name], advice[name]
+        kinds = ", ".join(policy.action_kinds).replace("_", "-").capitalize()
+        lines.append(
+            (
+                f"[`{name}`]({page})",
+                "Any" if len(policy.action_kinds) == 3 else kinds,
+                "Each agent's" if policy.own_rewards else "The team's",
+                "Yes" if policy.off_policy else "No",
+                "Yes" if policy.Options.model_fields["share_params"].default else "No",
+                when,
+            )
+        )
+    return table(lines, "`policy.type`", "Actions", "Reward", "Replay", "Shares a network", "Try it when")
+
+
+def pages() -> dict[Path, str]:
+    """The first table of algorithms.md is replaced, and the rest of that page kept."""
+    algorithms = (DOCS / "algorithms.md").read_text(encoding="utf-8")
+    return {
+        DOCS / "reference.md": reference(),
+        DOCS / "algorithms.md": re.sub(
+            r"(^\|.*\n)+", lambda _: policy_table() + "\n", algorithms, count=1, flags=re.M
+        ),
+    }
+
+
 if __name__ == "__main__":
-    FILE.write_text(reference(), encoding="utf-8")
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

@@ -21,7 +21,13 @@ from ding_marl.middleware.checkpointer import CheckpointOptions
 from ding_marl.middleware.collector import CollectorOptions
 from ding_marl.middleware.logger import LogOptions
 from ding_marl.policy.options import PolicyOptions
-from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REGISTRY, REWARD_MODEL_REGISTRY
+from ding_marl.registry import (
+    CONFIG_REGISTRY,
+    ENV_MANAGER_REGISTRY,
+    POLICY_REGISTRY,
+    REWARD_MODEL_REGISTRY,
+    STAGE_REGISTRY,
+)
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 
@@ -51,6 +57,9 @@ class Config(Options):
     policy: Annotated[SerializeAsAny[PolicyOptions], chosen_from(POLICY_REGISTRY)] = option({}, "")
     reward_model: Annotated[SerializeAsAny[Component] | None, chosen_from(REWARD_MODEL_REGISTRY)] = option(
         None, ""
+    )
+    stages: list[Annotated[SerializeAsAny[Component], chosen_from(STAGE_REGISTRY)]] = option(
+        [], "Registered stages of your own, each a section with a `type`, to run after every iteration."
     )
     checkpoint: CheckpointOptions = option({}, "")
     log: LogOptions = option({}, "")
@@ -171,6 +180,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _as_dict(value: Any) -> Any:
     # Not pydantic's dump, which would turn dataclasses and the like in env.kwargs into dicts.
+    if isinstance(value, list) and any(isinstance(member, Options) for member in value):
+        return list(map(_as_dict, value))
     return {key: _as_dict(member) for key, member in value} if isinstance(value, Options) else value
 
 

@@ -33,7 +33,7 @@ from ding_marl.middleware.progress import ProgressDisplay
 from ding_marl.middleware.reward_check import RewardCheck
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Policy
-from ding_marl.registry import ENV_MANAGER_REGISTRY, POLICY_REGISTRY
+from ding_marl.registry import ENV_MANAGER_REGISTRY, POLICY_REGISTRY, STAGE_REGISTRY
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 
@@ -118,6 +118,7 @@ def _run(
         collector, evaluation_envs = _start_envs(config, policy, source, env_fn, collector_seed, stack)
         curiosity = [Curiosity(config.reward_model, policy, curiosity_seed)] if config.reward_model else []
         learner = Learner(policy, collector.storage, replay_seed, [each.add_bonus for each in curiosity])
+        extra = [*map(_build_stage, config.stages), *extra]
         if saved is None and config.init_from is not None:
             start_from_weights(policy, config.init_from)
 
@@ -166,6 +167,16 @@ def _build_policy(
     )
     policy.prepare_to_learn()
     return policy
+
+
+def _build_stage(options: Component) -> Stage:
+    try:
+        return STAGE_REGISTRY.get(options.type)(**options.arguments())
+    except TypeError as error:
+        raise ConfigError(
+            f"stages: could not build '{options.type}': {error}. Register a class whose constructor takes "
+            "the section's other keys."
+        ) from error
 
 
 def _start_envs(

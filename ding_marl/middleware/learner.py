@@ -13,6 +13,7 @@ from ding_marl.data import Batch
 from ding_marl.data.replay import Replay
 from ding_marl.errors import ConfigError
 from ding_marl.middleware.context import Context
+from ding_marl.model.auxiliary import take_losses
 from ding_marl.policy import Policy
 from ding_marl.policy.acting import to_device
 from ding_marl.registry import BUFFER_REGISTRY
@@ -60,6 +61,7 @@ class Learner:
         for batch in [rollout] if self.replay is None else self._samples(self.replay, ctx):
             for transform in self._transforms:
                 batch = transform(batch, ctx)
+            take_losses()  # any that a stage's own call of the model left waiting
             update = policy.update(batch)
             if self.replay is not None:
                 self.replay.report(update.errors)
@@ -67,6 +69,10 @@ class Learner:
             for name, value in update.metrics.items():
                 metrics[name].append(value)
         policy.after_updates(rollout)
+        for optimizer in policy.optimizers.values():
+            while optimizer.auxiliary:
+                name, values = optimizer.auxiliary.popitem()
+                metrics[f"auxiliary/{name}"] += values
         ctx.metrics.update({name: fmean(values) for name, values in metrics.items()})
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Networks: the built-in models and mixers, and what a model of your own is made from."""
 
 from ding_marl.model import coma, mat  # noqa: F401  they register their models
+from ding_marl.model.auxiliary import WithLosses
 from ding_marl.model.havac import HAVAC, HAVACAgent
 from ding_marl.model.mixers import QMixer, VDNMixer
 from ding_marl.model.q_agent import QAgent
@@ -17,4 +18,5 @@ __all__ = [
     "TeamInput",
     "TeamNetwork",
     "VDNMixer",
+    "WithLosses",
 ]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.errors import ConfigError
+from ding_marl.model.auxiliary import set_aside_losses
 from ding_marl.model.rnn import RNNLayer
 from ding_marl.model.shapes import OutputShape
 
@@ -64,6 +65,12 @@ class Spread(nn.Module):
             [scores, torch.tanh(mean) if self.is_bounded else mean, log_sigma.expand_as(mean)], -1
         )
 
+    def blocks(self, direction: Tensor) -> Tensor:
+        """Where a bound keeps `raw_sigma` from moving in `direction`."""
+        low, high = _LOG_SIGMA_BOUNDS
+        pressed = torch.where(direction > 0, self.raw_sigma >= high, self.raw_sigma <= low)
+        return pressed & (not self.is_sigmoid)
+
 
 class PlainModule(nn.Module):
     """Runs a user's module, which knows nothing of time or teams, on rows: one argument for each part."""
@@ -75,4 +82,4 @@ class PlainModule(nn.Module):
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
         leading = parts[0].shape[:-1]
         rows = [part.flatten(0, len(leading) - 1) for part in parts if part.shape[-1]]
-        return self.module(*rows).reshape(*leading, -1)
+        return set_aside_losses(self.module, self.module(*rows)).reshape(*leading, -1)

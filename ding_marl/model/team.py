@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.errors import ConfigError
+from ding_marl.model.auxiliary import set_aside_losses
 from ding_marl.model.network import Network
 from ding_marl.rl.distributions import join
 
@@ -28,6 +29,9 @@ class TeamNetwork(nn.Module):
         the state after each step [T, B, N, hidden_size], or None for a feed-forward model.
         """
         raise NotImplementedError
+
+    def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        return set_aside_losses(self, super().__call__(inputs, hidden))
 
 
 class AutoregressiveNetwork(TeamNetwork):
@@ -92,6 +96,18 @@ class SeatedNetworks(TeamNetwork):
 def acting_or_all(acts: Tensor) -> Tensor:
     """[..., N] the agents that stand for the team's value: all of them on another side's move."""
     return acts | ~acts.any(-1, keepdim=True)
+
+
+def separate_actors(team: TeamNetwork, algorithm: str) -> list[SeatedNetworks]:
+    """Each agent's network as a team of one, for an algorithm in which no step may move another agent."""
+    if not isinstance(team, SeatedNetworks) or sum(
+        len(list(each.parameters())) for each in team.networks
+    ) != len(list(team.parameters())):
+        raise ConfigError(
+            f"{algorithm} needs separate parameters for each agent. Give it a ModuleList of separate "
+            "modules, or one plain module to copy; or use mappo or masac."
+        )
+    return [team.only(agent) for agent in range(len(team.networks))]
 
 
 def seat_parts(inputs: TeamInput, seat: Seat) -> list[Tensor]:

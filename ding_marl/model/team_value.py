@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.envs import Group
+from ding_marl.model.auxiliary import set_aside_losses
 from ding_marl.model.layers import MLP, Encoder
 from ding_marl.model.shapes import InputShape
 from ding_marl.model.team import TeamNetwork
@@ -68,7 +69,9 @@ class TeamValue(nn.Module):
     def forward(self, q: Sequence[Tensor], actions: Sequence[Tensor], where: Situation) -> Tensor:
         """[T, B, K] the team's normalised value of `actions`, or with no mixer each agent's."""
         values = agent_values(self.groups, q, actions, where.acts)
-        return values if self.mixer is None else self.mixer(values, self.features(where))[..., None]
+        if self.mixer is None:
+            return values
+        return set_aside_losses(self.mixer, self.mixer(values, self.features(where)))[..., None]
 
     def features(self, where: Situation) -> Tensor | None:
         return None if self.state_encoder is None else self.state_encoder(where.state)[:, :, 0]

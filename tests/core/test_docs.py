@@ -18,7 +18,7 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["algorithms.md", "configs.md", "extending.md", "../README.md"])
+@pytest.mark.parametrize("page", ["algorithms_on_policy.md", "configs.md", "extending.md", "../README.md"])
 def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = re.sub(r"max_env_step=[\d_]+", "max_env_step=1100", "\n".join(blocks(page, "python")))
@@ -36,16 +36,26 @@ def test_the_two_forms_of_the_example_config_agree(tmp_path):
     assert load_config(tmp_path / "a.py") == load_config(tmp_path / "a.yaml")
 
 
-def test_the_reference_is_current():
-    script = runpy.run_path(str(DOCS / "make_reference.py"))
-    assert script["FILE"].read_text(encoding="utf-8") == script["reference"](), "run `make docs`"
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(DOCS / "make_reference.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run `make docs`"
 
 
-def test_links_lead_to_files():
-    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings():
     links = [
-        (page, link)
-        for page in pages
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+        (page.parent / file if file else page, anchor)
+        for page in [*ROOT.glob("*.md"), *DOCS.glob("*.md")]
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
     ]
-    assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    broken = [link for link in links if not link[0].exists() or (link[1] and link[1] not in anchors(link[0]))]
+    assert links and broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name}" not in readme] == []

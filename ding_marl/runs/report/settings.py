@@ -13,7 +13,18 @@ Settings = dict[str, Any]
 # These decide what a score means, so runs that differ in one are not ranked together.
 _TASK_KEYS = ("type", "env_id", "team_reward", "time_limit", "team", "others")
 # None of these changes what is learned.
-_INCIDENTAL = ("exp_name", "seed", "threads", "import_names", "log.", "checkpoint.", "policy.eval.")
+_INCIDENTAL = (
+    "exp_name",
+    "seed",
+    "threads",
+    "import_names",
+    "log.",
+    "checkpoint.",
+    "policy.eval.",
+    "collector.address",
+    "collector.max_restarts",
+    "collector.placement_timeout",
+)
 
 
 def task_settings(config: Mapping[str, Any]) -> Settings:
