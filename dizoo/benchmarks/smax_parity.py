@@ -42,7 +42,7 @@ _COPIES = 128
 
 def choose(style: str, obs: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Actions [A] for one battle. `focus` shoots the weakest in reach, and `reckless` ignores the masks."""
-    allies, choices = mask.shape
+    allies = len(mask)
     if style == "flee":
         return np.arange(allies) % 4
     if style != "focus":
@@ -51,7 +51,7 @@ def choose(style: str, obs: np.ndarray, mask: np.ndarray, rng: np.random.Generat
     health, east, north = others[:, allies - 1 :, :3].transpose(2, 0, 1)  # of the enemies, each [A, E]
     nearest = np.arange(allies), np.where(health > 0, np.hypot(east, north), np.inf).argmin(1)
     approach = np.stack([north[nearest], east[nearest], -north[nearest], -east[nearest]]).argmax(0)
-    in_reach = mask[:, combat.ATTACK : choices]
+    in_reach = mask[:, combat.ATTACK :]
     attack = combat.ATTACK + np.where(in_reach, health, np.inf).argmin(1)
     return np.where(in_reach.any(1), attack, np.where(health.any(1), approach, combat.STOP))
 
@@ -132,7 +132,7 @@ def starts(case: str, count: int) -> np.ndarray:
 
 
 def focus_returns(case: str, count: int) -> np.ndarray:
-    """What `focus` earns in the compiled task, with that task's own random numbers."""
+    """What `focus` earns in the compiled task."""
     env, rng = battle.make(CASES[case][0], count, **CASES[case][1]), np.random.default_rng(0)
     runner, active, observed = Runner(env, EnvOptions()), np.ones(count, bool), env.observed
     runner.reset(np.arange(count), np.arange(count))
@@ -153,19 +153,25 @@ def compare(case: str, count: int) -> bool:
     agree = errors < TOLERANCE
     whole = replay.battle_errors(map_name, rules, recording) < 10 * TOLERANCE
     start_p = replay.start_p_value(map_name, starts(case, 1000))
-    returns = np.add.reduceat(recording["reward"], np.flatnonzero(recording["steps"] == 0))
-    theirs, ours = returns[[style == "focus" for style, _ in battles]], focus_returns(case, 200)
-    return_p = stats.mannwhitneyu(theirs.round(4), ours.round(4)).pvalue
     print(
         f"{case}: {', '.join(f'{n:,} {name}' for name, n in replay.events(map_name, recording).items())}\n"
-        f"  steps that differ: {(~agree).sum()}; largest error in the rest: {errors[agree].max():.1e}\n"
+        f"  steps that differ: {(~agree).sum()}; largest other error: {errors[agree].max(initial=0):.1e}\n"
         f"  battles that agree from start to end, uncorrected: {whole.sum()} of {count}\n"
-        f"  starting positions: p = {start_p:.2f}\n"
-        f"  a scripted team's return: {ours.mean():.3f}, in JaxMARL {theirs.mean():.3f}; p = {return_p:.2f}",
+        f"  starting positions: p = {start_p:.2f}",
         flush=True,
     )
     # Rounding can tip a choice between two equally near targets, or a unit across the edge of a range.
-    return bool(agree.mean() >= 0.998 and min(start_p, return_p) > 0.001)
+    return bool(agree.mean() >= 0.998 and start_p > 0.001)
+
+
+def compare_returns() -> bool:
+    """With each side's own random numbers. It takes hundreds of battles to tell, so they are short ones."""
+    recording = record("3m", [("focus", seed) for seed in range(1000, 1400)])
+    theirs = np.add.reduceat(recording["reward"], np.flatnonzero(recording["steps"] == 0))
+    ours = focus_returns("3m", 2000)
+    p = stats.ttest_ind(theirs, ours, equal_var=False).pvalue
+    print(f"3m, a scripted team's return: {ours.mean():.3f}, JaxMARL {theirs.mean():.3f}; p = {p:.2f}")
+    return bool(p > 0.001)
 
 
 def race(map_name: str, steps: int = 200) -> bool:
@@ -240,7 +246,9 @@ def main() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if arguments.record:
         return save(arguments.record)
-    passed = [compare(case, arguments.battles) for case in arguments.cases] + list(map(race, arguments.speed))
+    passed = [compare(case, arguments.battles) for case in arguments.cases]
+    passed += [compare_returns()] if "3m" in arguments.cases else []
+    passed += map(race, arguments.speed)
     sys.exit(0 if all(passed) else 1)
 
 
