@@ -70,7 +70,8 @@ class ReferenceBattle(ParallelEnv):
 
     def __init__(self, simulator: Simulator) -> None:
         self.simulator, env = simulator, simulator.env
-        self.possible_agents, self.agents = list(env.agents), []
+        self.possible_agents = list(env.agents)
+        self.agents: list[str] = []
         self.episode_limit = Rules(max_steps=env.max_steps).episode_limit
         self.state_space = spaces.Box(-np.inf, np.inf, (env.state_size,))
         self._observation_space = spaces.Box(-np.inf, np.inf, (env.obs_size,))
