@@ -1,7 +1,7 @@
 """From the agents' Q values and their actions to the team's value."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -96,6 +96,6 @@ class JointValue(TeamValue):
 
     def forward(self, q: Sequence[Tensor], actions: Sequence[Tensor], where: Situation) -> Tensor:
         values = agent_values(self.groups, q, actions, where.acts)
-        inputs = [values, joint_action(self.groups, actions, where.acts), self.features(where)]
+        inputs: list[Any] = [values, joint_action(self.groups, actions, where.acts), self.features(where)]
         # The sum gives the agents' networks a gradient from the first update.
         return values.sum(-1, keepdim=True) + self.mixer(torch.cat(inputs, -1))

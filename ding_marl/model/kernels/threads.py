@@ -32,7 +32,7 @@ def kernel_threads(count: int) -> Iterator[None]:
 def run_parts(run: Callable[[int], None], parts: int) -> None:
     """Call `run` with each part's number. Any free thread takes the next, so a late one delays nothing."""
     pool, count = getattr(_current, "pool", _ALONE)
-    if min(count, parts) == 1:
+    if pool is None or min(count, parts) == 1:
         for part in range(parts):
             run(part)
         return
