@@ -36,7 +36,7 @@ def banner(config: Config, api: str, ctx: Context, quota: Quota, learner: Learne
         lines.append(("curiosity", config.reward_model.type))
     if (replay := learner.replay) is not None:
         size = f"{replay.capacity:,} steps, {replay.nbytes:,} bytes ({format_bytes(replay.nbytes)})"
-        lines.append(("replay", f"{size}; episodes over {config.policy.collect.unroll_len} steps in chunks"))
+        lines.append(("replay", f"{size}; {replay.description}"))
     steps = quota.steps or (quota.n_episode or 0) * (policy.spec.time_limit or 0)
     if steps:
         updates = policy.updates_per_iteration(steps)

@@ -63,7 +63,10 @@ class Rewards(nn.Module):
         first = bool(self.offset.isnan().any())
         if first:
             mean, deviation = reward.double().mean(0), reward.double().std(0, correction=0)
-            self.offset.copy_(torch.where((deviation > 0) & (mean.abs() > _DWARFS * deviation), mean, 0.0))
+            found = torch.where(mean.abs() > _DWARFS * deviation, mean, 0.0)
+            # Until a reward differs, there is nothing to compare the mean with.
+            found = torch.where((deviation == 0) & (mean != 0), torch.nan, found)
+            self.offset.copy_(torch.where(self.offset.isnan(), found, self.offset))
         lengths = (observed.clock[:-1][steps.valid] + 1)[terminated.any(-1)].tolist()
         horizons = {*lengths, *([-1] if truncated.any() else []), int(self.horizon)} - {0}
         self.horizon.fill_(max(horizons, default=0))

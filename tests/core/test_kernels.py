@@ -107,6 +107,16 @@ def test_mixers_of_odd_shapes(seed):
     assert_twins_agree(mixer, lambda module: [module(q, state)], q, state, second_order=seed in (1, 2))
 
 
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_several_critics_of_one_state(recurrent):
+    critics = [agent.critic for agent in HAVAC(2, 5, 2, 3, recurrent).agent_models]
+    for parameter in torch.nn.ModuleList(critics).parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    team = SeatedNetworks(critics, [Seat(0, slice(0, 1), slice(k, k + 1)) for k in range(3)])
+    x, hidden = torch.randn(4, 6, 1, 5, requires_grad=True), torch.randn(6, 3, team.hidden_size)
+    assert_twins_agree(team, lambda module: module(TeamInput([[x]], None, None, None), hidden)[0], x)
+
+
 def test_tanh_is_accurate_everywhere_and_nan_comes_through():
     mlp = MLP([1, 1], None, "tanh")
     mlp[0].weight.data, mlp[0].bias.data = torch.ones(1, 1), torch.zeros(1)

@@ -171,6 +171,15 @@ def test_a_common_offset_is_put_back_once_episodes_differ_in_length(tmp_path):
     assert torch.equal(policy.rewards(batch.steps).reward[..., 0], batch.steps.team_reward)
 
 
+def test_an_offset_is_found_once_rewards_first_vary(tmp_path):
+    policy, (batch,) = rollouts(brief("vdn"), tmp_path, env_fn=lambda: tasks.Task(0, -5000))
+    batch = tensors(batch)
+    assert (policy.rewards(batch.steps).reward == -10_000).all()
+    batch.steps.team_reward[0, 0] += 1
+    policy.before_updates(batch)
+    assert policy.rewards(batch.steps).reward.abs().max() <= 1
+
+
 def test_an_unshared_plain_module_is_copied_for_each_agent(tmp_path):
     module = nn.Linear(3, 3)
     policy, _ = rollouts(brief("iql"), tmp_path, env_fn=tasks.Task, model=module)

@@ -77,7 +77,7 @@ def test_a_time_limit_bootstraps_unless_it_is_the_tasks_end(tmp_path, settings, 
     ("name", "task", "optimum", "slack", "scale", "offset"),
     [
         ("masac", tasks.Lock, 2, 0.05, 0.001, 0),
-        ("masac", tasks.Task, 6, 0.05, 1, -10_000),
+        ("masac", tasks.Lock, 2, 0.05, 1, -10_000),
         ("matd3", Dial, 6, 0.5, 1, -10_000),
         pytest.param("matd3", Dial, 6, 0.5, 0.001, 0, marks=slow),
         pytest.param("hasac", tasks.Lock, 2, 0.05, 10_000, -10_000, marks=slow),

@@ -76,7 +76,8 @@ class FusedGroup:
 
     def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[Tensor, Tensor]:
         first, parts = self.seats[0], inputs.obs[self.seats[0].group]
-        if len(parts) == 1:  # the group's vectors as they are: the kernel adds any ids
+        # The group's vectors serve as they are, unless several critics read one state. The kernel adds ids.
+        if len(parts) == 1 and parts[0].shape[2] == self.span.stop - self.span.start:
             x, ids = parts[0], first.with_id * parts[0].shape[2]
         else:
             pairs = zip(self.seats, self.networks)
