@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 import torch
 
-from ding_marl import load_actor, resume, serial_pipeline
+from ding_marl import load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.model import HAVAC, QMixer, TeamInput
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
 from ding_marl.model.layers import MLP
 from ding_marl.model.team import Seat, SeatedNetworks
 from ding_marl.policy.ppo import ActorSamples, actor_loss
+from ding_marl.registry import POLICY_REGISTRY
 from dizoo.games.envs.matrix import MatrixGame
 from tests import tasks
 from tests.helpers import POLICIES, brief, rollouts, same_weights
+from tests.learning.test_matrix import BUILT_IN, Errands
 
 SPREAD = {"env.env_id": "mpe/simple_spread"}
 
@@ -176,6 +178,19 @@ def test_a_fused_run_follows_a_plain_one(tmp_path, name, task):
         atol=2e-3,
         rtol=0,
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [*((name, {}) for name in BUILT_IN), ("mappo", {"policy.critic": "per_agent"})]
+)
+def test_every_policys_first_update_is_the_same_on_both_paths(tmp_path, name, settings):
+    kind, rows = POLICY_REGISTRY.get(name).action_kinds[0], []
+    for fused in (True, False):
+        task = {"env.kwargs.kind": kind, "policy.fused": fused}
+        out_dir = tmp_path / str(fused)
+        serial_pipeline(brief(name, task | settings), env_fn=Errands, max_env_step=64, out_dir=out_dir)
+        rows.append({key: value for key, value in load_metrics(out_dir)[-1].items() if "/" not in key})
+    assert rows[0] == pytest.approx(rows[1], rel=0.02, abs=1e-3) and rows[0]["train_iter"] > 0
 
 
 @pytest.mark.parametrize("first", ["true", "false"])
