@@ -5,23 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
-from ding_marl.envs.options import EnvOptions
-from ding_marl.envs.runner import Runner
-from ding_marl.envs.source import EnvSource
-
 PACKAGES = {"lbf": "lbforaging", "rware": "rware"}
-
-
-def started(task, copies=1, **kwargs):
-    options = EnvOptions(env_id=task, kwargs=kwargs)
-    runner = Runner(EnvSource(options).make(copies), options)
-    runner.reset(np.arange(copies), np.arange(copies))
-    return runner
-
-
-def step(runner, actions, active=None):
-    actions = np.array(actions)[..., None]
-    runner.step([actions], np.ones(len(actions), bool) if active is None else np.array(active))
 
 
 def reference_of(task, **kwargs):

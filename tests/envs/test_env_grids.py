@@ -6,8 +6,9 @@ import pytest
 from ding_marl import ConfigError, evaluate, load_actor, resume, serial_pipeline
 from ding_marl.data import tree
 from ding_marl.errors import EnvError
-from tests.envs.grids import reference_of, started, step
+from tests.envs.grids import reference_of
 from tests.envs.harness import command, same, train
+from tests.envs.test_env_zoo import started, step
 from tests.helpers import brief, same_weights
 
 LBF, RWARE = "lbf/Foraging-5x5-3p-2f-v3", "rware/rware-tiny-3ag-v2"

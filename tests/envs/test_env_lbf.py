@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from dizoo.lbf.envs.foraging import make
-from tests.envs.grids import assert_alike, reference_of, started, step
+from tests.envs.grids import assert_alike, reference_of
+from tests.envs.test_env_zoo import started, step
 
 MOVES = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)]
 LOAD = 5

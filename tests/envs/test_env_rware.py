@@ -11,7 +11,8 @@ from scipy.stats import chisquare
 from ding_marl import ConfigError
 from ding_marl.envs.compiled import uniform
 from dizoo.rware.envs.warehouse import make
-from tests.envs.grids import assert_alike, reference_of, started, step
+from tests.envs.grids import assert_alike, reference_of
+from tests.envs.test_env_zoo import started, step
 
 rware = pytest.importorskip("rware.warehouse")
 

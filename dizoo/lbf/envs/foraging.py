@@ -94,8 +94,9 @@ class Foraging(BatchedEnv):
             ),
             num_envs,
         )
-        values = dict(options) | dict(size=size, max_food_level=options.max_food_level or 0)
+        values: dict[str, Any] = dict(options) | dict(size=size, max_food_level=options.max_food_level or 0)
         self._rules = rules.Rules(*(values[name] for name in rules.Rules._fields))
+        self._max_steps = options.max_episode_steps
         self.players = np.zeros((num_envs, players, 3), np.int64)
         self.food = np.zeros((num_envs, food, 3), np.int64)
         self.spawned, self.steps = np.zeros((2, num_envs), np.int64)
@@ -122,7 +123,7 @@ class Foraging(BatchedEnv):
         )
         self._look(indices)
         cleared = outcome.terminated[:, 0]
-        outcome.done[:] = cleared | (self.steps >= self.spec.time_limit)
+        outcome.done[:] = cleared | (self.steps >= self._max_steps)
         outcome.truncated[:] = (outcome.done & ~cleared)[:, None]
 
     def render(self, index: int) -> np.ndarray:
