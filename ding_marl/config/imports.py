@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ding_marl.config.text import decode, is_wide
-from ding_marl.errors import ConfigError, suggest
+from ding_marl.errors import ConfigError, notice, suggest
 
 _FILE_PREFIX = "_ding_marl_file_"
 
@@ -45,6 +45,17 @@ def load_object(reference: str) -> Any:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise ConfigError(f"'{source}' has no '{name}'.{suggest(name, dir(module))}") from None
+
+
+def load_again(file: str) -> ModuleType | None:
+    """One of another process's `loaded_files`. If it has since been broken or removed, only work that
+    needs it may fail, so this gives None.
+    """
+    try:
+        return load_module(file)
+    except ConfigError as error:
+        notice(f"A file that was loaded earlier no longer loads, and is left out. {error}")
+        return None
 
 
 def loaded_files() -> list[str]:

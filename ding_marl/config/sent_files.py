@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from ding_marl.config.imports import is_file_name, load_module, loaded_files
+from ding_marl.config.imports import is_file_name, load_again, loaded_files
 
 # An environment variable, so that child processes have it: the folder under which copies lie.
 COPIES_VARIABLE = "DING_MARL_SENT_FILES"
@@ -82,7 +82,8 @@ def file_modules() -> dict[str, str]:
 
 def load_file_modules(modules: Mapping[str, str]) -> None:
     for name, file in modules.items():
-        sys.modules[name] = load_module(relocated(file))
+        if (module := load_again(relocated(file))) is not None:
+            sys.modules[name] = module
 
 
 def relocated(reference: str) -> str:

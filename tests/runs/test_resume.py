@@ -194,10 +194,11 @@ def test_a_second_signal_quits_at_once(tmp_path):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
 
+    before = signal.getsignal(signal.SIGINT)
     with pytest.raises(Interrupted, match="at once"):
         serial_pipeline(RUNS["icm"], stages=[at(128, twice)], out_dir=tmp_path)
     assert load_actor(tmp_path, "latest").env_step == 0
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

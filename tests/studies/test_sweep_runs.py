@@ -15,8 +15,10 @@ import psutil
 import pytest
 
 from ding_marl import ConfigError, load_metrics, sweep
+from ding_marl.config.imports import load_module
 from ding_marl.entry.cli import main
 from ding_marl.runs.folder import RunFolder
+from tests.helpers import brief
 
 DOCS = Path(__file__).parents[2] / "docs"
 SMALL = {"policy": {"type": "mappo", "collect": {"n_sample": 80}}, "env": {"n_evaluator_episode": 2}}
@@ -199,3 +201,13 @@ def test_an_interrupted_sweep_saves_leaves_no_process_and_finishes_on_a_rerun(
     after = load_metrics(run)
     assert after[: len(before)] == before  # timings too, so it did not start again
     assert [row["env_step"] for row in after] == list(range(80, 1601, 80))
+
+
+def test_a_file_that_was_loaded_and_then_broken_spoils_no_later_sweep(tmp_path):
+    draft = tmp_path / "draft.py"
+    draft.write_text("main_config = {}")
+    load_module(str(draft))
+    draft.write_text("main_config = {")
+    values = brief("vdn", {"env.env_id": "games/two_step", "max_env_step": 64})
+    sweep([values], seeds=[0], out_dir=tmp_path / "out")
+    assert json.loads(next(tmp_path.rglob("summary.json")).read_text())["env_step"] == 64

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ding_marl.config.imports import load_module
+from ding_marl.config.imports import load_again
 from ding_marl.data import tree
 from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.managers import shared
@@ -46,7 +46,7 @@ def _serve(requests: queue.SimpleQueue, replies: IO[bytes]) -> None:
     path, files, pickled_source, memory_file, num_envs, span, seed = requests.get()
     sys.path[:] = path
     for file in files:
-        load_module(file)
+        load_again(file)
     source = pickle.loads(pickled_source)
     np.random.seed(seed)  # for environments that draw from the global generators
     random.seed(str(seed))
