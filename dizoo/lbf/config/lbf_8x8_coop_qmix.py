@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="lbf_8x8_coop_qmix",
-    max_env_step=1_400_000,
+    max_env_step=1_996_800,
     env=dict(
         env_id="lbf/Foraging-8x8-2p-2f-coop-v3",
         collector_env_num=128,
@@ -20,12 +20,12 @@ main_config = EasyDict(
             update_per_collect=16,
             batch_size=64,
             learning_rate=2e-3,
-            discount_factor=0.85,
-            td_lambda=0.75,
+            discount_factor=0.9,
+            td_lambda=0.8,
             anneal=True,
         ),
         other=dict(
-            eps=dict(type="piecewise", points=[[0, 1], [150_000, 0.15], [1_000_000, 0.02]]),
+            eps=dict(type="piecewise", points=[[0, 1], [150_000, 0.15], [800_000, 0.15], [1_400_000, 0.02]]),
             replay_buffer=dict(replay_buffer_size=50_000),
         ),
     ),
