@@ -71,7 +71,12 @@ def test_cartpole(tmp_path):
 
 
 @pytest.mark.slow
-def test_tic_tac_toe_self_play_beats_a_random_player(tmp_path):
-    serial_pipeline(config("ippo", {"env.env_id": TIC_TAC_TOE}), max_env_step=100_000, out_dir=tmp_path)
+@pytest.mark.parametrize(
+    ("name", "settings", "steps"), [("iql", {}, 40_000), ("ippo", {"env.team": ["player_1"]}, 30_000)]
+)
+def test_tic_tac_toe_is_won_against_a_random_player(tmp_path, name, settings, steps):
+    serial_pipeline(
+        config(name, {"env.env_id": TIC_TAC_TOE} | settings), max_env_step=steps, out_dir=tmp_path
+    )
     result = evaluate(load_actor(tmp_path), TIC_TAC_TOE, 500, env_options={"team": ["player_1"]})
     assert shown(result.returns.count(1) / 500) >= 0.85
