@@ -36,7 +36,6 @@ TARGETS = {
     "smax_2s3z_mappo": Target(0.7),
     "smax_2s3z_happo": Target(0.7),
     "halfcheetah_2x3_happo": Target(2700, 1e6),
-    "halfcheetah_2x3_happo_long": Target(2700, 1e6),
 }
 
 _HARL_MPE = "Published figures are HARL's, on an older version of the task."

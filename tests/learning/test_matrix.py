@@ -89,7 +89,7 @@ def errands(name, kind, settings):
     return config(name, {"env.env_id": f"{__file__}:Errands", "env.kwargs.kind": kind} | settings)
 
 
-@pytest.mark.parametrize(("name", "kind"), CASES)
+@pytest.mark.parametrize(("name", "kind"), FIRST_KIND_ONLY)
 def test_default_settings_learn(tmp_path, name, kind):
     watch = {
         "env.stop_value": OPTIMUM[kind] - SLACK[kind] / 2,

@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="halfcheetah_2x3_happo",
-    max_env_step=200_000,
+    max_env_step=400_000,
     env=dict(
         env_id="dizoo.mamujoco.envs.robots:make",
         kwargs=dict(scenario="HalfCheetah", agent_conf="2x3"),
@@ -25,7 +25,7 @@ main_config = EasyDict(
             entropy_weight=0.0,
             anneal=True,
         ),
-        eval=dict(every_steps=20_000),
+        eval=dict(every_steps=40_000),
     ),
 )
 create_config = EasyDict(policy=dict(type="happo"))
