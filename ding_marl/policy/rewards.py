@@ -9,6 +9,7 @@ from ding_marl.data import Batch, Steps
 from ding_marl.errors import notice
 from ding_marl.rl.normalizers import Standardizer
 
+_UNDECIDED = 1e-30  # an offset that is as good as none, until rewards vary
 _DWARFS = 30  # times the rewards' deviation
 
 
@@ -60,13 +61,13 @@ class Rewards(nn.Module):
         if self.standardizer is not None:
             self.standardizer.update(reward)
             return
-        first = bool(self.offset.isnan().any())
-        if first:
+        undecided = self.offset.isnan() | (self.offset == _UNDECIDED)
+        if first := bool(undecided.any()):
             mean, deviation = reward.double().mean(0), reward.double().std(0, correction=0)
             found = torch.where(mean.abs() > _DWARFS * deviation, mean, 0.0)
             # Until a reward differs, there is nothing to compare the mean with.
-            found = torch.where((deviation == 0) & (mean != 0), torch.nan, found)
-            self.offset.copy_(torch.where(self.offset.isnan(), found, self.offset))
+            found = torch.where((deviation == 0) & (mean != 0), _UNDECIDED, found)
+            self.offset.copy_(torch.where(undecided, found, self.offset))
         lengths = (observed.clock[:-1][steps.valid] + 1)[terminated.any(-1)].tolist()
         horizons = {*lengths, *([-1] if truncated.any() else []), int(self.horizon)} - {0}
         self.horizon.fill_(max(horizons, default=0))
