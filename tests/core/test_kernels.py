@@ -1,6 +1,7 @@
 """Each fused path against its plain twin."""
 
 import copy
+import os
 
 import numba
 import numpy as np
@@ -17,7 +18,7 @@ from ding_marl.policy.ppo import ActorSamples, actor_loss
 from ding_marl.registry import POLICY_REGISTRY
 from dizoo.games.envs.matrix import MatrixGame
 from tests import tasks
-from tests.helpers import POLICIES, brief, rollouts, same_weights
+from tests.helpers import POLICIES, brief, command, rollouts, same_weights
 from tests.learning.test_matrix import BUILT_IN, Errands
 
 SPREAD = {"env.env_id": "mpe/simple_spread"}
@@ -222,3 +223,12 @@ def test_results_do_not_depend_on_the_number_of_threads(tmp_path):
 def test_kernels_compile_when_there_is_nowhere_to_cache(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
     assert jit.kernel(lambda x: x + 1)(1) == 2
+
+
+@pytest.mark.slow
+def test_the_process_that_compiles_agrees_with_one_that_loads_the_cache(tmp_path):
+    words = "train --env mpe/simple_spread --policy qmix policy.model.norm_type=LN --max-env-step 1300 --out"
+    for name in ("cold", "warm"):
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        assert command(*words.split(), tmp_path / name, env=variables).returncode == 0
+    assert same_weights(*(load_actor(tmp_path / name, "latest").network for name in ("cold", "warm")))

@@ -20,6 +20,10 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Callable from kernels only, which makes it quicker to compile."""
-    flags: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
+    """Callable from kernels only, which makes it quicker to compile.
+
+    Always inlined. Otherwise the process that compiles calls a differently optimised copy than those that
+    load the cache, whose sums round differently, and a resumed run would not be exact.
+    """
+    flags: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "forceinline": True}
     return numba.njit(**flags)(function)
