@@ -12,8 +12,9 @@ from ding_marl.model.layers import MLP, Encoder, initialize_orthogonally
 from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.q_agent import QAgentOptions
 from ding_marl.model.shapes import InputShape
+from ding_marl.model.team_value import joint_action, joint_action_size
 from ding_marl.registry import MODEL_REGISTRY
-from ding_marl.rl.distributions import join, one_hot
+from ding_marl.rl.distributions import join
 from ding_marl.rl.normalizers import ValueNormalizer
 
 # Q is a part common to all choices, plus this times a part for each. One choice usually moves the value far
@@ -73,7 +74,7 @@ class COMACritic(nn.Module):
         )
         self.branches: list[Branch] = []
         self.heads = nn.ModuleList()
-        self._joint_size = sum(group.size * group.action.choices for group in spec.groups)
+        self._joint_size = joint_action_size(spec.groups)
         for number, (group, encoder) in enumerate(zip(spec.groups, self.encode_obs)):
             own = cast(Encoder, encoder).output_size + memory_size + group.size + 1
             sizes = [self.encode_state.output_size + own + self._joint_size, *options.critic_hidden_size_list]
@@ -87,11 +88,7 @@ class COMACritic(nn.Module):
     def forward(self, situation: Situation) -> list[Tensor]:
         """For each of `branches`, [T, B, n, A]: the value had this choice alone been another."""
         state, acts = self.encode_state.features(situation.state), situation.acts
-        taken = [
-            (one_hot(action, group.action.branches) * acts[:, :, group.span, None]).flatten(2)
-            for group, action in zip(self._groups, situation.action)
-        ]
-        joint = join(taken, 2)[:, :, None]
+        joint = joint_action(self._groups, situation.action, acts)[:, :, None]
         obs = [encoder.features(parts) for encoder, parts in zip(self.encode_obs, situation.obs)]  # type: ignore[operator]
         values = []
         for branch, head in zip(self.branches, self.heads):
@@ -125,7 +122,7 @@ class COMACritic(nn.Module):
     def _others(self, branch: Branch, device: torch.device) -> Tensor:
         """[n, J] 0 at each member's own choices of `branch` in the joint action, and 1 elsewhere."""
         group = self._groups[branch.group]
-        start = sum(each.size * each.action.choices for each in self._groups[: branch.group])
+        start = joint_action_size(self._groups[: branch.group])
         others = torch.ones(group.size, self._joint_size)
         for member, row in enumerate(others):
             row[start + member * group.action.choices :][branch.choices] = 0

@@ -150,8 +150,13 @@ class Policy(ABC):
                 f"{', '.join(able)}{bins}."
             )
 
-    def build_networks(self, model: UserModel | None, extra_inputs: bool = False, **critic: Any) -> Any:
-        """With `extra_inputs`, each agent's vector is widened by its last action."""
+    def build_networks(
+        self, model: UserModel | None, extra_inputs: bool = False, section: Any = None, **critic: Any
+    ) -> Any:
+        """With `extra_inputs`, each agent's vector is widened by its last action.
+
+        `section` stands in for the config's `policy.model`.
+        """
         groups = [group for group in self.spec.groups for _ in group.agents]
         places = range(self.spec.agent_num)
         needs = Needs(
@@ -164,7 +169,7 @@ class Policy(ABC):
             else [[p] for p in places],
             **critic,
         )
-        return build_networks(self.spec, needs, self.options.model, model)
+        return build_networks(self.spec, needs, section or self.options.model, model)
 
 
 def _unfuse(root: nn.Module) -> None:

@@ -21,11 +21,9 @@ from torch import Tensor, nn
 from ding_marl.config import Component, option
 from ding_marl.config.options import chosen_from
 from ding_marl.data import Batch, Observed, tree
-from ding_marl.envs import EnvSpec
 from ding_marl.exploration import Sampling
-from ding_marl.model.build import UserModel, build_networks
+from ding_marl.model.build import UserModel
 from ding_marl.model.coma import COMACritic, COMAModelOptions, Situation
-from ding_marl.model.shapes import InputShape, Needs, OutputShape
 from ding_marl.model.team import acting_or_all
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.base import Policy, Update
@@ -75,7 +73,7 @@ class COMA(Policy):
         options, spec, learn = self.options, self.spec, self.options.learn
         built_in = isinstance(options.model, COMAModelOptions)
         actors = options.model.of_actors() if built_in else options.model
-        self.model, actor, _ = build_networks(spec, _needs(spec, options.share_params), actors, model)
+        self.model, actor, _ = self.build_networks(model, section=actors)
         self.acting = ActingNetwork(spec, actor, options.obs_norm)
         self.exploration = Sampling()
         self.rewards = Rewards(spec.agent_num, False, learn.value_norm)
@@ -252,12 +250,3 @@ class COMA(Policy):
         valued = target.per_decision(acting_or_all(situation.acts))
         total = torch.where(valued, target.taken(situation), 0.0).sum(-1, keepdim=True)
         return target.scale.denormalize(total / valued.sum(-1, keepdim=True))
-
-
-def _needs(spec: EnvSpec, shared: bool) -> Needs:
-    groups, places = [group for group in spec.groups for _ in group.agents], range(spec.agent_num)
-    return Needs(
-        [InputShape.of(group.observation.parts) for group in groups],
-        [OutputShape(group.action.branches) for group in groups],
-        [list(places[group.span]) for group in spec.groups] if shared else [[place] for place in places],
-    )
