@@ -31,7 +31,9 @@ class Checkpointer:
         facts: Mapping[str, Any],
         stages: Mapping[str, Any],
     ) -> None:
-        """`header` goes in every checkpoint, `facts` in the summary, and `stages` are those with state."""
+        """`header` goes in every checkpoint, and `facts` in the summary. `stages` are those with state, of
+        which the logger is the last.
+        """
         self._folder, self._options = folder, options
         self._header, self._facts, self._stages = header, facts, stages
         self._best: dict[str, Any] | None = None
@@ -76,9 +78,12 @@ class Checkpointer:
         for name in KEPT:
             setattr(ctx, name, state["context"][name])
         ctx.policy.load_state_dict(state["policy"])
-        for name, saved in state["stages"].items():
-            if name in self._stages:
-                self._stages[name].load_state_dict(saved)
+        stages, states = dict(self._stages), dict(state["stages"])
+        # The logger is found by its place, the last: a user's stage called Logger takes its name.
+        stages.popitem()[1].load_state_dict(states.popitem()[1])
+        for name, saved in states.items():
+            if name in stages:
+                stages[name].load_state_dict(saved)
             else:
                 notice(
                     f"The run had a stage '{name}', which is not given now. Pass it in `stages` to keep "

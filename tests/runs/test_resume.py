@@ -166,6 +166,24 @@ def test_a_stage_of_ones_own_keeps_its_state(tmp_path):
     assert [row["calls"] for row in load_metrics(tmp_path)] == [1, 2, 3]
 
 
+@pytest.mark.parametrize("at_first", [True, False])
+def test_a_stage_named_logger_can_be_left_out_or_added(tmp_path, at_first):
+    class Logger:
+        def __call__(self, ctx):
+            pass
+
+        def state_dict(self):
+            return {}
+
+        def load_state_dict(self, state):
+            pass
+
+    first, later = ([Logger()], []) if at_first else ([], [Logger()])
+    serial_pipeline(brief("vdn"), env_fn=tasks.Task, stages=first, max_env_step=128, out_dir=tmp_path)
+    resume(tmp_path, 192, env_fn=tasks.Task, stages=later)
+    assert [row["env_step"] for row in load_metrics(tmp_path)] == [64, 128, 192]
+
+
 def test_a_new_run_can_start_from_anothers_weights(tmp_path):
     old = serial_pipeline(brief("qmix", SPREAD), max_env_step=128, out_dir=tmp_path / "old")
     settings = SPREAD | {"init_from": tmp_path / "old", "policy.learn.learning_starts": 1000}
