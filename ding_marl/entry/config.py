@@ -14,7 +14,7 @@ from ding_marl.config.files import SUFFIXES, merge, nest, read_file, read_mappin
 from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.options import chosen_from, flatten
 from ding_marl.config.sent_files import relocated
-from ding_marl.config.text import doubt
+from ding_marl.config.text import doubt, members
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
@@ -110,6 +110,11 @@ class Config(Options):
         """The config as YAML can hold it, and the keys that had to be left out."""
         left_out: list[str] = []
         return _recordable(self.as_dict(), "", left_out), left_out
+
+    def keys_with_tuples(self) -> list[str]:
+        """Among the environment's arguments, to which no declaration gives their type back."""
+        arguments = flatten({"kwargs": self.env.kwargs, "eval_kwargs": self.env.eval_kwargs}, "env.")
+        return [key for key, value in arguments if any(isinstance(each, tuple) for each in members(value))]
 
 
 def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:

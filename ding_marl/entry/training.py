@@ -250,6 +250,11 @@ def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvF
             f"config.yaml cannot hold the objects in {', '.join(left_out)}. To resume, build them in "
             "`env_fn` or `model`."
         )
+    if tuples := [key for key in config.keys_with_tuples() if key not in left_out]:
+        notice(
+            f"config.yaml records the tuples in {', '.join(tuples)} as lists, which resume and eval will "
+            "pass. A list never equals a tuple, so convert them in the environment, or give lists."
+        )
     given = {"env_fn" if key.startswith("env.") else "model" for key in left_out} | set(
         _given(model=model, env_fn=env_fn)
     )

@@ -102,8 +102,7 @@ class EnvSource:
         return self.__dict__ | {"_spare": None}
 
     def _call(self, num_envs: int) -> Any:
-        # Copied, because a factory may change what it is given.
-        return self._factory(**merge({}, self._kwargs), **({"num_envs": num_envs} if self.batched else {}))
+        return self._factory(**_own_copy(self._kwargs), **({"num_envs": num_envs} if self.batched else {}))
 
     def _adapt(self, env: Any) -> Adapter:
         if self._adapter is not None and (self._insist or self._adapter.fits(env)):
@@ -130,6 +129,13 @@ def _as_config_error(what: str) -> Iterator[None]:
         raise ConfigError(
             f"{what}: {describe_failure(error)}\nCheck the environment and env.kwargs."
         ) from error
+
+
+def _own_copy(value: Any) -> Any:
+    """New dicts and lists, since an environment may change what it is given. Other objects are shared."""
+    if type(value) is dict:
+        return {key: _own_copy(member) for key, member in value.items()}
+    return [_own_copy(member) for member in value] if type(value) is list else value
 
 
 def _takes_num_envs(factory: Callable[..., Any]) -> bool:

@@ -312,6 +312,21 @@ def test_kwargs_reach_every_copy_and_eval_kwargs_only_the_evaluator(tmp_path, ma
     assert run.last_row["eval/mean_return"] == 3 * 107
 
 
+def test_a_list_in_kwargs_is_each_copys_own(tmp_path):
+    def make(depot):
+        depot[0]["stock"].pop()
+        return paying(pay=len(depot[0]["stock"]))
+
+    run = train(tmp_path, make, copies=2, kwargs=dict(depot=[dict(stock=[0] * 8)]))
+    assert run.rollouts[0].steps.team_reward.tolist() == [[7, 7]] * 6
+    assert load_actor(run.policy.run_dir).env_options.kwargs == dict(depot=[dict(stock=[0] * 8)])
+
+
+def test_a_tuple_in_kwargs_that_would_come_back_as_a_list_is_noticed(tmp_path, capsys):
+    train(tmp_path, lambda **_: paying(), kwargs=dict(goals=[(1, 2)], walls=[[0, 1]]))
+    assert "tuples in env.kwargs.goals as lists" in capsys.readouterr().err
+
+
 def test_eval_kwargs_work_for_a_named_team(tmp_path):
     run = train(tmp_path, paying, team=["a"], eval_kwargs=dict(bonus=100))
     assert run.last_row["eval/mean_return"] == 300
