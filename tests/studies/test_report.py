@@ -1,6 +1,7 @@
 """Reports, on run folders that are written here with known numbers."""
 
 import csv
+import itertools
 import json
 import subprocess
 import sys
@@ -183,6 +184,30 @@ def test_marl_eval_json_has_as_many_evaluations_from_each_run(tmp_path):
     )
     written = json.loads((tmp_path / "out.json").read_text())
     assert written == {"ding-marl": {"toy": {"x": {"run_1": first, "run_2": second}}}}
+
+
+def test_marl_eval_json_has_names_that_stay_apart_in_lower_case_and_no_commas(tmp_path, capsys):
+    for number, (task, name) in enumerate(itertools.product(["toy", "Toy"], ["Q", "q", "sizes=[8, 8]"])):
+        write_run(tmp_path / str(number), name, 0, [1, 2], env={"env_id": task})
+    report(tmp_path, tmp_path / "out.json")
+    tasks = json.loads((tmp_path / "out.json").read_text())["ding-marl"]
+    names = ["Q", "q (2)", "sizes=[8; 8]"]
+    assert {task: sorted(each) for task, each in tasks.items()} == {"toy": names, "toy (2)": names}
+    assert "marl-eval" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("runs", "words"),
+    [
+        ([("a", "x", 0), ("a", "y", 0), ("a", "y", 1)], "these have 1 to 2"),
+        ([("a", "x", 0), ("b", "x", 0), ("b", "y", 0)], "some lack y"),
+    ],
+)
+def test_what_marl_eval_cannot_aggregate_is_noticed(tmp_path, capsys, runs, words):
+    for number, (task, name, seed) in enumerate(runs):
+        write_run(tmp_path / str(number), name, seed, [1, 2], env={"env_id": task}, policy={"type": name})
+    report(tmp_path, tmp_path / "out.json")
+    assert words in capsys.readouterr().err
 
 
 def test_names_stay_text(tmp_path):
