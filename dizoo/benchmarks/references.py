@@ -11,6 +11,7 @@ from ding_marl import ConfigError, load_actor
 from ding_marl.config.files import merge
 from ding_marl.entry.evaluation import score
 from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.source import EnvSource
 from ding_marl.errors import RunError, import_extra
 
 EPISODES = 320
@@ -37,13 +38,13 @@ def task_id(options: EnvOptions) -> str:
 def reference_of(options: EnvOptions) -> Reference:
     """Episodes of 500 and 1,000 steps in Python are too slow to play 320 of."""
     family, _, task = task_id(options).partition("/")
-    kwargs = merge(options.kwargs, options.eval_kwargs)
+    family, kwargs = family.lower(), merge(options.kwargs, options.eval_kwargs)
     if family == "mpe":
         return Reference(f"mpe2.{task}_v{_MPE2_VERSIONS.get(task, 4)}:parallel_env", kwargs, "mpe2")
     if family == "lbf":
-        return Reference(f"lbforaging:{task}", kwargs, "lbforaging")
+        return Reference(f"lbforaging:{_in_full(task, 'Foraging-', '-v3')}", kwargs, "lbforaging")
     if family == "rware":
-        return Reference(f"rware:{task}", kwargs, "rware", episodes=64)
+        return Reference(f"rware:{_in_full(task, 'rware-', '-v2')}", kwargs, "rware", episodes=64)
     if family == "smax":
         kwargs = {"map_name": task} | kwargs
         return Reference("dizoo.smax.reference:make", kwargs, "jaxmarl", info_key="battle_won")
@@ -51,11 +52,18 @@ def reference_of(options: EnvOptions) -> Reference:
     return Reference(task_id(options), kwargs, episodes=episodes)
 
 
+def _in_full(task: str, prefix: str, version: str) -> str:
+    """The zoo lets a name leave out either end, and the packages do not."""
+    return prefix + task.removeprefix(prefix).removesuffix(version) + version
+
+
 def require_package(reference: Reference, jax_python: str | None) -> None:
     """Refuse now what would otherwise fail after training."""
     if not reference.needs_jax:
         if reference.package is not None:
             import_extra(reference.package, "envs")
+            # The zoo has sizes and arguments that the packages lack.
+            EnvSource(EnvOptions.parse({"env_id": reference.env_id, "kwargs": reference.kwargs})).close()
     elif jax_python is None and importlib.util.find_spec("jaxmarl") is None:
         raise ConfigError(
             "SMAX is scored in JaxMARL, which is not installed here. "

@@ -140,12 +140,22 @@ def test_a_target_is_met_only_within_its_budget(changes, verdict):
         (dict(type="mpe", env_id="simple_reference"), "mpe2.simple_reference_v3:parallel_env", {}),
         (dict(env_id="lbf/Foraging-8x8-2p-2f-coop-v3"), "lbforaging:Foraging-8x8-2p-2f-coop-v3", {}),
         (dict(env_id="rware/rware-tiny-2ag-v2"), "rware:rware-tiny-2ag-v2", {}),
+        (dict(env_id="lbf/2s-10x10-3p-3f"), "lbforaging:Foraging-2s-10x10-3p-3f-v3", {}),
+        (dict(type="LBF", env_id="8x8-2p-2f-v3"), "lbforaging:Foraging-8x8-2p-2f-v3", {}),
+        (dict(env_id="rware/small-4ag-hard"), "rware:rware-small-4ag-hard-v2", {}),
         (dict(env_id="smax/2s3z"), "dizoo.smax.reference:make", dict(map_name="2s3z")),
         (dict(env_id="my/env.py:make", kwargs=dict(a=1), eval_kwargs=dict(a=2)), "my/env.py:make", dict(a=2)),
     ],
 )
 def test_the_reference_follows_from_the_environments_id(env, env_id, kwargs):
     assert references.reference_of(EnvOptions(**env))[:2] == (env_id, kwargs)
+
+
+def test_a_task_that_the_package_lacks_is_refused_before_training(script, tmp_path):
+    pytest.importorskip("lbforaging")
+    write_config(**{"env.env_id": "lbf/3s-8x8-2p-2f", "max_env_step": 64})
+    result = script("tiny", "--seeds", 1)
+    assert result.status == 2 and "Foraging-3s-8x8-2p-2f" in result.err and not (tmp_path / "out").exists()
 
 
 def test_another_python_scores_a_number_in_info(script, monkeypatch):
