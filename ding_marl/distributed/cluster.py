@@ -15,9 +15,9 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from ding_marl.distributed.node import LocalNode
-from ding_marl.distributed.processes import python_calling
 from ding_marl.errors import ConfigError, import_extra
 from ding_marl.machine import format_bytes, free_memory
+from ding_marl.processes import python_calling
 
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 18

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, Self
 from unittest import mock
 
-from ding_marl.distributed.processes import kill_tree, python_calling
 from ding_marl.errors import ConfigError
+from ding_marl.processes import kill_tree, python_calling
 
 _STOP_SECONDS = 20
 _LONGEST_TEMP_DIR = 20  # Ray puts Unix sockets under it, and their paths may have about 100 characters

@@ -86,6 +86,13 @@ def test_what_workers_cannot_run_is_refused(tmp_path):
         train(tmp_path, toys.Counters, keys=workers())
 
 
+def test_a_file_in_the_working_folder_hides_no_standard_module(tmp_path, monkeypatch):
+    (tmp_path / "queue.py").write_text("class Customers: ...")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(ROOT), *filter(None, sys.path)])
+    assert train(tmp_path, toys.Single, keys=workers()).last_row["env_step"] == 6
+
+
 SCRIPT = """
 import sys, time
 from pathlib import Path

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ding_marl.config.sent_files import COPIES_VARIABLE, UserFiles
-from ding_marl.distributed.processes import kill_tree, python_calling
 from ding_marl.entry.sweeping.worker import FAILURE, main
+from ding_marl.processes import kill_tree, python_calling
 
 LOG_NAME = "train.log"
 

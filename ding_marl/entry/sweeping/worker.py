@@ -9,8 +9,8 @@ import time
 import traceback
 from typing import Any
 
-from ding_marl.distributed.processes import kill_tree
 from ding_marl.errors import DingMarlError
+from ding_marl.processes import kill_tree
 
 GRACE_SECONDS = 60  # to end the iteration and save it
 FAILURE = "error: "

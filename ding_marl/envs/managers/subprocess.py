@@ -20,16 +20,17 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import psutil
 
 from ding_marl.config import Component, option
 from ding_marl.config.imports import loaded_files
 from ding_marl.data import tree
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.managers import shared
+from ding_marl.envs.managers.worker import main
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import cpu_allowance
+from ding_marl.processes import kill_tree, python_calling
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 
 _START_SECONDS = 120  # at least; a worker imports the environment's packages first
@@ -142,10 +143,8 @@ class _Worker:
         self.span = span
         self._name = f"Worker {number} (env copies {span.start} to {span.stop - 1})"
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        library = str(Path(__file__).parents[3])
-        start = f"import sys; sys.path.append({library!r}); from {__package__}.worker import main; main()"
         self._process: Any = subprocess.Popen(
-            [sys.executable, "-c", start],
+            python_calling(main),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=one_thread | os.environ,
@@ -180,10 +179,7 @@ class _Worker:
         try:
             self._process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    child.kill()
-            self._process.kill()
+            kill_tree(self._process.pid)
             self._process.wait()
 
     def _unpack(self, status: str, payload: Any) -> Any:

@@ -13,7 +13,7 @@ _DYING_SECONDS = 5
 
 def python_calling(function: Callable[[], None]) -> list[str]:
     """The command for a new interpreter that calls a function of this library."""
-    library, name = str(Path(__file__).parents[2]), function.__name__
+    library, name = str(Path(__file__).parents[1]), function.__name__
     start = f"import sys; sys.path.append({library!r}); from {function.__module__} import {name}; {name}()"
     # -P, or a user's file called random.py, say, would replace the standard one.
     return [sys.executable, "-P", "-u", "-c", start]
