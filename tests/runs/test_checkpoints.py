@@ -136,7 +136,7 @@ def test_load_actor_runs_no_code_that_the_folder_names(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["qmix", "happo"])
+@pytest.mark.parametrize("name", ["qmix", "qtran", "pqn", "happo", "mat", "coma", "masac", "matd3"])
 def test_a_format_1_run_opens_whole(tmp_path, name):
     """These folders are as a release wrote them. Never write them again; add a folder for each new format."""
     run = Path(shutil.copytree(Path(__file__).parent / "format_1" / name, tmp_path / name))
@@ -146,7 +146,7 @@ def test_a_format_1_run_opens_whole(tmp_path, name):
         "mpe/simple_spread",
         2,
         summary["eval_seed"],
-        env_options={"kwargs": {"N": 2, "max_cycles": 6}},
+        env_options={"kwargs": {"N": 2, "max_cycles": 6, "continuous_actions": name == "matd3"}},
     )
     assert scored.returns == pytest.approx(rows[-1]["eval/returns"], rel=1e-5)
     resume(run, summary["env_step"] + 16)
