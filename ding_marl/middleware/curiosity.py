@@ -63,12 +63,7 @@ class Curiosity:
                 f"The reward model '{options.type}' needs an `Options` class that extends CuriosityOptions."
             )
         spec, self._options, self._device = policy.spec, options, policy.device
-        if (
-            options.scope == "agent"
-            and spec.turn_based
-            and spec.agent_num > 1
-            and hasattr(policy, "replayed")
-        ):
+        if options.scope == "agent" and spec.turn_based and spec.agent_num > 1 and policy.replayed:
             raise ConfigError(
                 "With teammates that take turns, a replayed transition ends before its agent sees the "
                 "outcome, so it would get no bonus. Set reward_model.scope=team."

@@ -24,7 +24,6 @@ Transform = Callable[[Batch, Context], Batch]
 class Learner:
     """Reads `ctx.rollout`, updates the policy, advances `train_iter` and adds to `ctx.metrics`.
 
-    An off-policy learner replays episodes, or the `Transitions` in its attribute `replayed`.
     Each batch passes through `transforms` just before its update; nothing that they do is stored.
     """
 
@@ -39,7 +38,7 @@ class Learner:
         self.replay: Replay | None = None
         if policy.off_policy:
             options = policy.options.other.replay_buffer
-            item = getattr(policy, "replayed", policy.options.collect.unroll_len)
+            item = policy.replayed or policy.options.collect.unroll_len
             self.replay = BUFFER_REGISTRY.get(options.type)(options, template, item, seed)
             try:
                 if policy.device.type != "cpu":

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_marl.data import Observed, tree
+from ding_marl.data import Batch, Observed, tree
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
@@ -69,6 +69,18 @@ class ActingNetwork(nn.Module):
         """The memory after a step. It moves only for agents that acted."""
         advanced = torch.cat([hidden, self.encode_actions(actions)], -1) if self.action_size else hidden
         return torch.where(acts[..., None], advanced, memory)
+
+    def final_memory(self, rollout: Batch) -> Tensor:
+        """[E, N, H] the memory that each episode's last step left, in the order of `rollout.final`.
+
+        The collector has cleared it, so that step is played again.
+        """
+        observed, steps = rollout.observed, rollout.steps
+        obs, acts, memory, action = tree.map_arrays(
+            lambda each: each[: len(steps.done)][steps.done],
+            (observed.obs, observed.acts, rollout.memory, steps.action),
+        )
+        return self.decide(obs, acts, memory, lambda number, members, _: action[number][:, members])[2]
 
     def encode_actions(self, actions: Sequence[Tensor]) -> Tensor:
         """[..., N, action_size]"""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.data import Batch, tree
+from ding_marl.data.transition_store import Transitions
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import summarize
@@ -48,6 +49,7 @@ class Policy(ABC):
     acting: ActingNetwork
     exploration: Exploration
     rewards: Rewards
+    replayed: Transitions | None = None  # what an off-policy update takes, if not episodes
     run_dir: Path
 
     def __init__(

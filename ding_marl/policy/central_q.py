@@ -72,6 +72,7 @@ class Samples(NamedTuple):
 class CentralQ(Policy):
     off_policy = True
     default_n_sample = 128
+    replayed: Transitions
     twin_critic: ClassVar[bool] = True  # unless the model's options say otherwise
 
     def build(self, model: UserModel | None) -> dict[str, nn.Module]:

@@ -30,8 +30,8 @@ from ding_marl.policy.base import Policy, Update
 from ding_marl.policy.chunks import actor_chunks, chunk, count_minibatches, minibatches
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import PolicyOptions
-from ding_marl.policy.ppo import RolloutCollectOptions, RolloutLearnOptions
 from ding_marl.policy.rewards import Rewards
+from ding_marl.policy.rollout_options import RolloutCollectOptions, RolloutLearnOptions
 from ding_marl.policy.target import Target, TargetOptions
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_marl.rl.distributions import greedy, join, log_prob_and_entropy
@@ -141,13 +141,7 @@ class COMA(Policy):
         if len(steps.done) > 1:
             next_value = torch.cat([self._target_value(tree.index(situation, slice(1, None))), next_value])
         if batch.final is not None and steps.truncated.any():
-            # The collector has cleared the memory that an episode's last step left, so play that step again.
-            obs, acts, memory, action = tree.map_arrays(
-                lambda each: each[: len(steps.done)][steps.done],
-                (batch.observed.obs, batch.observed.acts, batch.memory, steps.action),
-            )
-            *_, memory = self.acting.decide(obs, acts, memory, lambda number, *_: action[number])
-            next_value[steps.done] = self._value_of_a_draw(batch.final, memory)
+            next_value[steps.done] = self._value_of_a_draw(batch.final, self.acting.final_memory(batch))
         reward, terminated, truncated = self.rewards(steps)
         return lambda_returns(
             reward,

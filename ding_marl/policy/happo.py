@@ -7,33 +7,22 @@ for each agent i, in a fresh random order:
 """
 
 from collections.abc import Iterator
-from typing import Self
 
 import numpy as np
 import torch
-from pydantic import model_validator
 
-from ding_marl.config import option
 from ding_marl.data import tree
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.model import TeamNetwork
 from ding_marl.model.team import separate_actors
+from ding_marl.policy.options import SequentialOptions
 from ding_marl.policy.ppo import PPO, ActorSamples, MAPPOOptions, log_ratios
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl.losses import LARGEST_LOG_RATIO
 
 
-class HAPPOOptions(MAPPOOptions):
-    share_params: bool = option(False, "Must be false: one agent's step may not move another.")
-
-    @model_validator(mode="after")
-    def _own_parameters(self) -> Self:
-        if self.share_params:
-            raise ValueError(
-                f"{self.type.upper()} updates agents one by one, so they cannot share parameters. Remove "
-                "share_params, or use mappo"
-            )
-        return self
+class HAPPOOptions(SequentialOptions, MAPPOOptions):
+    simultaneous = "mappo"
 
 
 class OneByOne:

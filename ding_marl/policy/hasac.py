@@ -7,31 +7,20 @@ for each agent i, in a fresh random order:
 """
 
 from statistics import fmean
-from typing import Self
 
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
-from ding_marl.config import option
 from ding_marl.model import TeamNetwork
 from ding_marl.model.team import separate_actors
 from ding_marl.policy.masac import MASACOptions, SoftActorCritic, joint_draw
+from ding_marl.policy.options import SequentialOptions
 from ding_marl.policy.replayed_rows import Rows
 from ding_marl.registry import POLICY_REGISTRY
 
 
-class HASACOptions(MASACOptions):
-    share_params: bool = option(False, "Must be false: one agent's step may not move another.")
-
-    @model_validator(mode="after")
-    def _own_parameters(self) -> Self:
-        if self.share_params:
-            raise ValueError(
-                "HASAC updates agents one by one, so they cannot share parameters. Remove share_params, or "
-                "use masac"
-            )
-        return self
+class HASACOptions(SequentialOptions, MASACOptions):
+    simultaneous = "masac"
 
 
 @POLICY_REGISTRY.register("hasac")

@@ -22,7 +22,8 @@ from ding_marl.model.auxiliary import take_losses
 from ding_marl.model.network import Spread
 from ding_marl.policy.chunks import count_minibatches, minibatches
 from ding_marl.policy.happo import HAPPOOptions, OneByOne
-from ding_marl.policy.ppo import PPO, ActorSamples, RolloutLearnOptions, ValueClipOptions, log_ratios
+from ding_marl.policy.ppo import PPO, ActorSamples, log_ratios
+from ding_marl.policy.rollout_options import RolloutLearnOptions, ValueClipOptions
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl.losses import kl_divergence, masked_mean
 from ding_marl.rl.trust_region import Product, natural_step

@@ -25,7 +25,8 @@ from ding_marl.model.team import acting_or_all
 from ding_marl.policy.chunks import minibatches, team_input
 from ding_marl.policy.critic import Critic, CriticSamples, Estimate, Parts
 from ding_marl.policy.optimizer import Optimizer
-from ding_marl.policy.ppo import PPO, ActorSamples, ClippedLearnOptions, PPOOptions
+from ding_marl.policy.ppo import PPO, ActorSamples
+from ding_marl.policy.rollout_options import ClippedLearnOptions, PPOOptions
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_marl.rl.losses import masked_mean
 

@@ -1,6 +1,6 @@
 """The options that every policy has."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -57,3 +57,20 @@ class PolicyOptions(Component):
     learn: Any
     collect: Any
     eval: EvalOptions = option({}, "")
+
+
+class SequentialOptions(Component):
+    """Of an algorithm that updates its agents one by one. List it before the other base."""
+
+    simultaneous: ClassVar[str]  # the nearest algorithm that can share parameters
+
+    share_params: bool = option(False, "Must be false: one agent's step may not move another.")
+
+    @model_validator(mode="after")
+    def _own_parameters(self) -> Self:
+        if self.share_params:
+            raise ValueError(
+                f"{self.type.upper()} updates agents one by one, so they cannot share parameters. Remove "
+                f"share_params, or use {self.simultaneous}"
+            )
+        return self

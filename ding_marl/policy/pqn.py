@@ -24,9 +24,9 @@ from ding_marl.policy.chunks import actor_chunks, count_minibatches, minibatches
 from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import LearnOptions, PolicyOptions
 from ding_marl.policy.pending import PendingDecisions
-from ding_marl.policy.ppo import RolloutCollectOptions
 from ding_marl.policy.q_options import QExplorationOptions, QModel
 from ding_marl.policy.rewards import Rewards
+from ding_marl.policy.rollout_options import RolloutCollectOptions
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl.losses import masked_mean
 from ding_marl.rl.normalizers import ValueNormalizer
@@ -113,11 +113,7 @@ class PQN(Policy):
         later_q = [torch.cat([own[1:], end[None]]) for own, end in zip(batch.output or (), last_q)]
         following = self._best_value(later_q, tree.index(observed, slice(1, None)))
         if batch.final is not None and steps.truncated.any():
-            before, memory = tree.index(tree.index((observed, batch.memory), slice(-1)), steps.done)
-            memory = self.acting.remember(
-                memory, self.acting(before.obs, before.acts, memory)[1], (), before.acts
-            )
-            final_q, _ = self.acting(batch.final.obs, batch.final.acts, memory)
+            final_q, _ = self.acting(batch.final.obs, batch.final.acts, self.acting.final_memory(batch))
             following[steps.done] = self._best_value(*tree.index((final_q, batch.final), None))[0]
 
         decides, valid = observed.acts.any(-1, keepdim=True), steps.valid[..., None]
