@@ -119,8 +119,17 @@ class Config(Options):
 
 def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:
     """Read a zoo name, a file, a mapping, or the pair (main_config, create_config); then validate it."""
+    return build_config(read_config(source), *overrides)
+
+
+def read_config(source: ConfigSource) -> dict[str, Any]:
+    """A source's values, in our keys and with absolute paths. Prints any notices about the source."""
     values, folder = _read(source)
-    values = _anchored(translate(values) if is_di_engine(values) else values, folder)
+    return _anchored(translate(values) if is_di_engine(values) else values, folder)
+
+
+def build_config(values: dict[str, Any], *overrides: Mapping[str, Any]) -> Config:
+    """Validate what `read_config` gave, with `overrides` laid over it."""
     for override in overrides:
         values = merge(values, _anchored(merge({}, override), Path.cwd()))
     if isinstance(names := values.get("import_names"), list | tuple):

@@ -1,5 +1,6 @@
 """What a sweep would train, and what it refuses. Nothing is trained here."""
 
+import json
 import threading
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from ding_marl import ConfigError, sweep
 from ding_marl.entry.sweeping.plan import plan_runs
 from ding_marl.entry.sweeping.words import parse_seeds, parse_sweep
+from tests.core.test_switching import pair
 
 CART = {"env": {"env_id": "CartPole-v1"}, "policy": {"type": "mappo"}}
 RATE = "policy.learn.learning_rate"
@@ -43,6 +45,15 @@ def test_any_name_gets_its_own_folder_inside_the_sweep():
     paths = [Path(path) for path in folders(CART, {"exp_name": names})]
     assert len({str(path).lower() for path in paths}) == len(names)
     assert all(len(path.parts) == 2 and ".." not in path.parts and len(str(path)) < 100 for path in paths)
+
+
+def test_the_notices_of_a_file_come_once(tmp_path, capsys):
+    main, create = pair("qmix")
+    (tmp_path / "theirs.py").write_text(f"main_config = {main}\ncreate_config = {create}\n")
+    (tmp_path / "ours.json").write_text(json.dumps(CART | {"env": {"kwargs": {"size": "4"}}}))
+    assert len(folders([tmp_path / "theirs.py", tmp_path / "ours.json"], {RATE: [0.1, 0.2, 0.3]})) == 6
+    printed = capsys.readouterr().err
+    assert printed.count("This is a DI-engine config") == printed.count("env.kwargs.size is the text") == 1
 
 
 def test_typed_grid():

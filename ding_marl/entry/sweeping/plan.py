@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ding_marl.config.files import merge, nest
-from ding_marl.entry.config import Config, load_config
+from ding_marl.config.files import nest
+from ding_marl.entry.config import Config, build_config, read_config
 from ding_marl.entry.training import EnvFn, check_setup
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError
@@ -33,6 +33,18 @@ class PlannedRun:
     path: Path
 
 
+class Base(NamedTuple):
+    """One of the sweep's configs, read once for all the points of the grid."""
+
+    values: dict[str, Any]
+    named: bool  # by the user; if not, its runs take the policy's name
+
+    @classmethod
+    def read(cls, source: Any) -> Self:
+        values = read_config(source)
+        return cls(values, _is_path(source) or values.get("exp_name") is not None)
+
+
 def plan_runs(
     configs: Any, grid: Mapping[str, Any] | None, seeds: Iterable[int] | None, out_dir: Path
 ) -> list[PlannedRun]:
@@ -42,12 +54,17 @@ def plan_runs(
     variants: list[PlannedRun] = []
     errors: dict[str, str] = {}
     for number, source in enumerate(sources, 1):
+        where = [str(source) if _is_path(source) else f"config {number}"] * (len(sources) > 1)
+        try:
+            base = Base.read(source)
+        except ConfigError as error:
+            errors.setdefault(str(error), " ".join(where))
+            continue
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values))
             try:
-                name, config = _variant(source, point, varied)
+                name, config = _variant(base, point, varied)
             except ConfigError as error:
-                where = [str(source) if _is_path(source) else f"config {number}"] * (len(sources) > 1)
                 errors.setdefault(str(error), " ".join(where + _words(point, varied)))
                 continue
             variants.append(_placed(name, config, variants, out_dir))
@@ -62,10 +79,10 @@ def plan_runs(
 
 
 def plan_point(
-    source: Any, point: dict[str, Any], varied: list[str], seeds: Iterable[int] | None, folder: Path
+    base: Base, point: dict[str, Any], varied: list[str], seeds: Iterable[int] | None, folder: Path
 ) -> list[PlannedRun]:
     """The runs of one point of a search, whose `varied` keys name it."""
-    variant = PlannedRun(*_variant(source, point, varied), folder)
+    variant = PlannedRun(*_variant(base, point, varied), folder)
     return [_seeded(variant, variant.config.seed if seed is None else seed) for seed in _seeds(seeds)]
 
 
@@ -127,16 +144,16 @@ def _seeds(seeds: Iterable[int] | None) -> Sequence[int | None]:
     return [int(seed) for seed in listed]
 
 
-def _variant(source: Any, point: dict[str, Any], varied: list[str]) -> tuple[str, Config]:
+def _variant(base: Base, point: dict[str, Any], varied: list[str]) -> tuple[str, Config]:
     overrides = [nest(key, value) for key, value in point.items()]
-    config = load_config(source, *overrides)
+    config = build_config(base.values, *overrides)
     if left_out := config.recordable()[1]:
         raise ConfigError(
             f"config.yaml cannot hold the objects in {', '.join(left_out)}, so the sweep could neither "
             "resume its runs nor tell them apart. Give numbers or names, and build the objects in `env_fn` "
             "or `model`."
         )
-    named = _is_path(source) or "exp_name" in point or _has_name(source)
+    named = base.named or "exp_name" in point
     stem = str(config.exp_name) if named else config.policy.type
     shown = [key for key in varied if key != "exp_name" and (named or key != "policy.type")]
     # A report shows the task apart, and compares equal names across tasks.
@@ -146,10 +163,6 @@ def _variant(source: Any, point: dict[str, Any], varied: list[str]) -> tuple[str
 
 def _is_path(source: Any) -> bool:
     return not isinstance(source, Mapping | tuple | list)
-
-
-def _has_name(source: Any) -> bool:
-    return (source if isinstance(source, Mapping) else merge(*source)).get("exp_name") is not None
 
 
 def _words(point: dict[str, Any], keys: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from ding_marl.entry.sweeping.existing import is_finished
-from ding_marl.entry.sweeping.plan import PlannedRun, list_axes, list_sources, plan_point
+from ding_marl.entry.sweeping.plan import Base, PlannedRun, list_axes, list_sources, plan_point
 from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.runs.folder import RunFolder
 from ding_marl.runs.metrics import load_metrics
@@ -81,7 +81,7 @@ class Search:
             )
         if "max_env_step" in self._varied:
             raise ConfigError("A search compares its points at equal steps, so max_env_step cannot vary.")
-        self._source, self._out, self._count = sources[0], out, count
+        self._base, self._out, self._count = Base.read(sources[0]), out, count
         self._seeds = list(seeds) if isinstance(seeds, Iterable) else seeds
         self.runs: list[PlannedRun] = []  # of every point so far
         self.stopped_early: set[PlannedRun] = set()
@@ -197,7 +197,7 @@ class Search:
         return runs
 
     def _plan(self, point: dict[str, Any], folder: str) -> list[PlannedRun]:
-        return plan_point(self._source, point, self._varied, self._seeds, self._out / folder)
+        return plan_point(self._base, point, self._varied, self._seeds, self._out / folder)
 
     def _report(self, trial: Any, siblings: list[PlannedRun]) -> bool:
         """Tell Optuna of each stage that every seed has now reached. Gives whether there was a new one."""
