@@ -1,14 +1,38 @@
-"""Starting and ending processes of our own."""
+"""Starting and ending processes of our own, and hearing when this one is asked to stop."""
 
 import contextlib
+import signal
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _DYING_SECONDS = 5
+
+
+@contextlib.contextmanager
+def keeping_signal_handlers() -> Iterator[list[int]]:
+    """Put the stop signals' handlers back afterwards. Gives those signals; none off the main thread."""
+    on_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if on_main}
+    try:
+        yield list(handlers)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextlib.contextmanager
+def handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    """Meanwhile `handler` is called with each stop signal, if this is the main thread."""
+    with keeping_signal_handlers() as numbers:
+        for number in numbers:
+            signal.signal(number, lambda received, _: handler(received))
+        yield
 
 
 def python_calling(function: Callable[[], None]) -> list[str]:

@@ -3,11 +3,9 @@
 import contextlib
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +15,7 @@ from urllib.parse import urlsplit
 from ding_marl.distributed.node import LocalNode
 from ding_marl.errors import ConfigError, import_extra
 from ding_marl.machine import format_bytes, free_memory
-from ding_marl.processes import python_calling
+from ding_marl.processes import keeping_signal_handlers, python_calling
 
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 18
@@ -84,7 +82,7 @@ def _connect(address: str, private: bool) -> None:
     from ray._private import ray_constants
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_keeping_signal_handlers())
+        stack.enter_context(keeping_signal_handlers())  # Ray puts in its own for SIGTERM
         # Or Ray would swap a loopback address for the one that it finds by a route to a public server.
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         if private:  # under `uv run`, each worker would install the project again
@@ -95,20 +93,8 @@ def _connect(address: str, private: bool) -> None:
 def _disconnect() -> None:
     import ray
 
-    with _keeping_signal_handlers():
+    with keeping_signal_handlers():  # Ray puts in the default for SIGTERM
         ray.shutdown()
-
-
-@contextlib.contextmanager
-def _keeping_signal_handlers() -> Iterator[None]:
-    """Ray puts in its own for SIGTERM when it connects, and the default when it leaves."""
-    on_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def _require_memory(processes: int) -> None:

@@ -3,11 +3,9 @@
 import contextlib
 import functools
 import os
-import signal
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 from unittest import mock
@@ -18,6 +16,7 @@ from ray.tune.search import Searcher
 
 from ding_marl.distributed.archive import Archive, WorkingCopy
 from ding_marl.errors import Interrupted, notice
+from ding_marl.processes import handling_signals
 
 _POLL_SECONDS = 0.25
 _MOST_LOSSES = 3  # of one trial's process or node
@@ -56,9 +55,10 @@ class Study(Protocol):
 def run_trials(study: Study, start: Start, resources: Mapping[str, float], grace_seconds: float) -> None:
     """After a signal, runs have `grace_seconds` to save and come back, and then this raises Interrupted."""
     archive = Archive.beside_driver()
+    signals: list[int] = []
     try:
         with (
-            _deferring_signals() as signals,
+            handling_signals(signals.append),
             tempfile.TemporaryDirectory(prefix="ding-marl-") as storage,
             mock.patch.dict(os.environ, _ENVIRONMENT),
             contextlib.suppress(_Finished),
@@ -178,19 +178,3 @@ class _Suggestions(Searcher):
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
-
-
-@contextlib.contextmanager
-def _deferring_signals() -> Iterator[list[int]]:
-    received: list[int] = []
-    on_main = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-        if on_main
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

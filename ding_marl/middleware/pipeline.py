@@ -6,14 +6,13 @@ around the loop, and `state_dict()` and `load_state_dict(state)` if it has state
 
 import contextlib
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ding_marl.errors import Interrupted
 from ding_marl.middleware.context import Context
+from ding_marl.processes import handling_signals
 
 Stage = Callable[[Context], Any]
 
@@ -76,17 +75,12 @@ def _deferring_signals() -> Iterator[list[int]]:
     """Collect SIGINT and SIGTERM, so that the iteration can end and be saved. A second one acts at once."""
     received: list[int] = []
 
-    def defer(number: int, _: object) -> None:
+    def defer(number: int) -> None:
         if received:
             raise Interrupted("Stopped at once. The last checkpoint is intact.", number)
         received.append(number)
         with contextlib.suppress(OSError):  # not print, which the handler may have interrupted
             os.write(2, b"\nStopping after this iteration; signal again to quit without saving.\n")
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, defer) for number in numbers}
-    try:
+    with handling_signals(defer):
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

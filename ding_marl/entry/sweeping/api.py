@@ -4,10 +4,8 @@ import contextlib
 import itertools
 import numbers
 import os
-import signal
 import sys
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +22,7 @@ from ding_marl.entry.training import EnvFn
 from ding_marl.errors import ConfigError, Interrupted, import_extra, notice
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.build import UserModel
+from ding_marl.processes import handling_signals
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.runs.report import Report, report
 from ding_marl.runs.report.reading import read_summary, run_folders
@@ -86,7 +85,7 @@ def sweep(
     With `ray` the runs are Ray Tune trials, and `jobs` defaults to all that fit, not to 1. With `trials`
     too, Optuna chooses that many points, and a key's value may be a range: "1..8" or "log:1e-4..1e-2".
     """
-    with _raising_on_signals(), contextlib.ExitStack() as stack:
+    with handling_signals(_interrupt), contextlib.ExitStack() as stack:
         out, grid = _out_dir(out_dir), _with_budget(grid, max_env_step)
         _check_options(jobs, ray, trials)
         if trials is not None:
@@ -222,17 +221,6 @@ def _report(runs: list[SweepRun], out: Path) -> tuple[Report | None, Path | None
     return result, page
 
 
-@contextlib.contextmanager
-def _raising_on_signals() -> Iterator[None]:
+def _interrupt(number: int) -> None:
     """Left alone, SIGTERM would end this process without waiting for the runs to save."""
-
-    def interrupt(number: int, _: object) -> None:
-        raise Interrupted("The sweep was stopped. Run it again to continue.", number)
-
-    on_main = threading.current_thread() is threading.main_thread()
-    previous = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM) if on_main}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    raise Interrupted("The sweep was stopped. Run it again to continue.", number)

@@ -10,11 +10,10 @@ import traceback
 from typing import Any
 
 from ding_marl.errors import DingMarlError
-from ding_marl.processes import kill_tree
+from ding_marl.processes import STOP_SIGNALS, kill_tree
 
 GRACE_SECONDS = 60  # to end the iteration and save it
 FAILURE = "error: "
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> None:
@@ -61,7 +60,7 @@ class _StopOnce:
         """Nothing is needed between iterations."""
 
     def _listen(self) -> None:
-        for number in _SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, self._pass_on)
 
     def _pass_on(self, number: int, frame: object) -> None:
