@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ding_marl.config.text import decode, is_wide
-from ding_marl.errors import ConfigError, notice, suggest
+from ding_marl.errors import ConfigError, DingMarlError, suggest
 
 _FILE_PREFIX = "_ding_marl_file_"
 
@@ -47,24 +47,13 @@ def load_object(reference: str) -> Any:
         raise ConfigError(f"'{source}' has no '{name}'.{suggest(name, dir(module))}") from None
 
 
-def load_again(file: str) -> ModuleType | None:
-    """One of another process's `loaded_files`. If it has since been broken or removed, only work that
-    needs it may fail, so this gives None.
-    """
-    try:
-        return load_module(file)
-    except ConfigError as error:
-        notice(f"A file that was loaded earlier no longer loads, and is left out. {error}")
-        return None
-
-
-def loaded_files() -> list[str]:
-    """The files that `load_module` has run, which another process needs to unpickle what they define."""
-    return [
-        str(module.__file__)
+def file_modules() -> dict[str, str]:
+    """The files that `load_module` has run, under the module names that pickles know them by."""
+    return {
+        name: str(module.__file__)
         for name, module in sys.modules.copy().items()
         if name.startswith(_FILE_PREFIX) and "__source__" in module.__dict__
-    ]
+    }
 
 
 def absolute(reference: str, folder: Path) -> str:
@@ -85,6 +74,13 @@ def describe_failure(error: BaseException) -> str:
     ]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def describe_with_traceback(error: Exception) -> str:
+    """For another process to show. Of an error of ours, only the cause has a traceback worth reading."""
+    if not isinstance(error, DingMarlError):
+        return "".join(traceback.format_exception(error))
+    return "".join(traceback.format_exception(error.__cause__) if error.__cause__ else ()) + str(error)
 
 
 def _load_file(path: Path) -> ModuleType:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from ding_marl.config.imports import is_file_name, load_again, loaded_files
+from ding_marl.config.imports import file_modules, is_file_name, load_module
+from ding_marl.errors import ConfigError, notice
 
 # An environment variable, so that child processes have it: the folder under which copies lie.
 COPIES_VARIABLE = "DING_MARL_SENT_FILES"
@@ -17,9 +18,7 @@ COPIES_VARIABLE = "DING_MARL_SENT_FILES"
 class UserFiles(NamedTuple):
     """What this process has imported from outside Python's own folders, and where it stands."""
 
-    sources: dict[
-        str, dict[str, bytes]
-    ]  # by the folder that they are imported from, then by their path in it
+    sources: dict[str, dict[str, bytes]]  # by the folder that they are imported from, then by path in it
     modules: dict[str, str]  # as `file_modules` gives them
     cwd: str
 
@@ -70,20 +69,15 @@ class UserFiles(NamedTuple):
         load_file_modules(self.modules)
 
 
-def file_modules() -> dict[str, str]:
-    """The files that were loaded by path, under the module names that pickles know them by."""
-    files = set(loaded_files())
-    return {
-        name: module.__file__ or ""
-        for name, module in sys.modules.copy().items()
-        if "__source__" in getattr(module, "__dict__", {}) and module.__file__ in files
-    }
-
-
 def load_file_modules(modules: Mapping[str, str]) -> None:
+    """Another process's `file_modules`. If one has since been broken or removed, only work that needs it
+    may fail.
+    """
     for name, file in modules.items():
-        if (module := load_again(relocated(file))) is not None:
-            sys.modules[name] = module
+        try:
+            sys.modules[name] = load_module(relocated(file))
+        except ConfigError as error:
+            notice(f"A file that was loaded earlier no longer loads, and is left out. {error}")
 
 
 def relocated(reference: str) -> str:

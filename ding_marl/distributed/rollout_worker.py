@@ -4,7 +4,6 @@ import pickle
 import random
 import shutil
 import tempfile
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,9 @@ import ray
 import threadpoolctl
 import torch
 
+from ding_marl.config.imports import describe_with_traceback
 from ding_marl.config.sent_files import UserFiles
 from ding_marl.envs.runner import Runner
-from ding_marl.errors import DingMarlError
 from ding_marl.middleware.rollouts import Quota, Rollouts
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 
@@ -56,9 +55,7 @@ class RolloutWorker:
         try:
             return getattr(self, f"_{method}")(*arguments)
         except Exception as error:
-            cause = error.__cause__ if isinstance(error, DingMarlError) else error
-            trace = "".join(traceback.format_exception(cause)) if cause else ""
-            return Fault((trace + ("" if cause is error else str(error))).rstrip())
+            return Fault(describe_with_traceback(error).rstrip())
 
     def _start(self, files: UserFiles, recipe: bytes, quota: Quota, seed: np.random.SeedSequence) -> str:
         """Gives the node that it is on."""

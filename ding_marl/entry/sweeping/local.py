@@ -8,8 +8,8 @@ from typing import Any
 
 import cloudpickle
 
+from ding_marl.config.imports import file_modules
 from ding_marl.config.options import flatten
-from ding_marl.config.sent_files import file_modules
 from ding_marl.entry.sweeping.plan import PlannedRun
 from ding_marl.entry.sweeping.process import RunProcess
 from ding_marl.entry.sweeping.worker import GRACE_SECONDS

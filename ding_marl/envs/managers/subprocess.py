@@ -22,7 +22,7 @@ import cloudpickle
 import numpy as np
 
 from ding_marl.config import Component, option
-from ding_marl.config.imports import loaded_files
+from ding_marl.config.imports import file_modules
 from ding_marl.data import tree
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.managers import shared
@@ -90,7 +90,7 @@ class SubprocessEnvs(BatchedEnv):
             memory = handle if inherited else name
             for number, worker in enumerate(self._workers):
                 worker.send(
-                    (sys.path, loaded_files(), pickled_source, memory, num_envs, worker.span, [seed, number])
+                    (sys.path, file_modules(), pickled_source, memory, num_envs, worker.span, [seed, number])
                 )
             self._replies(self._workers, max(self._timeout, _START_SECONDS))
         except BaseException as error:

@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from ding_marl.config.imports import load_again
+from ding_marl.config.imports import describe_with_traceback
+from ding_marl.config.sent_files import load_file_modules
 from ding_marl.data import tree
 from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.managers import shared
-from ding_marl.errors import DingMarlError
 
 _GRACE_SECONDS = 5
 
@@ -37,16 +37,13 @@ def main() -> None:
     try:
         _serve(requests, replies)
     except Exception as error:
-        cause = error.__cause__ if isinstance(error, DingMarlError) else error
-        trace = "".join(traceback.format_exception(cause)) if cause else ""
-        shared.send(replies, ("raised", trace + (str(error) if cause is not error else "")))
+        shared.send(replies, ("raised", describe_with_traceback(error)))
 
 
 def _serve(requests: queue.SimpleQueue, replies: IO[bytes]) -> None:
-    path, files, pickled_source, memory_file, num_envs, span, seed = requests.get()
+    path, modules, pickled_source, memory_file, num_envs, span, seed = requests.get()
     sys.path[:] = path
-    for file in files:
-        load_again(file)
+    load_file_modules(modules)
     source = pickle.loads(pickled_source)
     np.random.seed(seed)  # for environments that draw from the global generators
     random.seed(str(seed))
