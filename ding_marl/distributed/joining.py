@@ -21,11 +21,8 @@ def join_played(parts: Sequence[Played]) -> Played:
     # Ends come worker by worker, and belong in row-major order: by time, then by worker and copy.
     order = np.argsort(np.concatenate([each.steps.done.nonzero()[0] for each, _ in ended]), kind="stable")
     final = tree.map_arrays(lambda *arrays: np.concatenate(arrays)[order], *(each.final for each, _ in ended))
-    returns, agent_returns, lengths, info = Episodes.join([episodes for _, episodes in ended])
-    info = {name: values[order] for name, values in info.items()}
-    return Played(
-        rollout._replace(final=final), Episodes(returns[order], agent_returns[order], lengths[order], info)
-    )
+    episodes = Episodes.join([each for _, each in ended]).in_order(order)
+    return Played(rollout._replace(final=final), episodes)
 
 
 def played_as_state(played: Played) -> dict[str, Any]:

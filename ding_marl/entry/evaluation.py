@@ -125,11 +125,7 @@ def score(
         agent_returns=dict(
             zip(team_spec(source.spec, options).agents, played.agent_returns.mean(0).tolist())
         ),
-        metrics={
-            name: float(np.nanmean(values))
-            for name, values in played.info.items()
-            if not np.isnan(values).all()
-        },
+        metrics=played.info_means(),
     )
 
 

@@ -51,6 +51,4 @@ def play_episodes(
             finished.append(runner.finished(free))
             order.append(number[free])
             active[free] = False
-    played, rank = Episodes.join(finished), np.argsort(np.concatenate(order))
-    info = {name: values[rank] for name, values in played.info.items()}
-    return Episodes(played.returns[rank], played.agent_returns[rank], played.lengths[rank], info)
+    return Episodes.join(finished).in_order(np.argsort(np.concatenate(order)))

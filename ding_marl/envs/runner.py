@@ -37,6 +37,14 @@ class Episodes(NamedTuple):
         returns, agent_returns, lengths = (np.concatenate([part[i] for part in parts]) for i in range(3))
         return Episodes(returns, agent_returns, lengths, info)
 
+    def in_order(self, order: np.ndarray) -> "Episodes":
+        info = {name: values[order] for name, values in self.info.items()}
+        return Episodes(self.returns[order], self.agent_returns[order], self.lengths[order], info)
+
+    def info_means(self) -> dict[str, float]:
+        """Each over the episodes that reported it."""
+        return {name: float(np.nanmean(each)) for name, each in self.info.items() if not np.isnan(each).all()}
+
 
 class Runner:
     """After `step`, `env.outcome` is consistent: each agent that left has exactly one end flag."""

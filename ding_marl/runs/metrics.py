@@ -5,8 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Episodes
 from ding_marl.errors import ConfigError, notice
@@ -37,11 +35,7 @@ def episode_metrics(prefix: str, episodes: Episodes, spec: EnvSpec, per_agent: b
             f"agent_return/{agent}": float(mean)
             for agent, mean in zip(spec.agents, episodes.agent_returns.mean(0))
         }
-    metrics |= {
-        f"info/{name}": float(np.nanmean(values))
-        for name, values in episodes.info.items()
-        if not np.isnan(values).all()
-    }
+    metrics |= {f"info/{name}": mean for name, mean in episodes.info_means().items()}
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
