@@ -10,8 +10,7 @@ from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.exploration import EpsilonGreedy, GaussianNoise, Sampling, SoftQ, SquashedSampling
 from ding_marl.policy import Actor
 from ding_marl.runs.export_script import is_unedited_script, make_script
-from ding_marl.runs.files import replacing, write_text
-from ding_marl.runs.recording import require_output
+from ding_marl.runs.files import replacing, require_output, write_text
 
 
 @dataclass(frozen=True)

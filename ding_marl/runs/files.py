@@ -5,7 +5,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ding_marl.errors import RunError
+from ding_marl.errors import ConfigError, RunError
+
+
+def require_output(path: Path, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise ConfigError(f"Cannot tell the format of '{path}'. End its name with {' or '.join(suffixes)}.")
+    if not path.absolute().parent.is_dir():
+        raise ConfigError(f"Cannot write '{path}': its folder does not exist. Make it first.")
+    if path.is_dir():
+        raise ConfigError(f"Cannot write '{path}': it is a folder. Choose another name.")
 
 
 @contextlib.contextmanager

@@ -10,29 +10,11 @@ import numpy as np
 from ding_marl.config.imports import describe_failure
 from ding_marl.envs.runner import Runner
 from ding_marl.errors import ConfigError, import_extra, notice
-from ding_marl.runs.files import replacing
+from ding_marl.runs.files import replacing, require_output
 
 _FRAMES_PER_SECOND = 10
 _MOST_FRAMES = 1000
 _COLUMNS = ("episode", "step", "team_reward", "action", "reward", "info")
-
-
-def as_text(cell: Any) -> Any:
-    """A CSV cell that a spreadsheet will not run as a formula."""
-    return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-        else cell
-    )
-
-
-def require_output(path: Path, *suffixes: str) -> None:
-    if path.suffix.lower() not in suffixes:
-        raise ConfigError(f"Cannot tell the format of '{path}'. End its name with {' or '.join(suffixes)}.")
-    if not path.absolute().parent.is_dir():
-        raise ConfigError(f"Cannot write '{path}': its folder does not exist. Make it first.")
-    if path.is_dir():
-        raise ConfigError(f"Cannot write '{path}': it is a folder. Choose another name.")
 
 
 class Video:

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ding_marl.errors import ConfigError, import_extra, notice
-from ding_marl.runs.files import replacing
+from ding_marl.runs.files import replacing, require_output
 from ding_marl.runs.folder import PathLike
-from ding_marl.runs.recording import require_output
 from ding_marl.runs.report.comparison import RETURN, Comparison, compare
 from ding_marl.runs.report.grouping import group_runs, relabel
 from ding_marl.runs.report.marl_eval import to_marl_eval
@@ -111,8 +110,6 @@ def _output(file: PathLike) -> Path:
         raise ConfigError(f"A report is saved to a path, such as 'report.html'; got {file!r}.")
     path = Path(file).expanduser()
     require_output(path, *_DRAWN, *_WRITTEN)
-    if path.is_dir():
-        raise ConfigError(f"'{path}' is a folder. Give the name of a file.")
     if path.suffix.lower() in _DRAWN:
         import_extra("matplotlib", "report")
     return path

@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ding_marl.runs.recording import as_text
 from ding_marl.runs.report.comparison import SECONDS, STEPS, Comparison, Section
 
 HEADINGS = ("rank", "config", "runs", "final IQM", "95% interval", "best IQM", "steps", "time")
@@ -81,8 +80,17 @@ def to_csv(comparison: Comparison) -> str:
     rows, text = table_rows(comparison), io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()
-    writer.writerows({column: as_text(cell) for column, cell in row.items()} for row in rows)
+    writer.writerows({column: _as_text(cell) for column, cell in row.items()} for row in rows)
     return text.getvalue()
+
+
+def _as_text(cell: Any) -> Any:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    return (
+        f"'{cell}"
+        if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+        else cell
+    )
 
 
 def _show_seconds(seconds: float) -> str:
