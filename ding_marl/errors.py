@@ -48,6 +48,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise ConfigError(
-            f"This needs the package '{module.partition('.')[0]}' ({error}). "
-            f"Install the extra ding-marl[{extra}]: in a checkout, pip install '.[{extra}]'."
+            f"This needs the package '{module.partition('.')[0]}' ({error}). {how_to_install(extra)}"
         ) from error
+
+
+def how_to_install(extra: str) -> str:
+    return f"Install the extra ding-marl[{extra}]: in a checkout, pip install '.[{extra}]'."

@@ -10,9 +10,19 @@ from types import ModuleType
 from typing import Any
 
 from ding_marl.config.text import decode, is_wide
-from ding_marl.errors import ConfigError, DingMarlError, suggest
+from ding_marl.errors import ConfigError, DingMarlError, how_to_install, suggest
 
 _FILE_PREFIX = "_ding_marl_file_"
+_IN_ENVS_EXTRA = (
+    "gymnasium_robotics",
+    "lbforaging",
+    "minigrid",
+    "mpe2",
+    "mujoco",
+    "pygame",
+    "pymunk",
+    "rware",
+)
 
 
 def is_file_name(name: str) -> bool:
@@ -29,10 +39,10 @@ def load_module(name: str) -> ModuleType:
     except ConfigError:
         raise
     except (Exception, SystemExit) as error:
-        raise ConfigError(
-            f"Could not import '{name}': {describe_failure(error)}\n"
-            "Check the name, and that it and its dependencies are installed."
-        ) from error
+        advice = "Check the name, and that it and its dependencies are installed."
+        if isinstance(error, ModuleNotFoundError) and error.name in _IN_ENVS_EXTRA:
+            advice = how_to_install("envs")
+        raise ConfigError(f"Could not import '{name}': {describe_failure(error)}\n{advice}") from error
 
 
 def load_object(reference: str) -> Any:

@@ -36,6 +36,24 @@ MaxEnvStep = Annotated[str | None, typer.Option(metavar="N", help="The budget, i
 Which = Annotated[str, typer.Option(metavar="best|latest", help="Which team of the run.")]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ding-marl {version('ding-marl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     words: ConfigWords = None,

@@ -30,6 +30,16 @@ def test_the_commands_for_resuming_run(cli):
         assert cli(*shlex.split(line)[1:]).status == 0
 
 
+@pytest.mark.slow
+def test_the_deployment_page_runs(cli, monkeypatch, tmp_path):
+    for line in "".join(blocks("deployment.md", "sh")).splitlines():
+        assert cli(*shlex.split(line, comments=True)[1:]).status == 0, line
+    monkeypatch.syspath_prepend(tmp_path)
+    names = {}
+    exec("\n".join(blocks("deployment.md", "python")), names)
+    assert names["actions"].keys() == names["observations"].keys()
+
+
 def test_the_two_forms_of_the_example_config_agree(tmp_path):
     (tmp_path / "a.py").write_text(blocks("configs.md", "python")[0])
     (tmp_path / "a.yaml").write_text(blocks("configs.md", "yaml")[0])

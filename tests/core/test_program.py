@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -29,6 +30,11 @@ def test_help_does_not_import_torch():
     code += "; import ding_marl.__main__"
     output = python(code, "--help")
     assert "check-env" in output and output.endswith("False\n")
+
+
+def test_the_version_is_the_projects(cli):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert cli("--version").out == f"ding-marl {project['version']}\n"
 
 
 def test_list_shows_the_zoo_and_the_registries(cli):

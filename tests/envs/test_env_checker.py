@@ -1,5 +1,7 @@
 """`ding-marl check-env`."""
 
+import sys
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -20,6 +22,7 @@ CASES = dict(
     sound=toys.noisy,
     signed=lambda: Scripted(reward=lambda env, agent: env.rng.normal() * env.number(agent)),
     steering=lambda: Scripted(action=UNIT),
+    unbounded=lambda: Scripted(action=spaces.Box(-np.inf, np.inf, (2,))),
     outside=lambda: Scripted(
         observation=spaces.Dict(x=UNIT), observe=lambda env, agent: {"x": [0, env.t * (agent == "b")]}
     ),
@@ -53,6 +56,19 @@ def test_a_sound_environment_is_described(capsys):
 def test_only_the_policies_that_fit_are_offered(capsys):
     fitting, _, with_bins = check(capsys, "steering")[1].partition("with env.action_bins also")
     assert "happo" in fitting and "qmix" not in fitting and "qmix" in with_bins
+
+
+@pytest.mark.parametrize("case", ["sound", "unbounded"])
+def test_bins_are_not_offered_where_they_would_be_refused(capsys, case):
+    out = check(capsys, case)[1]
+    assert "happo" in out and "maddpg" not in out and "action_bins" not in out
+
+
+def test_a_missing_reference_package_names_its_extra(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lbforaging", None)
+    status, _, err = command(capsys, "check-env", "lbforaging:Foraging-8x8-2p-2f-v3")
+    assert status == 2 and "ding-marl[envs]" in err
+    assert "[envs]" not in command(capsys, "check-env", "my_missing_module:make")[2]
 
 
 @pytest.mark.parametrize(
