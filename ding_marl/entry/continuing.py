@@ -100,7 +100,13 @@ def check_same_env(then: EnvSpec, now: EnvSpec) -> None:
 def start_from_weights(policy: Policy, run: str) -> None:
     """Networks and normalisers come from `run`. Optimisers, replay, counters and schedules start afresh."""
     saved = RunFolder.existing(run).load_latest(["header", "policy"])
-    policy.spec.require_agents_of(EnvSpec(saved["header"]["spec"]), "this environment", f"the run '{run}'")
+    then = EnvSpec(saved["header"]["spec"])
+    policy.spec.require_agents_of(then, "this environment", f"the run '{run}'")
+    if policy.spec.agents[: then.agent_num] != then.agents:
+        notice(
+            f"The agents are {policy.spec.agents} here, and were {then.agents} in the run '{run}'. Weights "
+            "go by position, so list them in the same order to keep each agent's own."
+        )
     if parse_yaml(saved["header"]["config"])["policy"]["obs_norm"] != policy.options.obs_norm:
         raise ConfigError(
             f"policy.obs_norm differs from that of the run '{run}', whose weights expect its inputs. Use "

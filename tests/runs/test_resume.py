@@ -193,6 +193,17 @@ def test_a_new_run_can_start_from_anothers_weights(tmp_path):
         serial_pipeline(brief("mappo", SPREAD | {"init_from": tmp_path / "old"}), out_dir=tmp_path / "other")
 
 
+def test_weights_for_agents_in_another_order_get_a_note(tmp_path, capsys):
+    class Reversed(tasks.Task):
+        possible_agents = ["b", "a"]
+
+    serial_pipeline(brief("happo"), env_fn=tasks.Task, max_env_step=64, out_dir=tmp_path / "old")
+    for task in (tasks.Task, Reversed):
+        settings = brief("happo", {"init_from": tmp_path / "old"})
+        serial_pipeline(settings, env_fn=task, max_env_step=64, out_dir=tmp_path / task.__name__)
+        assert ("by position" in capsys.readouterr().err) == (task is Reversed)
+
+
 def test_a_changed_environment_or_config_is_refused_and_nothing_is_touched(tmp_path):
     serial_pipeline(brief("mappo"), env_fn=tasks.Task, max_env_step=64, out_dir=tmp_path)
     before = (tmp_path / "ckpt/latest.safetensors").read_bytes()
