@@ -20,6 +20,7 @@ from ding_marl.rl.normalizers import ValueNormalizer
 # Q is a part common to all choices, plus this times a part for each. One choice usually moves the value far
 # less than the state does, and the errors of fitting the state would otherwise drown the differences.
 _DIFFERENCE_SCALE = 0.2
+_LOCAL_SCALE = 0.05
 
 
 class COMAModelOptions(ModelOptions):
@@ -27,6 +28,11 @@ class COMAModelOptions(ModelOptions):
         [64, 64], "Widths of an actor's hidden layers; the recurrent layer has the last.", min_length=1
     )
     critic_hidden_size_list: Sizes = option([64, 64], "Widths of the critic's hidden layers.", min_length=1)
+    critic_local_hidden_size_list: Sizes = option(
+        [],
+        "Widths of a second network in the critic, which adds each choice's worth from the agent's own view. "
+        "Empty: none.",
+    )
 
     def of_actors(self) -> QAgentOptions:
         """An actor is a Q agent whose scores are read as logits."""
@@ -73,7 +79,7 @@ class COMACritic(nn.Module):
             for group in spec.groups
         )
         self.branches: list[Branch] = []
-        self.heads = nn.ModuleList()
+        self.heads, self.local_heads = nn.ModuleList(), nn.ModuleList()
         self._joint_size = joint_action_size(spec.groups)
         for number, (group, encoder) in enumerate(zip(spec.groups, self.encode_obs)):
             own = cast(Encoder, encoder).output_size + memory_size + group.size + 1
@@ -81,9 +87,9 @@ class COMACritic(nn.Module):
             edges = itertools.accumulate(group.action.branches, initial=0)
             for column, (start, end) in enumerate(itertools.pairwise(edges)):
                 self.branches.append(Branch(number, group.span, slice(column, column + 1), slice(start, end)))
-                head = MLP(sizes, 1 + end - start, options.activation, options.norm_type)
-                initialize_orthogonally(head, list(head)[-1], 0.01)  # no choice starts with an advantage
-                self.heads.append(head)
+                self.heads.append(_head(sizes, 1 + end - start, options))
+                if local := options.critic_local_hidden_size_list:
+                    self.local_heads.append(_head([own, *local], end - start, options))
 
     def forward(self, situation: Situation) -> list[Tensor]:
         """For each of `branches`, [T, B, n, A]: the value had this choice alone been another."""
@@ -91,18 +97,19 @@ class COMACritic(nn.Module):
         joint = joint_action(self._groups, situation.action, acts)[:, :, None]
         obs = [encoder.features(parts) for encoder, parts in zip(self.encode_obs, situation.obs)]  # type: ignore[operator]
         values = []
-        for branch, head in zip(self.branches, self.heads):
+        for number, (branch, head) in enumerate(zip(self.branches, self.heads)):
             own = obs[branch.group]
-            parts = (
-                state,
+            view = _side_by_side(
                 own,
                 situation.memory[:, :, branch.span],
                 torch.eye(own.shape[2], device=own.device),
                 acts[:, :, branch.span, None].float(),
-                joint * self._others(branch, own.device),
             )
-            output = head(torch.cat([part.expand(*own.shape[:3], -1) for part in parts], -1))
-            values.append(torch.add(output[..., :1], output[..., 1:], alpha=_DIFFERENCE_SCALE))
+            output = head(_side_by_side(state, view, joint * self._others(branch, own.device)))
+            value = torch.add(output[..., :1], output[..., 1:], alpha=_DIFFERENCE_SCALE)
+            if self.local_heads:
+                value = torch.add(value, self.local_heads[number](view), alpha=_LOCAL_SCALE)
+            values.append(value)
         return values
 
     def taken(self, situation: Situation) -> Tensor:
@@ -127,3 +134,15 @@ class COMACritic(nn.Module):
         for member, row in enumerate(others):
             row[start + member * group.action.choices :][branch.choices] = 0
         return others.to(device)
+
+
+def _head(sizes: list[int], outputs: int, options: COMAModelOptions) -> MLP:
+    head = MLP(sizes, outputs, options.activation, options.norm_type)
+    initialize_orthogonally(head, list(head)[-1], 0.01)  # no choice starts with an advantage
+    return head
+
+
+def _side_by_side(*parts: Tensor) -> Tensor:
+    """Joined on the last axis, with the others broadcast."""
+    leading = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return torch.cat([part.expand(*leading, -1) for part in parts], -1)

@@ -16,13 +16,15 @@ from ding_marl.rl.losses import counterfactual_advantage
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
 
+LOCAL = {"policy.model.critic_local_hidden_size_list": [8]}
+
 
 def played(tmp_path, task, settings=None, iterations=1):
     """A policy whose critic tells choices well apart, its last rollout, and that as the critic takes it."""
     policy, batches = rollouts(brief("coma", settings), tmp_path, iterations, env_fn=task)
     torch.manual_seed(0)
     for critic in (policy.critic, policy.target.network):
-        for head in critic.heads:
+        for head in (*critic.heads, *critic.local_heads):
             nn.init.normal_(head[-1].weight)
     batch = tensors(batches[-1])
     observed = tree.index(batch.observed, slice(-1))
@@ -35,12 +37,13 @@ def test_the_advantage_in_numbers():
     assert advantage.item() == pytest.approx(1 - (0.25 * 1 + 0.75 * 5))
 
 
+@pytest.mark.parametrize("settings", [None, LOCAL], ids=["plain", "local"])
 @pytest.mark.parametrize("task", [tasks.Nested, tasks.Unequal, tasks.Branches, tasks.Mortal])
 @torch.no_grad()
-def test_the_baseline_is_a_direct_sum_over_the_agents_legal_actions(tmp_path, task):
+def test_the_baseline_is_a_direct_sum_over_the_agents_legal_actions(tmp_path, task, settings):
     """The oracle writes each action into the joint action in turn, and asks for that joint action's value."""
     with torch.enable_grad():
-        policy, batch, situation = played(tmp_path, task)
+        policy, batch, situation = played(tmp_path, task, settings)
     batch = batch._replace(output=[torch.randn_like(output) for output in batch.output])
     advantage, taken = policy.advantages(batch, situation), policy.critic.taken(situation)
     decisions = [
@@ -85,6 +88,23 @@ def test_each_decisions_values_depend_on_every_other_decision(tmp_path, task):
         assert [torch.equal(*pair) for pair in zip(before, after)] == [
             other == d for other in range(len(decisions))
         ]
+
+
+def test_the_local_network_adds_a_worth_that_only_the_agents_own_view_changes(tmp_path):
+    policy, _, situation = played(tmp_path, tasks.Task, LOCAL)
+    without = copy.deepcopy(policy.critic)
+    without.local_heads = nn.ModuleList()
+
+    def added(situation):
+        return policy.critic(situation)[0] - without(situation)[0]
+
+    obs = situation.obs[0][0].clone()
+    obs[:, :, 1] += 1
+    changed = situation._replace(
+        state=[situation.state[0] + 1], obs=[[obs]], action=[(situation.action[0] + 1) % 3]
+    )
+    first, second = (added(changed) - added(situation)).abs().amax((0, 1, 3))
+    assert first < 1e-5 and second > 0.01
 
 
 def test_the_actors_gradient_is_the_papers(tmp_path, monkeypatch):
