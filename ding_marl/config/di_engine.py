@@ -198,9 +198,13 @@ def _coma(t: Translation, kind: str) -> None:
     _in_steps(t, LEARN + "batch_size", 32, sample)
     t.assume(COLLECT, unroll_len=20)
     t.assume(LEARN, update_per_collect=20, learning_rate=5e-4, target_update_theta=0.001, td_lambda=0.8)
-    t.assume(LEARN, entropy_weight=0.01, grad_clip_value=None)
+    t.assume(LEARN, grad_clip_value=None)
+    why = "with value_norm, it is weighed against advantages in deviations of the return"
+    t.move(LEARN + "entropy_weight", default=0.01, why=why)
     width = _widths(t, MODEL + "actor_hidden_size_list")[-1]
     t.assume(MODEL, lstm_type="lstm", res_link=False, critic_hidden_size_list=[width, width])
+    why = "without it, so few updates teach the actors nothing"
+    t.add(MODEL + "critic_local_hidden_size_list", [width, width], why)
     t.ignore("COMA here learns from each rollout as it comes", REPLAY + "*")
     t.ignore("the agents explore by sampling their policies", EPS + "*")
     t.ignore("actors and critic have an optimiser each", LEARN + "value_weight", LEARN + "policy_weight")

@@ -23,7 +23,7 @@ class Translation:
         self.stated = {key: value for key, value in flatten(values) if not isinstance(value, Mapping)}
         self._unplaced = dict(self.stated)
         self._placed: dict[str, tuple[Any, str | None]] = {}  # our key: its value, and the key it came from
-        self._lines: dict[str, list[str]] = {"renamed": [], "reinterpreted": []}
+        self._lines: dict[str, list[str]] = {"renamed": [], "reinterpreted": [], "added": []}
         self._ignored: dict[str, list[str]] = defaultdict(list)
 
     def number(self, key: str, default: float | None = None, positive: bool = True) -> Any:
@@ -50,6 +50,12 @@ class Translation:
     def assume(self, section: str, **defaults: Any) -> None:
         """What DI-engine does where the file says nothing."""
         self._placed |= {section + key: (value, None) for key, value in defaults.items()}
+
+    def add(self, key: str, value: Any, why: str) -> None:
+        """A setting of ours that DI-engine has nothing like. The file's own value for it wins."""
+        if key not in self.stated:
+            self._unplaced[key] = value
+            self._lines["added"].append(f"{key}={value}: {why}")
 
     def ignore(self, why: str, *patterns: str) -> None:
         for key in [key for key in self._unplaced if any(fnmatch.fnmatchcase(key, p) for p in patterns)]:

@@ -74,7 +74,8 @@ CASES = {
         | {"policy.model.actor_hidden_size_list": [8], "policy.other.replay_buffer.replay_buffer_size": 12}
         | {"policy.model.obs_shape.agent_state": 12, "policy.other.eps.start": 0.3},
         """policy.collect.n_sample=40 policy.learn.batch_size=20 policy.learn.update_per_collect=3
-        policy.eval.every_steps=280 policy.model.critic_hidden_size_list=[8,8]""",
+        policy.eval.every_steps=280 policy.model.critic_hidden_size_list=[8,8]
+        policy.model.critic_local_hidden_size_list=[8,8]""",
     ),
     "mappo": (
         "ppo",
@@ -147,6 +148,14 @@ def test_a_translated_pair_trains(name, tmp_path):
     ding_marl.serial_pipeline_onpolicy(theirs, seed=1, max_train_iter=3, out_dir=tmp_path)
     assert 3 <= json.loads((tmp_path / "summary.json").read_text())["train_iter"] < 10
     assert theirs == before
+
+
+def test_a_setting_that_is_added_is_printed_and_the_file_can_undo_it(capsys):
+    key = "policy.model.critic_local_hidden_size_list"
+    load_config(pair("coma"))
+    assert re.search(rf"added +{key}=\[8, 8\]: ", capsys.readouterr().err)
+    assert keys_of(load_config(pair("coma", {key: []})))[key] == []
+    assert key not in capsys.readouterr().err
 
 
 def test_the_alias_is_the_same_function():
