@@ -1,4 +1,4 @@
-"""MADDPG on MaMuJoCo's HalfCheetah, with the sizes and rates of HARL's tuned MADDPG."""
+"""MADDPG on MaMuJoCo's HalfCheetah, with networks and batches small enough for one CPU core."""
 
 from easydict import EasyDict
 
@@ -14,22 +14,21 @@ main_config = EasyDict(
     ),
     policy=dict(
         share_params=False,
-        nstep=20,
+        nstep=5,
         model=dict(
-            hidden_size_list=[256, 256],
+            hidden_size_list=[128, 128],
             critic_encoder_hidden_size_list=[],
-            critic_head_hidden_size=256,
+            critic_head_hidden_size=128,
             critic_head_layer_num=2,
         ),
-        collect=dict(n_sample=500, noise_sigma=0.1),
+        collect=dict(n_sample=200, noise_sigma=0.2),
         learn=dict(
             learning_starts=10_000,
-            update_per_collect=50,
-            batch_size=1000,
-            learning_rate=5e-4,
+            update_per_collect=40,
             critic_learning_rate=1e-3,
-            target_update_theta=0.005,
+            target_update_theta=0.01,
         ),
+        eval=dict(every_steps=20_000),
         other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
     ),
 )

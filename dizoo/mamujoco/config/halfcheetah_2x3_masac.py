@@ -1,4 +1,4 @@
-"""MASAC on MaMuJoCo's HalfCheetah, with the sizes and rates of HARL's tuned HASAC."""
+"""MASAC on MaMuJoCo's HalfCheetah, with networks and batches small enough for one CPU core."""
 
 from easydict import EasyDict
 
@@ -9,28 +9,27 @@ main_config = EasyDict(
         env_id="dizoo.mamujoco.envs.robots:make",
         kwargs=dict(scenario="HalfCheetah", agent_conf="2x3"),
         team_reward="mean",
-        collector_env_num=20,
+        collector_env_num=10,
         n_evaluator_episode=2,
     ),
     policy=dict(
         share_params=False,
-        nstep=10,
+        nstep=5,
         model=dict(
-            hidden_size_list=[256, 256],
+            hidden_size_list=[128, 128],
             critic_encoder_hidden_size_list=[],
-            critic_head_hidden_size=256,
+            critic_head_hidden_size=128,
             critic_head_layer_num=2,
         ),
-        collect=dict(n_sample=1000),
+        collect=dict(n_sample=200),
         learn=dict(
             learning_starts=10_000,
-            update_per_collect=50,
-            batch_size=1000,
-            learning_rate=1e-3,
+            update_per_collect=40,
             critic_learning_rate=1e-3,
-            learning_rate_alpha=3e-4,
-            target_update_theta=0.005,
+            learning_rate_alpha=1e-3,
+            target_update_theta=0.01,
         ),
+        eval=dict(every_steps=20_000),
         other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
     ),
 )
