@@ -204,8 +204,8 @@ def _start_envs(
         _make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
     )
 
-    def start_here(each: EnvSource, copies: int) -> Runner:
-        runner = make(each, copies, config.seed)
+    def start_here(each: EnvSource, copies: int, global_seed: int) -> Runner:
+        runner = make(each, copies, global_seed % 2**32)
         stack.callback(runner.env.close)
         return runner
 
@@ -219,8 +219,9 @@ def _start_envs(
             ray_collector(policy, make_there, options.collector_env_num, config.collector, seed)
         )
     else:
-        collector = Collector(policy, start_here(source, options.collector_env_num), seed)
-    evaluation_envs = start_here(held_out, min(options.evaluator_env_num, options.n_evaluator_episode))
+        collector = Collector(policy, start_here(source, options.collector_env_num, config.seed), seed)
+    copies = min(options.evaluator_env_num, options.n_evaluator_episode)
+    evaluation_envs = start_here(held_out, copies, EVAL_SEED_OFFSET + config.seed)
     source.close()
     held_out.close()
     return collector, evaluation_envs

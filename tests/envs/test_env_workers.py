@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -38,6 +39,14 @@ def test_workers_give_the_same_rollouts_and_weights_as_one_process(tmp_path):
     assert not local.rollouts[0].observed.alive.all() and local.rollouts[0].observed.obs[1][1].any()
     for key in ("eval/returns", "train/info/t"):
         assert local.last_row[key] == remote.last_row[key]
+
+
+def test_evaluation_does_not_repeat_trainings_draws_from_the_global_generator(tmp_path):
+    def gambler():
+        return toys.Scripted(reward=lambda env, agent: np.random.random())
+
+    run = train(tmp_path, gambler, steps=3, keys=workers())
+    assert run.last_row["eval/returns"][0] != pytest.approx(run.last_row["train/mean_return"])
 
 
 @pytest.mark.parametrize(
