@@ -1,5 +1,6 @@
 """From the `env` section of a config to a spec and any number of copies."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -185,12 +186,19 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
     if package:
         load_module(relocated(package))
     try:
-        return functools.partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True)
+        return functools.partial(_make_registered, gymnasium.spec(name))
     except gymnasium.error.Error as error:
         raise ConfigError(
             f"Unknown environment '{env_id}': {error}\nWrite package.module:factory, path/file.py:factory, "
             "a Gymnasium id (package:Id-v0 imports the package first), or a task such as mpe/simple_spread."
         ) from None
+
+
+def _make_registered(registered: Any, /, **kwargs: Any) -> Any:
+    # Gymnasium would keep this argument for a wrapper, and the environment would still stop at its default.
+    if (limit := "max_episode_steps") in registered.kwargs and limit in kwargs:
+        registered = dataclasses.replace(registered, kwargs=registered.kwargs | {limit: kwargs.pop(limit)})
+    return gymnasium.make(registered, **{"disable_env_checker": True} | kwargs)
 
 
 def _infer_spec(adapter: Adapter, options: EnvOptions, evaluation: bool) -> EnvSpec:

@@ -82,6 +82,13 @@ def test_time_limits_reported_as_termination_are_truncation(tmp_path, env, kwarg
     assert steps.done.tolist() == [0] * 49 + [1] and steps.truncated[49].all() and not steps.terminated.any()
 
 
+@pytest.mark.parametrize("limit", [20, 70])
+def test_lbforagings_own_limit_can_be_set(tmp_path, limit):
+    pytest.importorskip("lbforaging")
+    steps = train(tmp_path, None, steps=limit, env_id=LBF, kwargs=dict(max_episode_steps=limit)).steps
+    assert steps.done.tolist() == [0] * (limit - 1) + [1] and steps.truncated[-1].all()
+
+
 def test_clearing_lbforagings_board_is_termination():
     pytest.importorskip("lbforaging")
     options = EnvOptions(env_id=LBF)
