@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_coma",
-    max_env_step=1_000_000,
+    max_env_step=5_500_000,
     env=dict(
         env_id="mpe/simple_spread",
         collector_env_num=128,
@@ -13,15 +13,20 @@ main_config = EasyDict(
         time_limit_is_terminal=True,
     ),
     policy=dict(
-        model=dict(use_lstm=False, agent_id=False, critic_hidden_size_list=[128, 64]),
+        # Separate actors can learn different roles.
+        share_params=False,
+        # Without the local network, the critic's fit of the state drowns what one action changes.
+        model=dict(use_lstm=False, critic_hidden_size_list=[128, 64], critic_local_hidden_size_list=[64, 64]),
         collect=dict(n_sample=3200),
         learn=dict(
             batch_size=400,
-            learning_rate=3e-3,
+            learning_rate=2e-3,
+            critic_learning_rate=5e-3,
+            critic_update_ratio=1,
             discount_factor=0.8,
             td_lambda=0.3,
-            # Advantages are about a hundredth of the return's deviation, and the bonus must be smaller.
-            entropy_weight=0.005,
+            # The critic learns only about actions that are still tried.
+            entropy_weight=0.04,
             anneal=True,
         ),
     ),

@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_continuous_maddpg",
-    max_env_step=2_600_000,
+    max_env_step=3_000_000,
     env=dict(
         env_id="mpe/simple_spread",
         kwargs=dict(continuous_actions=True),
@@ -16,18 +16,18 @@ main_config = EasyDict(
     policy=dict(
         # Separate actors can learn different roles.
         share_params=False,
-        nstep=3,
+        nstep=4,
         model=dict(critic_encoder_hidden_size_list=[128], critic_head_hidden_size=128),
-        collect=dict(n_sample=1536, noise_sigma=0.4),
+        collect=dict(n_sample=1280, noise_sigma=0.45),
         learn=dict(
             learning_starts=5000,
             update_per_collect=4,
-            batch_size=768,
-            learning_rate=3e-3,
+            batch_size=512,
+            learning_rate=1.5e-3,
             critic_learning_rate=5e-3,
-            discount_factor=0.85,
+            discount_factor=0.9,
             target_update_theta=0.1,
-            saturation_weight=3e-3,
+            saturation_weight=5e-4,
             anneal=True,
         ),
         other=dict(replay_buffer=dict(replay_buffer_size=30_000)),

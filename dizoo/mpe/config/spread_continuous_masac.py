@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_continuous_masac",
-    max_env_step=400_000,
+    max_env_step=1_800_000,
     env=dict(
         env_id="mpe/simple_spread",
         kwargs=dict(continuous_actions=True),
@@ -14,9 +14,11 @@ main_config = EasyDict(
         time_limit_is_terminal=True,
     ),
     policy=dict(
+        # Separate actors can learn different roles.
+        share_params=False,
         nstep=3,
         # One critic, for speed.
-        model=dict(critic_encoder_hidden_size_list=[96], critic_head_hidden_size=96, twin_critic=False),
+        model=dict(critic_encoder_hidden_size_list=[128], critic_head_hidden_size=128, twin_critic=False),
         collect=dict(n_sample=1280),
         learn=dict(
             learning_starts=5000,

@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_hasac",
-    max_env_step=2_200_000,
+    max_env_step=2_000_000,
     env=dict(
         env_id="mpe/simple_spread",
         collector_env_num=256,
@@ -15,7 +15,7 @@ main_config = EasyDict(
     policy=dict(
         nstep=3,
         # One critic, for speed.
-        model=dict(critic_encoder_hidden_size_list=[96], critic_head_hidden_size=96, twin_critic=False),
+        model=dict(critic_encoder_hidden_size_list=[128], critic_head_hidden_size=128, twin_critic=False),
         collect=dict(n_sample=1280),
         learn=dict(
             learning_starts=5000,
@@ -26,7 +26,7 @@ main_config = EasyDict(
             discount_factor=0.85,
             target_update_theta=0.1,
             alpha=0.05,
-            target_entropy_ratio=0.5,
+            target_entropy_ratio=0.7,
             anneal=True,
         ),
         other=dict(replay_buffer=dict(replay_buffer_size=30_000)),

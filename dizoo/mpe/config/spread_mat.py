@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_mat",
-    max_env_step=1_300_000,
+    max_env_step=3_000_000,
     env=dict(
         env_id="mpe/simple_spread",
         collector_env_num=256,
@@ -13,12 +13,12 @@ main_config = EasyDict(
         time_limit_is_terminal=True,
     ),
     policy=dict(
-        model=dict(use_lstm=False, agent_id=False, n_embd=48),
+        model=dict(use_lstm=False, agent_id=False, n_embd=32),
         collect=dict(n_sample=6400, gae_lambda=0.5),
         learn=dict(
             epoch_per_collect=1,
-            batch_size=400,
-            learning_rate=3e-3,
+            batch_size=800,
+            learning_rate=5e-3,
             discount_factor=0.8,
             entropy_weight=0.05,
             anneal=True,

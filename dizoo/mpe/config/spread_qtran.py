@@ -4,7 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_qtran",
-    max_env_step=900_000,
+    max_env_step=2_200_000,
     env=dict(
         env_id="mpe/simple_spread",
         collector_env_num=128,
@@ -14,6 +14,7 @@ main_config = EasyDict(
     ),
     policy=dict(
         model=dict(use_lstm=False, hidden_size_list=[128, 128], agent_id=False),
+        joint_hidden_size_list=[128, 128],
         collect=dict(n_sample=3200, unroll_len=5),
         learn=dict(
             update_per_collect=16,
@@ -21,6 +22,8 @@ main_config = EasyDict(
             learning_rate=3e-3,
             discount_factor=0.7,
             td_lambda=0.0,
+            # Where V(s) errs, this constraint lifts bad actions as well as good ones.
+            nopt_weight=0.1,
             anneal=True,
         ),
         other=dict(eps=dict(end=0.2, decay=150_000)),

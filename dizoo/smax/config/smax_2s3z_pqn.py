@@ -9,8 +9,8 @@ main_config = EasyDict(
     policy=dict(
         model=dict(use_lstm=False),
         collect=dict(n_sample=4096),
-        learn=dict(epoch_per_collect=2, batch_size=512, learning_rate=2e-3, td_lambda=0.85, anneal=True),
-        other=dict(eps=dict(decay=150_000)),
+        learn=dict(epoch_per_collect=2, batch_size=512, learning_rate=4e-3, td_lambda=0.92, anneal=True),
+        other=dict(eps=dict(end=0.02, decay=150_000)),
     ),
 )
 create_config = EasyDict(policy=dict(type="pqn"))
