@@ -13,9 +13,9 @@ from ding_marl.entry.config import load_config
 
 pytestmark = pytest.mark.slow
 
-NINE = ("qmix", "vdn", "wqmix", "qtran", "coma", "mappo", "happo", "maddpg", "masac")
-# The files with five agents need far longer.
-BUDGETS = {"qmix": 440_000, "mappo": 99_200, "happo": 195_200, "maddpg": 44_800, "masac": 36_800}
+THREE_AGENTS = {"qmix": 440_000, "mappo": 99_200, "happo": 195_200, "maddpg": 44_800, "masac": 36_800}
+FIVE_AGENTS = {"vdn": 400_000, "wqmix": 600_000, "qtran": 86_000, "coma": 400_000}
+BUDGETS = THREE_AGENTS | FIVE_AGENTS
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def their_file(tmp_path_factory):
         )
 
 
-@pytest.mark.parametrize("name", NINE)
+@pytest.mark.parametrize("name", BUDGETS)
 def test_each_of_di_engines_files_trains_unchanged(cli, their_file, name):
     result = cli("train", their_file(name), "threads=1", "--max-env-step", 6400, "--out", "run")
     assert result.status == 0, result.err
@@ -49,7 +49,7 @@ def test_it_improves_on_random(their_file, name, tmp_path):
         evaluate(actor, "mpe/simple_spread", 200, env_options={"kwargs": config.env.kwargs}).mean_return
         for actor in (load_actor(tmp_path, "latest"), "random")
     )
-    assert trained > random + 3
+    assert trained > random + (3 if name in THREE_AGENTS else 100)
 
 
 def test_rllibs_two_step_test(tmp_path):
