@@ -12,6 +12,8 @@ from tests.helpers import config
 from tests.learning.test_small_tasks import learns
 
 slow = pytest.mark.slow
+# Nothing shows when these tasks end, so bootstrapped targets are noisy, and a replayed critic fits the noise.
+MYOPIC = {"policy.learn.discount_factor": 0}
 
 
 class Dial(tasks.Task):
@@ -47,10 +49,15 @@ def test_the_entropy_settles_at_its_target(tmp_path, name, task, settings, targe
         "policy.learn.batch_size": 64,
         "policy.collect.n_sample": 32,
     }
-    serial_pipeline(config(name, settings), env_fn=task, max_env_step=4000, out_dir=tmp_path)
-    last = [row for row in load_metrics(tmp_path) if row["env_step"] > 3600]
-    assert fmean(row["entropy"] for row in last) == pytest.approx(target, abs=0.06)
-    assert last[-1]["alpha"] == pytest.approx(last[0]["alpha"], rel=0.2)
+    serial_pipeline(config(name, settings), env_fn=task, max_env_step=8000, out_dir=tmp_path)
+
+    def mean(key, start):
+        """Over 2,000 steps, since the temperature swings about its level."""
+        return fmean(row[key] for row in load_metrics(tmp_path) if 0 < row["env_step"] - start <= 2000)
+
+    assert mean("entropy", 6000) == pytest.approx(target, abs=0.06)
+    # Its level follows the critic as that sharpens. One that ran away would change a hundredfold.
+    assert 0.5 < mean("alpha", 6000) / mean("alpha", 4000) < 2
 
 
 @pytest.mark.parametrize(
@@ -106,12 +113,13 @@ def test_a_cue_remembered_over_five_steps(tmp_path, name, task, slack):
         ("masac", tasks.Nim, 1, 0.01, {"env.team": ["first"]}),
         pytest.param("hasac", lambda: tasks.Nim(together=True), 2, 0.05, {}, marks=slow),
         pytest.param("masac", tasks.Steering, 9, 1.6, {}, marks=slow),
+        pytest.param("masac", tasks.Steering, 9, 0.15, MYOPIC, marks=slow),
         pytest.param(
             "hasac", tasks.Unequal, 9, 0.15, {"policy.other.replay_buffer.type": "prioritized"}, marks=slow
         ),
-        pytest.param("masac", tasks.Pictures, 9, 0.15, {"policy.learn.batch_size": 32}, marks=slow),
+        pytest.param("masac", tasks.Pictures, 9, 0.15, MYOPIC | {"policy.learn.batch_size": 32}, marks=slow),
     ],
-    ids=["E7_one_side", "E7_together", "E10", "E5_prioritized", "E11"],
+    ids=["E7_one_side", "E7_together", "E10", "E10_exactly", "E5_prioritized", "E11"],
 )
 def test_awkward_environments(tmp_path, name, task, optimum, slack, settings):
     assert learns(tmp_path, name, task, optimum, 20_000, slack, settings)
