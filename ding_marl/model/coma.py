@@ -100,12 +100,13 @@ class COMACritic(nn.Module):
         for number, (branch, head) in enumerate(zip(self.branches, self.heads)):
             own = obs[branch.group]
             view = _side_by_side(
+                own.shape[:3],
                 own,
                 situation.memory[:, :, branch.span],
                 torch.eye(own.shape[2], device=own.device),
                 acts[:, :, branch.span, None].float(),
             )
-            output = head(_side_by_side(state, view, joint * self._others(branch, own.device)))
+            output = head(_side_by_side(own.shape[:3], state, view, joint * self._others(branch, own.device)))
             value = torch.add(output[..., :1], output[..., 1:], alpha=_DIFFERENCE_SCALE)
             if self.local_heads:
                 value = torch.add(value, self.local_heads[number](view), alpha=_LOCAL_SCALE)
@@ -142,7 +143,6 @@ def _head(sizes: list[int], outputs: int, options: COMAModelOptions) -> MLP:
     return head
 
 
-def _side_by_side(*parts: Tensor) -> Tensor:
-    """Joined on the last axis, with the others broadcast."""
-    leading = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+def _side_by_side(leading: torch.Size, *parts: Tensor) -> Tensor:
+    """Joined on the last axis, with the others broadcast to `leading`."""
     return torch.cat([part.expand(*leading, -1) for part in parts], -1)
