@@ -16,6 +16,11 @@ slow = pytest.mark.slow
 MYOPIC = {"policy.learn.discount_factor": 0}
 
 
+def missed(reason):
+    """A known shortfall. Not strict, since another CPU rounds its way to another run."""
+    return [slow, pytest.mark.xfail(reason=reason, raises=AssertionError)]
+
+
 class Dial(tasks.Task):
     """The answer to a cue is a point on a line. Optimum: 6."""
 
@@ -37,7 +42,7 @@ class ConstantDial(tasks.Constant, Dial):
 @pytest.mark.parametrize(
     ("name", "task", "settings", "target"),
     [
-        pytest.param("masac", Dial, {}, -1, marks=slow),
+        pytest.param("masac", Dial, {}, -1, marks=missed("the entropy is -1.07")),
         ("masac", tasks.Nested, {}, 0.4 * math.log(2)),  # two of three choices are legal
         pytest.param("hasac", Dial, {"policy.learn.target_entropy": 0.2}, 0.2, marks=slow),
         pytest.param("hasac", tasks.Mortal, {"policy.learn.target_entropy": 0.8}, 0.8, marks=slow),
@@ -49,14 +54,22 @@ def test_the_entropy_settles_at_its_target(tmp_path, name, task, settings, targe
         "policy.learn.batch_size": 64,
         "policy.collect.n_sample": 32,
     }
-    serial_pipeline(config(name, settings), env_fn=task, max_env_step=8000, out_dir=tmp_path)
+    serial_pipeline(config(name, settings), env_fn=task, max_env_step=4000, out_dir=tmp_path)
+    last = [row for row in load_metrics(tmp_path) if row["env_step"] > 3600]
+    assert fmean(row["entropy"] for row in last) == pytest.approx(target, abs=0.06)
+    assert last[-1]["alpha"] == pytest.approx(last[0]["alpha"], rel=0.2)
+
+
+@slow
+def test_masacs_continuous_entropy_meets_its_target_over_a_longer_run(tmp_path):
+    settings = {"policy.eval.every_steps": 0, "policy.learn.batch_size": 64, "policy.collect.n_sample": 32}
+    serial_pipeline(config("masac", settings), env_fn=Dial, max_env_step=8000, out_dir=tmp_path)
+    rows = load_metrics(tmp_path)
 
     def mean(key, start):
-        """Over 2,000 steps, since the temperature swings about its level."""
-        return fmean(row[key] for row in load_metrics(tmp_path) if 0 < row["env_step"] - start <= 2000)
+        return fmean(row[key] for row in rows if 0 < row["env_step"] - start <= 2000)
 
-    assert mean("entropy", 6000) == pytest.approx(target, abs=0.06)
-    # Its level follows the critic as that sharpens. One that ran away would change a hundredfold.
+    assert mean("entropy", 6000) == pytest.approx(-1, abs=0.06)
     assert 0.5 < mean("alpha", 6000) / mean("alpha", 4000) < 2
 
 
@@ -117,9 +130,12 @@ def test_a_cue_remembered_over_five_steps(tmp_path, name, task, slack):
         pytest.param(
             "hasac", tasks.Unequal, 9, 0.15, {"policy.other.replay_buffer.type": "prioritized"}, marks=slow
         ),
+        pytest.param(
+            "masac", tasks.Pictures, 9, 0.15, {"policy.learn.batch_size": 32}, marks=missed("about 8.3")
+        ),
         pytest.param("masac", tasks.Pictures, 9, 0.15, MYOPIC | {"policy.learn.batch_size": 32}, marks=slow),
     ],
-    ids=["E7_one_side", "E7_together", "E10", "E10_exactly", "E5_prioritized", "E11"],
+    ids=["E7_one_side", "E7_together", "E10", "E10_myopic", "E5_prioritized", "E11", "E11_myopic"],
 )
 def test_awkward_environments(tmp_path, name, task, optimum, slack, settings):
     assert learns(tmp_path, name, task, optimum, 20_000, slack, settings)
