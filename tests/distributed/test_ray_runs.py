@@ -14,6 +14,7 @@ from ray_tasks import Paced, Tagged, check_transitions, tags_and_steps
 
 from ding_marl import ConfigError, EnvError, load_actor, load_metrics, resume, serial_pipeline, sweep
 from tests.helpers import POLICIES, brief, rollouts, same_weights, tensors
+from tests.runs.released import check_opens_whole
 from tests.tasks import Memory, Nim
 
 pytestmark = pytest.mark.usefixtures("instance")
@@ -176,3 +177,7 @@ def test_a_search_stops_a_hopeless_point_and_repeats_nothing(tmp_path):
     assert [run.stopped_early for run in done.runs] == [False, False, False, True]
     assert 192 <= load_actor(done.runs[3].run_dir, "latest").env_step < 768
     assert sweep(values, grid, **arguments).runs == done.runs
+
+
+def test_a_format_1_run_on_ray_opens_whole(tmp_path):
+    check_opens_whole("ray", tmp_path)

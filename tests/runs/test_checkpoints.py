@@ -1,7 +1,6 @@
 """The checkpoint files: damage, failed writes, and the formats of earlier releases."""
 
 import errno
-import json
 import os
 import pickle
 import shutil
@@ -11,9 +10,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from ding_marl import ConfigError, RunError, evaluate, load_actor, load_metrics, resume, serial_pipeline
+from ding_marl import ConfigError, RunError, load_actor, resume, serial_pipeline
 from ding_marl.runs import checkpoint
 from tests.helpers import brief, same_weights
+from tests.runs.released import FORMAT_1, check_opens_whole
 
 GAME = {"env.env_id": "games/two_step", "checkpoint.every_seconds": 0, "max_env_step": 192}
 
@@ -136,25 +136,25 @@ def test_load_actor_runs_no_code_that_the_folder_names(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["qmix", "qtran", "pqn", "happo", "mat", "coma", "masac", "matd3"])
+@pytest.mark.parametrize("name", sorted({run.name for run in FORMAT_1.iterdir()} - {"ray", "own_logger"}))
 def test_a_format_1_run_opens_whole(tmp_path, name):
-    """These folders are as a release wrote them. Never write them again; add a folder for each new format."""
-    run = Path(shutil.copytree(Path(__file__).parent / "format_1" / name, tmp_path / name))
-    summary, rows = json.loads((run / "summary.json").read_text()), load_metrics(run)
-    scored = evaluate(
-        load_actor(run, "latest"),
-        "mpe/simple_spread",
-        2,
-        summary["eval_seed"],
-        env_options={"kwargs": {"N": 2, "max_cycles": 6, "continuous_actions": name == "matd3"}},
-    )
-    assert scored.returns == pytest.approx(rows[-1]["eval/returns"], rel=1e-5)
-    resume(run, summary["env_step"] + 16)
-    assert load_metrics(run)[:-1] == rows
-    expected = json.loads((run / "next_row.json").read_text())  # needs the replay, optimisers and streams
-    assert {key: load_metrics(run)[-1][key] for key in expected} == pytest.approx(
-        expected, rel=1e-3, abs=1e-6
-    )
+    check_opens_whole(name, tmp_path)
+
+
+def test_a_format_1_run_with_a_stage_called_logger_opens_whole(tmp_path):
+    """The release gave this stage the key of the built-in logger."""
+
+    class Logger:
+        def __call__(self, ctx):
+            self.calls = ctx.metrics["calls"] = self.calls + 1
+
+        def state_dict(self):
+            return {"calls": self.calls}
+
+        def load_state_dict(self, state):
+            self.calls = state["calls"]
+
+    check_opens_whole("own_logger", tmp_path, [Logger()])
 
 
 def test_a_large_replay_is_mapped_not_read(run, monkeypatch):

@@ -1,0 +1,29 @@
+"""Seeded runs give what the release gave."""
+
+import json
+
+import pytest
+
+from ding_marl.registry import POLICY_REGISTRY
+from tests.runs import recorded
+
+ARITHMETIC, *RECORDS = map(json.loads, recorded.FILE.read_text(encoding="utf-8").splitlines())
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
+def test_a_recorded_run_repeats(tmp_path, record):
+    """Bit for bit on the recording's kind of processor and packages, and within rounding on any other."""
+    now = recorded.train(record["name"], tmp_path)
+    assert now["keys"] == record["keys"]
+    assert now["weights"] == pytest.approx(record["weights"], rel=1e-3)
+    counters = ("env_step", "train_iter")
+    for ours, theirs in zip(now["rows"], record["rows"], strict=True):
+        assert ours.keys() == theirs.keys()
+        assert [ours[key] for key in counters] == [theirs[key] for key in counters]
+    if recorded.arithmetic() == ARITHMETIC:
+        assert now == record
+
+
+def test_every_released_policy_is_recorded():
+    names = {recorded.RUNS[record["name"]][0] for record in RECORDS}
+    assert len(names) == 17 and names <= set(POLICY_REGISTRY.names())
