@@ -1,3 +1,3 @@
-from ding_marl.entry.cli import main
+from ding_marl.cli import main
 
 main()

@@ -36,6 +36,11 @@ def notice(message: str) -> None:
     print(f"note: {message}", file=sys.stderr, flush=True)
 
 
+def table(lines: list[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in lines)
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in lines)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the known word nearest to `word`, or nothing if none is near."""
     near = difflib.get_close_matches(word.lower(), list(known), n=1)

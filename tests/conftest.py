@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from ding_marl.entry.cli import main
+from ding_marl.cli import main
 
 torch.set_num_threads(1)
 

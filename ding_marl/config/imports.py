@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ding_marl.config.text import decode, is_wide
+from ding_marl.config.lenient.text import decode, is_wide
 from ding_marl.errors import ConfigError, DingMarlError, how_to_install, suggest
 
 _FILE_PREFIX = "_ding_marl_file_"

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic import ValidationInfo as _Info
 
-from ding_marl.config.text import SPLIT_NUMBER, is_split_number
+from ding_marl.config.lenient.text import SPLIT_NUMBER, is_split_number
 from ding_marl.errors import ConfigError
 from ding_marl.registry import Registry
 

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from ding_marl.config.sent_files import UserFiles
 from ding_marl.distributed.cluster import connected, release, reserve, sharing_a_cpu
 from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
-from ding_marl.distributed.rollout_worker import Fault, MakeRunner, Orders, Recipe, RolloutWorker
+from ding_marl.distributed.rollout_worker import MakeRunner, Orders, Recipe, RolloutWorker, WorkerFailure
 from ding_marl.errors import ConfigError, EnvError, notice
 from ding_marl.middleware.collector import CollectorOptions, hand_over, note_restarts, quota_of
 from ding_marl.middleware.context import Context
@@ -136,7 +136,9 @@ class RayCollector:
         answers = _answers({worker: worker.ask("save") for worker in self._workers})
         self._replace(_faults(answers))
         return {
-            "workers": [None if isinstance(each, Fault) else pickle.loads(each) for each in answers.values()],
+            "workers": [
+                None if isinstance(each, WorkerFailure) else pickle.loads(each) for each in answers.values()
+            ],
             "starts": [worker.starts for worker in self._workers],
             "replaced": self._replaced,
             "ahead": None if self._ahead is None else played_as_state(self._ahead),
@@ -174,7 +176,7 @@ class RayCollector:
         while self._awaited:
             faults = {}
             for worker, answer in _answers(self._awaited).items():
-                if isinstance(answer, Fault):
+                if isinstance(answer, WorkerFailure):
                     faults[worker] = answer
                     continue
                 parts[worker] = part = pickle.loads(answer)
@@ -185,7 +187,7 @@ class RayCollector:
             self._ask_to_play(list(faults))
         return join_played([parts[worker] for worker in self._workers])
 
-    def _replace(self, faults: dict[_Worker, Fault]) -> None:
+    def _replace(self, faults: dict[_Worker, WorkerFailure]) -> None:
         while faults:
             for worker, fault in faults.items():
                 worker.faults, worker.episodes_since_fault = worker.faults + 1, 0
@@ -208,7 +210,7 @@ class RayCollector:
                 notice(f"The cluster has no free CPU for {crowded} new worker(s), which will share others'.")
             faults = self._start(workers, reservations)
 
-    def _start(self, workers: Sequence[_Worker], reservations: list[Any]) -> dict[_Worker, Fault]:
+    def _start(self, workers: Sequence[_Worker], reservations: list[Any]) -> dict[_Worker, WorkerFailure]:
         actors: Any = ray.remote(RolloutWorker)
         # Nodes known to be alive, since Ray takes many seconds to notice that one is not.
         alive = [worker.node for worker in self._workers if worker.node]
@@ -226,7 +228,7 @@ class RayCollector:
             asked[worker] = worker.ask("start", self._files, self._recipe, worker.quota, seed)
         answers = _answers(asked)
         for worker, node in answers.items():
-            worker.node = None if isinstance(node, Fault) else node
+            worker.node = None if isinstance(node, WorkerFailure) else node
         return _faults(answers)
 
     def _stop(self, workers: Sequence[_Worker]) -> None:
@@ -247,15 +249,15 @@ class RayCollector:
 
 
 def _answers(asked: dict[_Worker, Any]) -> dict[_Worker, Any]:
-    """Each worker's answer, or its Fault."""
+    """Each worker's answer, or its WorkerFailure."""
     answers = {}
     for worker, reference in asked.items():
         try:
             answers[worker] = ray.get(reference)
         except ray.exceptions.RayError as error:
-            answers[worker] = Fault(f"Its process or its node was lost. Ray says: {error}".rstrip())
+            answers[worker] = WorkerFailure(f"Its process or its node was lost. Ray says: {error}".rstrip())
     return answers
 
 
-def _faults(answers: dict[_Worker, Any]) -> dict[_Worker, Fault]:
-    return {worker: answer for worker, answer in answers.items() if isinstance(answer, Fault)}
+def _faults(answers: dict[_Worker, Any]) -> dict[_Worker, WorkerFailure]:
+    return {worker: answer for worker, answer in answers.items() if isinstance(answer, WorkerFailure)}

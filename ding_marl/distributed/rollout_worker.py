@@ -38,7 +38,7 @@ class Orders(NamedTuple):
     env_step: int
 
 
-class Fault(NamedTuple):
+class WorkerFailure(NamedTuple):
     text: str
 
 
@@ -55,7 +55,7 @@ class RolloutWorker:
         try:
             return getattr(self, f"_{method}")(*arguments)
         except Exception as error:
-            return Fault(describe_with_traceback(error).rstrip())
+            return WorkerFailure(describe_with_traceback(error).rstrip())
 
     def _start(self, files: UserFiles, recipe: bytes, quota: Quota, seed: np.random.SeedSequence) -> str:
         """Gives the node that it is on."""

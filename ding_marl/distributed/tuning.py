@@ -135,8 +135,8 @@ class _Driver(tune.Callback):
         if result["ended"]:
             self._end(folder, result["failure"] or None)
         else:
-            for hopeless in self._study.on_change(Path(folder)):
-                self._archive.ask_to_stop.remote(str(hopeless))
+            for pruned in self._study.on_change(Path(folder)):
+                self._archive.ask_to_stop.remote(str(pruned))
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._placed.discard(folder := trial.config["folder"])

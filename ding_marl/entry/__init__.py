@@ -1,16 +1,16 @@
-"""The functions that programs call, and the command line."""
+"""The functions that programs call, each from the package that does its work."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ding_marl.entry.evaluation import evaluate
-    from ding_marl.entry.export_command import export
-    from ding_marl.entry.loading import load_actor
-    from ding_marl.entry.sweeping.api import sweep
-    from ding_marl.entry.training import resume, serial_pipeline
+    from ding_marl.deploy.evaluation import evaluate
+    from ding_marl.deploy.export import export
     from ding_marl.runs.metrics import load_metrics
-    from ding_marl.runs.report import report
+    from ding_marl.studies.report import report
+    from ding_marl.studies.sweep.api import sweep
+    from ding_marl.training.loading import load_actor
+    from ding_marl.training.trainer import resume, serial_pipeline
 
     serial_pipeline_onpolicy = serial_pipeline
 
@@ -27,14 +27,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "evaluate": "entry.evaluation",
-    "export": "entry.export_command",
-    "load_actor": "entry.loading",
+    "evaluate": "deploy.evaluation",
+    "export": "deploy.export",
+    "load_actor": "training.loading",
     "load_metrics": "runs.metrics",
-    "report": "runs.report",
-    "resume": "entry.training",
-    "serial_pipeline": "entry.training",
-    "sweep": "entry.sweeping.api",
+    "report": "studies.report",
+    "resume": "training.trainer",
+    "serial_pipeline": "training.trainer",
+    "sweep": "studies.sweep.api",
 }
 
 

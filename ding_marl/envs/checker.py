@@ -26,22 +26,22 @@ _ONE_COPY = np.arange(1)
 
 
 @dataclass
-class Report:
+class Findings:
     facts: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
-def check_env(source: EnvSource, options: EnvOptions) -> Report:
-    report = Report()
+def check_env(source: EnvSource, options: EnvOptions) -> Findings:
+    findings = Findings()
     with contextlib.closing(source.make_one()) as env:
         runner = Runner(env, options)
         try:
-            _check_episodes(runner, report)
-            _check_seeds(runner, report)
+            _check_episodes(runner, findings)
+            _check_seeds(runner, findings)
         except EnvError as error:
-            report.faults.append(str(error))
-    return report
+            findings.faults.append(str(error))
+    return findings
 
 
 def _play(runner: Runner, seed: int) -> Iterator[None]:
@@ -57,7 +57,7 @@ def _play(runner: Runner, seed: int) -> Iterator[None]:
             return
 
 
-def _check_episodes(runner: Runner, report: Report) -> None:
+def _check_episodes(runner: Runner, findings: Findings) -> None:
     returns: list[float] = []
     rewards: list[np.ndarray] = []
     team_rewards: list[float] = []
@@ -78,38 +78,38 @@ def _check_episodes(runner: Runner, report: Report) -> None:
             if step >= limit or (step and paused - began > 3 * _SECONDS):
                 break
         if not runner.outcome.done[0]:
-            report.faults.append(
+            findings.faults.append(
                 f"An episode had not ended after {step:,} random steps, and may never end. "
                 "Set env.time_limit."
             )
             break
         returns.append(float(runner.finished(_ONE_COPY).returns[0]))
 
-    report.faults += outside.values()
+    findings.faults += outside.values()
     rate = len(rewards) / (time.perf_counter() - began - inspecting)
-    report.facts.append(("step rate", f"{rate:,.0f} steps/s for one copy, with these checks"))
+    findings.facts.append(("step rate", f"{rate:,.0f} steps/s for one copy, with these checks"))
     if returns:
-        report.facts.append(
+        findings.facts.append(
             ("random play", f"mean return {np.mean(returns):.4g} over {len(returns)} episodes")
         )
-    _check_rewards(np.array(rewards), np.array(team_rewards), report)
+    _check_rewards(np.array(rewards), np.array(team_rewards), findings)
 
 
-def _check_rewards(paid: np.ndarray, team: np.ndarray, report: Report) -> None:
+def _check_rewards(paid: np.ndarray, team: np.ndarray, findings: Findings) -> None:
     """`paid` is [T, N], and `team` [T]."""
     if not paid.any():
-        report.warnings.append(
+        findings.warnings.append(
             "Random play earned no reward. If rewards are that sparse, try reward_model.type=icm."
         )
     elif (paid == paid[:, :1]).all() and not np.allclose(team, paid[:, 0], atol=0):
-        report.warnings.append(
+        findings.warnings.append(
             "Every agent gets the same reward. If it is one team reward, set env.team_reward=mean."
         )
     elif np.allclose(paid.sum(1), 0, atol=1e-6 * np.abs(paid).max()):
-        report.warnings.append("The rewards sum to zero. Use ippo or iql, or name one side with env.team.")
+        findings.warnings.append("The rewards sum to zero. Use ippo or iql, or name one side with env.team.")
 
 
-def _check_seeds(runner: Runner, report: Report) -> None:
+def _check_seeds(runner: Runner, findings: Findings) -> None:
     def trajectory(seed: int) -> list[bytes]:
         moments = zip(range(_COMPARED_STEPS), _play(runner, seed))
         return [
@@ -119,7 +119,7 @@ def _check_seeds(runner: Runner, report: Report) -> None:
         ]
 
     if [trajectory(seed) for seed in range(8)] != [trajectory(seed) for seed in range(8)]:
-        report.faults.append(
+        findings.faults.append(
             "The seed is ignored: the same seed and actions gave different episodes. Draw all randomness "
             "from a generator that reset(seed=...) seeds, and carry nothing over from the last episode."
         )

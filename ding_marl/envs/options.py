@@ -44,3 +44,7 @@ class EnvOptions(Options):
         if self.team is None:
             self.refuse_unused("env.team is not set", "others")
         return self
+
+
+class EnvOnly(Options):
+    env: EnvOptions = option({}, "")

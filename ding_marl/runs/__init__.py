@@ -1,1 +1,1 @@
-"""The run folder, and what is made from one."""
+"""The run folder: its checkpoints and its metrics."""

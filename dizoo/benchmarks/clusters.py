@@ -23,10 +23,10 @@ from ding_marl.config.files import parse_overrides
 from ding_marl.distributed.cluster import connected
 from ding_marl.distributed.collector import RayCollector
 from ding_marl.distributed.node import LocalNode
-from ding_marl.entry.config import load_config
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import Collector
 from ding_marl.middleware.learner import Learner
+from ding_marl.training.config import load_config
 
 SEEDS = (101, 102, 103)  # not used for tuning
 _DOOR = ("switch_door_qmix_icm", "switch_door_happo_icm")

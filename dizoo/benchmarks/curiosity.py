@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl import load_metrics, serial_pipeline
-from ding_marl.entry.config import load_config
 from ding_marl.errors import import_extra
 from ding_marl.middleware import Context
+from ding_marl.training.config import load_config
 
 SEEDS = range(101, 106)  # not used for tuning
 _DOOR_SIZE = 9

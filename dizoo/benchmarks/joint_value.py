@@ -25,7 +25,7 @@ from ding_marl.model.team_value import Situation
 from ding_marl.policy.acting import NetworkPlayer, to_device
 from ding_marl.policy.joint_q import JointQLearning
 from ding_marl.runs.folder import RunFolder
-from ding_marl.runs.report.reading import read_summary
+from ding_marl.studies.report.reading import read_summary
 from dizoo.benchmarks.references import EPISODES
 
 _MOST_JOINT_ACTIONS = 1000

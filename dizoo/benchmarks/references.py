@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ding_marl import ConfigError, load_actor
 from ding_marl.config.files import merge
-from ding_marl.entry.evaluation import score
+from ding_marl.deploy.evaluation import score
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import RunError, import_extra

@@ -15,9 +15,9 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.registry import CONFIG_REGISTRY
 from ding_marl.runs.files import write_text
-from ding_marl.runs.report.comparison import RETURN, SECONDS, STEPS, Comparison, Entry, Section
-from ding_marl.runs.report.estimates import estimate
-from ding_marl.runs.report.reading import Run
+from ding_marl.studies.report.comparison import RETURN, SECONDS, STEPS, Comparison, Entry, Section
+from ding_marl.studies.report.estimates import estimate
+from ding_marl.studies.report.reading import Run
 from dizoo.benchmarks.goals import MOST_MINUTES, SEEDS, TARGETS, TASKS, Task, task_of
 from dizoo.benchmarks.references import Reference, reference_of, task_id
 from dizoo.benchmarks.trials import RECORD, Record, difference, read_record, trial_config
@@ -180,7 +180,7 @@ def _figure_path(task: Task) -> str:
 
 def _figure(task: Task, configs: ByConfig) -> bytes:
     """As `ding-marl report` draws it, with CPU time for the clock."""
-    from ding_marl.runs.report.figures import encode, whole_figure
+    from ding_marl.studies.report.figures import encode, whole_figure
 
     metric, entries = "Win rate" if _reference(task).info_key else RETURN, []
     for name, records in configs.items():

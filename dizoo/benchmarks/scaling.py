@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 
 from ding_marl import serial_pipeline
-from ding_marl.entry.config import load_config
 from ding_marl.middleware import Context
 from ding_marl.middleware.checkpointer import Checkpointer, CheckpointOptions
+from ding_marl.training.config import load_config
 from dizoo.benchmarks.speed import measure, ours
 
 _ROLLOUT = "policy.collect.n_sample=32000 policy.learn.batch_size=32000"

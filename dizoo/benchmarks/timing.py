@@ -27,9 +27,9 @@ _UNDISTURBED = [
 def train(seconds: float, words: list[str], collecting_only: bool) -> dict[str, float]:
     """The steady state: from the end of the first iteration that learns."""
     from ding_marl import serial_pipeline
-    from ding_marl.entry.config import load_config
     from ding_marl.middleware import Context
     from ding_marl.middleware.collector import Collector
+    from ding_marl.training.config import load_config
 
     marks: list[tuple[float, int, int]] = []
     process, collect = psutil.Process(), Collector.__call__

@@ -9,11 +9,11 @@ from typing import Any
 
 from ding_marl import ConfigError, load_metrics, resume, serial_pipeline
 from ding_marl.config.options import flatten
-from ding_marl.entry.config import Config, load_config
 from ding_marl.middleware import Context
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
-from ding_marl.runs.report.reading import read_summary
+from ding_marl.studies.report.reading import read_summary
+from ding_marl.training.config import Config, load_config
 from dizoo.benchmarks.references import reference_of, score_in_reference
 
 RECORD = "benchmark.json"

@@ -3,8 +3,8 @@ from easydict import EasyDict
 
 from ding_marl import ConfigError
 from ding_marl.config.files import parse_overrides, parse_yaml
-from ding_marl.entry.config import load_config
 from ding_marl.registry import CONFIG_REGISTRY, POLICY_REGISTRY
+from ding_marl.training.config import load_config
 
 
 def test_the_callers_config_is_not_changed():

@@ -7,7 +7,7 @@ import pytest
 
 from ding_marl import ConfigError, resume
 from ding_marl.config.files import parse_overrides, parse_yaml, read_file, to_yaml
-from ding_marl.entry.config import load_config
+from ding_marl.training.config import load_config
 
 VALUES = {
     "exp_name": "équipe 1",

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from ding_marl.entry.config import load_config
+from ding_marl.training.config import load_config
 from tests.helpers import ROOT
 
 DOCS = ROOT / "docs"

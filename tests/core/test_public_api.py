@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from ding_marl import registry
-from ding_marl.entry.cli import app
+from ding_marl.cli import app
 from tests.helpers import ROOT
 
 PINNED = Path(__file__).with_name("public_api.txt")

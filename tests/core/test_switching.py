@@ -10,8 +10,8 @@ import ding_marl
 from ding_marl import ConfigError, load_metrics, serial_pipeline
 from ding_marl.config.files import merge, nest, parse_overrides, parse_yaml
 from ding_marl.config.options import flatten
-from ding_marl.entry.config import load_config
 from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.training.config import load_config
 from tests.helpers import ROOT
 
 TASK = {

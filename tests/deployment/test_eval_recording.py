@@ -12,9 +12,9 @@ from gymnasium import spaces
 from typer.testing import CliRunner
 
 from ding_marl import ConfigError, evaluate, load_actor
-from ding_marl.entry.cli import app
+from ding_marl.cli import app
+from ding_marl.deploy import recording
 from ding_marl.envs.episodes import episode_seeds
-from ding_marl.runs import recording
 
 MPE2 = "mpe2.simple_spread_v4:parallel_env"
 

@@ -19,11 +19,11 @@ from torch import nn
 from typer.testing import CliRunner
 
 from ding_marl import ConfigError, load_actor
-from ding_marl.entry.cli import app
-from ding_marl.entry.export_command import export
+from ding_marl.cli import app
+from ding_marl.deploy import export_graph
+from ding_marl.deploy.export import export
 from ding_marl.exploration import GaussianNoise, Sampling, SquashedSampling
 from ding_marl.policy import Actor
-from ding_marl.runs import export_graph
 
 LSTM, FEED_FORWARD = dict(lstm_type="lstm"), dict(use_lstm=False)
 SMALL_Q, SMALL = dict(hidden_size_list=[16]), dict(encoder_hidden_size_list=[16])

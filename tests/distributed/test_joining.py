@@ -5,7 +5,6 @@ import pytest
 from ray_tasks import Tagged, check_transitions, tags_and_steps
 
 from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
-from ding_marl.entry.config import load_config
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.exploration import Exploration
@@ -16,6 +15,7 @@ from ding_marl.middleware.rollouts import Quota, Rollouts, allocate_rollout
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import read_checkpoint, write_checkpoint
+from ding_marl.training.config import load_config
 from tests.helpers import brief, tensors
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ding_marl import ConfigError
-from ding_marl.entry.sweeping.search import Search
+from ding_marl.studies.sweep.search import Search
 
 CONFIG = {"policy": {"type": "mappo"}, "env": {"env_id": "mpe/simple_spread"}, "max_env_step": 2000}
 GRID = {
@@ -58,12 +58,12 @@ def test_a_point_below_the_median_stops_after_a_quarter_and_stays_stopped(tmp_pa
     poor, good = [next(runs), next(runs)], [next(runs), next(runs)]
     for steps, stopping in ((400, []), (500, poor)):
         write(poor[0], 0, steps)
-        assert search.hopeless(poor[0]) == []  # one seed is not enough
+        assert search.runs_to_prune(poor[0]) == []  # one seed is not enough
         write(poor[1], 9, steps)
-        assert search.hopeless(poor[1]) == stopping
+        assert search.runs_to_prune(poor[1]) == stopping
     for run in good:
         write(run, 5.5, 1500)
-        assert search.hopeless(run) == []
+        assert search.runs_to_prune(run) == []
 
     again, left = searching(tmp_path, 6)
     assert [(run.path, run.config) for run in left] == [(run.path, run.config) for run in good]

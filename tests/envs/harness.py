@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 
 from ding_marl import serial_pipeline
+from ding_marl.cli import main
 from ding_marl.config.files import merge, nest
 from ding_marl.data import tree
-from ding_marl.entry.cli import main
 
 
 class Run(NamedTuple):

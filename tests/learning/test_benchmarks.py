@@ -3,7 +3,7 @@
 import pytest
 
 from ding_marl import evaluate, load_actor, load_metrics, serial_pipeline
-from ding_marl.entry.config import load_config
+from ding_marl.training.config import load_config
 from tests.helpers import config
 
 MPE2 = "mpe2.simple_spread_v4:parallel_env"

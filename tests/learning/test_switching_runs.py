@@ -9,7 +9,7 @@ import pytest
 
 from ding_marl import evaluate, load_actor, load_metrics, serial_pipeline
 from ding_marl.config.files import parse_overrides
-from ding_marl.entry.config import load_config
+from ding_marl.training.config import load_config
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ding_marl import load_metrics, serial_pipeline
-from ding_marl.entry.config import load_config
 from ding_marl.model.team_value import Situation
+from ding_marl.training.config import load_config
 from tests import tasks
 from tests.helpers import config, tensors
 

@@ -13,8 +13,8 @@ from scipy import stats
 
 from ding_marl import ConfigError, report
 from ding_marl.config.files import merge, to_yaml
-from ding_marl.runs.report.api import labels_from_words
-from ding_marl.runs.report.estimates import estimate, interquartile_mean
+from ding_marl.studies.report.api import labels_from_words
+from ding_marl.studies.report.estimates import estimate, interquartile_mean
 
 
 def write_run(folder, name, seed, returns, steps=None, stop_reason="max_env_step", summary=None, **config):

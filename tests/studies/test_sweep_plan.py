@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from ding_marl import ConfigError, sweep
-from ding_marl.entry.sweeping.plan import plan_runs
-from ding_marl.entry.sweeping.words import parse_seeds, parse_sweep
+from ding_marl.studies.sweep.plan import plan_runs
+from ding_marl.studies.sweep.words import parse_seeds, parse_sweep
 from tests.core.test_switching import pair
 
 CART = {"env": {"env_id": "CartPole-v1"}, "policy": {"type": "mappo"}}

@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from ding_marl import ConfigError, load_metrics, sweep
+from ding_marl.cli import main
 from ding_marl.config.imports import load_module
-from ding_marl.entry.cli import main
 from ding_marl.runs.folder import RunFolder
 from tests.helpers import brief
 
@@ -142,7 +142,7 @@ def test_a_failure_spares_the_rest_and_a_rerun_does_only_what_is_left(command, f
     shutil.rmtree(good / "ckpt")
     assert command(*words, "checkpoint.every_seconds=5")[0] == 0
     asked = []
-    monkeypatch.setattr("ding_marl.entry.sweeping.api.train_locally", lambda runs, *_: asked.extend(runs))
+    monkeypatch.setattr("ding_marl.studies.sweep.api.train_locally", lambda runs, *_: asked.extend(runs))
     assert "has no checkpoint" in command(*words[:-1], "320")[2]
     shutil.rmtree(good)
     command(*words[:-1], "320")

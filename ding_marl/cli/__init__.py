@@ -1,0 +1,61 @@
+"""The `ding-marl` command. Each command imports what it needs, so that `--help` is quick."""
+
+import traceback
+from typing import Annotated
+
+import typer
+
+from ding_marl.cli import check_env, evaluate, export, list_names, report, resume, show_config, sweep, train
+from ding_marl.cli.shared import exit_with
+from ding_marl.errors import ConfigError, EnvError, RunError
+
+app = typer.Typer(
+    help="Cooperative multi-agent reinforcement learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+app.command("train")(train.command)
+app.command("resume")(resume.command)
+app.command("eval")(evaluate.command)
+app.command("export")(export.command)
+app.command("sweep")(sweep.command)
+app.command("report")(report.command)
+app.command("check-env")(check_env.command)
+app.command("list")(list_names.command)
+app.command("config")(show_config.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ding-marl {version('ding-marl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="ding-marl")
+    except ConfigError as error:
+        exit_with(f"error: {error}", 2)
+    except RunError as error:
+        if (
+            isinstance(error, EnvError)
+            and error.__cause__
+            and not type(error.__cause__).__module__.startswith("ding_marl")
+        ):
+            traceback.print_exception(error.__cause__)
+        exit_with(f"error: {error}", 1)

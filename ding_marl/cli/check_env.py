@@ -1,0 +1,68 @@
+"""`ding-marl check-env`."""
+
+import contextlib
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+from ding_marl.cli.shared import (
+    results_only,
+)
+from ding_marl.errors import ConfigError, table
+
+if TYPE_CHECKING:
+    from ding_marl.envs.source import EnvSource
+
+
+def command(
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="package.module:factory, file.py:factory, or a Gymnasium id.")
+    ],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[env.KEY=VALUE]...")] = None,
+) -> None:
+    """Play random episodes; print the inferred spec, the step rate, the policies that fit, and any faults."""
+    with results_only() as results:
+        _check(env, overrides or [], results)
+
+
+def _check(env_id: str, overrides: list[str], results: TextIO) -> None:
+    from ding_marl.config.files import merge, parse_overrides
+    from ding_marl.envs.checker import check_env
+    from ding_marl.envs.options import EnvOnly
+    from ding_marl.envs.source import EnvSource
+
+    options = EnvOnly.parse(merge({"env": {"env_id": env_id}}, parse_overrides(overrides))).env
+    with contextlib.closing(EnvSource(options)) as source:
+        findings = check_env(source, options)
+    lines = [("env", f"{env_id} ({source.title})"), *source.spec.summary(), *findings.facts]
+    lines.append(("policies", _policies(source)))
+    lines += [("warning", warning) for warning in findings.warnings]
+    print(table(lines if findings.faults else [*lines, ("faults", "none found")]), file=results, flush=True)
+    if findings.faults:
+        raise ConfigError(
+            "\n".join(
+                [f"Found {len(findings.faults)} fault(s):", *(f"- {fault}" for fault in findings.faults)]
+            )
+        )
+
+
+def _policies(source: "EnvSource") -> str:
+    """Those that fit, and those that would with `env.action_bins`."""
+    from ding_marl.envs.codec import leaves
+    from ding_marl.registry import POLICY_REGISTRY
+
+    spec, policies = source.spec, {name: POLICY_REGISTRY.get(name) for name in POLICY_REGISTRY.names()}
+    fitting = [name for name, policy in policies.items() if policy.misfit(spec) is None]
+    bounds = [
+        bound
+        for group in spec.groups
+        for _, leaf in leaves(group.action.description)
+        if leaf["kind"] == "box"
+        for bound in (*leaf["low"], *leaf["high"])
+    ]
+    if not bounds or None in bounds or source.batched:
+        return ", ".join(fitting)
+    others = [
+        n for n, policy in policies.items() if n not in fitting and "multi_discrete" in policy.action_kinds
+    ]
+    return f"{', '.join(fitting)}; with env.action_bins also {', '.join(others)}"

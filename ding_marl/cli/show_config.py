@@ -1,0 +1,17 @@
+"""`ding-marl config`."""
+
+from ding_marl.cli.shared import (
+    ConfigWords,
+    Env,
+    PolicyName,
+    config_from,
+    results_only,
+)
+
+
+def command(words: ConfigWords = None, env: Env = None, policy: PolicyName = None) -> None:
+    """Print a config as YAML, with every default filled in."""
+    with results_only() as results:
+        from ding_marl.config.files import to_yaml
+
+        print(to_yaml(config_from(words, env, policy).recordable()[0]), end="", file=results)

@@ -1,0 +1,1 @@
+"""What is done with a trained team: scoring, recording and export."""

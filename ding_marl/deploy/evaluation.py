@@ -1,0 +1,158 @@
+"""Scoring a trained, rule-based or random team."""
+
+import contextlib
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_marl.config.files import merge
+from ding_marl.deploy.recording import Trace, Video
+from ding_marl.envs import BatchedEnv
+from ding_marl.envs.episodes import play_episodes
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.players import NativePlayer, Player, RandomPlayer
+from ding_marl.envs.runner import Runner
+from ding_marl.envs.source import EnvSource
+from ding_marl.errors import ConfigError, notice
+from ding_marl.policy import Actor
+from ding_marl.runs.folder import PathLike
+from ding_marl.training.environments import actor_player, team_spec, team_wrapper
+from ding_marl.training.process import seeded_globals, torch_threads
+
+_LONGEST_EPISODE = 10_000
+_BATCHED_COPIES = 64
+_HOW_TO_SCORE = ("team_reward", "time_limit", "action_bins", "image_size", "info_metrics", "team", "others")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]  # the team's undiscounted reward, by episode
+    mean_return: float
+    std_return: float
+    lengths: list[int]
+    agent_returns: dict[Any, float]  # each agent's mean
+    metrics: dict[str, float]  # the mean over episodes of each number in `info`
+
+
+def evaluate(
+    actor: Any,
+    env_fn: Callable[..., Any] | str,
+    episodes: int = 100,
+    seed: int = 0,
+    *,
+    env_options: Mapping[str, Any] | None = None,
+    video: PathLike | None = None,
+    trace: PathLike | None = None,
+) -> Evaluation:
+    """Play `episodes` with `actor`: a trained one, "random", or any object with `reset` and `act`.
+
+    `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
+    for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
+    `team_reward`, `time_limit`, `action_bins`, `image_size`, `info_metrics`, `team` and `others`.
+    """
+    values = (
+        {key: getattr(actor.env_options, key) for key in _HOW_TO_SCORE} if isinstance(actor, Actor) else {}
+    )
+    values = merge(values, env_options or {}) | ({"env_id": env_fn} if isinstance(env_fn, str) else {})
+    return score(
+        actor,
+        EnvOptions.parse(values),
+        None if isinstance(env_fn, str) else env_fn,
+        episodes,
+        seed,
+        video,
+        trace,
+    )
+
+
+def score(
+    actor: Any,
+    options: EnvOptions,
+    env_fn: Callable[..., Any] | None,
+    episodes: int,
+    seed: int,
+    video: PathLike | None,
+    trace: PathLike | None,
+) -> Evaluation:
+    for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise ConfigError(f"{name} must be a whole number of {least} or more, got {value!r}.")
+    batchable = isinstance(actor, Actor | str) and video is None and trace is None
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(seeded_globals(seed))
+        if isinstance(actor, Actor):
+            stack.enter_context(torch_threads(1))
+        if video is not None:
+            stack.enter_context(_without_display())
+        source = EnvSource(options, env_fn, evaluation=True, render=video is not None)
+        stack.callback(source.close)
+        if isinstance(actor, Actor):
+            source.spec.require_agents_of(actor.spec, "the environment", "the trained team")
+        narrow = team_wrapper(source.spec, options)
+        env = narrow(
+            source.make(min(episodes, _BATCHED_COPIES)) if source.batched and batchable else source.make_one()
+        )
+        stack.callback(env.close)
+        runner = Runner(
+            env, options, options.time_limit or max(_LONGEST_EPISODE, 2 * (env.spec.time_limit or 0))
+        )
+        recorders = [
+            kind(Path(path), runner) for kind, path in ((Video, video), (Trace, trace)) if path is not None
+        ]
+
+        def watch(*moment: Any) -> None:
+            for recorder in recorders:
+                recorder.watch(*moment)
+
+        played = play_episodes(runner, _player(actor, env), episodes, seed, watch)
+        for recorder in recorders:
+            recorder.save()
+    if options.time_limit is None and runner.cut_short:
+        notice(
+            f"{runner.cut_short} episodes had not ended after {runner.time_limit:,} steps and were cut. "
+            "Set env.time_limit to choose."
+        )
+    return Evaluation(
+        returns=played.returns.tolist(),
+        mean_return=float(played.returns.mean()),
+        std_return=float(played.returns.std()),
+        lengths=played.lengths.tolist(),
+        agent_returns=dict(
+            zip(team_spec(source.spec, options).agents, played.agent_returns.mean(0).tolist())
+        ),
+        metrics=played.info_means(),
+    )
+
+
+def _player(actor: Any, env: BatchedEnv) -> Player:
+    if isinstance(actor, Actor):
+        actor.spec.require_agents_of(env.spec, "the trained team", "the environment")
+        return actor_player(actor, env)
+    if isinstance(actor, str) and actor == "random":
+        return RandomPlayer(env.spec, env.num_envs)
+    if isinstance(actor, type) or not all(callable(getattr(actor, name, None)) for name in ("reset", "act")):
+        raise ConfigError(
+            f"An actor is 'random' or an object with reset() and act(observations, infos); got {actor!r}."
+        )
+    try:
+        inspect.signature(actor.act).bind(None, None)
+    except TypeError:
+        return NativePlayer(actor, env, takes_infos=False)
+    return NativePlayer(actor, env, takes_infos=True)
+
+
+@contextlib.contextmanager
+def _without_display() -> Iterator[None]:
+    """pygame then draws off screen."""
+    unset = [name for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)

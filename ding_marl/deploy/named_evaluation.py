@@ -1,0 +1,117 @@
+"""Scoring a run or an actor that is given by name, as on the command line."""
+
+import dataclasses
+import json
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from ding_marl.config.files import merge, parse_yaml, to_yaml
+from ding_marl.config.imports import absolute, describe_failure, load_module, load_object
+from ding_marl.deploy.evaluation import Evaluation, score
+from ding_marl.envs.options import EnvOnly, EnvOptions
+from ding_marl.errors import ConfigError, table
+from ding_marl.runs.files import write_text
+from ding_marl.runs.folder import RunFolder
+from ding_marl.training.loading import load_actor, read_team, require_again
+
+
+def run_eval(
+    run: str | None,
+    actor_name: str | None,
+    env: str | None,
+    overrides: dict[str, Any],
+    which: str,
+    episodes: int,
+    seed: int,
+    video: Path | None,
+    trace: Path | None,
+    out: Path | None,
+    as_json: bool,
+) -> str:
+    if run is None and (actor_name is None or (env is None and not overrides)):
+        raise ConfigError("Give a run folder, or both --actor and --env.")
+    folder = None if out is None else RunFolder(out)
+    if folder is not None:
+        folder.require_unused()
+    values: dict[str, Any] = {}
+    changes = overrides["env"] if isinstance(overrides.get("env"), dict) else {}
+    if run is not None:
+        header, _ = read_team(RunFolder.existing(run), which)
+        recorded = parse_yaml(header["config"])
+        if env is None and "env_id" not in changes:
+            require_again(header, env_fn=None)
+        for name in recorded["import_names"]:
+            load_module(name)
+        # Folded now, so that a typed env.kwargs value wins over both.
+        values = recorded["env"] | {
+            "kwargs": merge(recorded["env"]["kwargs"], recorded["env"]["eval_kwargs"]),
+            "eval_kwargs": {},
+        }
+    if env is not None:
+        values |= {"type": None, "env_id": env, "kwargs": {}}
+    elif "env_id" in changes:
+        values["type"] = None
+    options = EnvOnly.parse(merge({"env": values}, overrides)).env
+
+    began = time.perf_counter()
+    actor = load_actor(str(run), which) if actor_name is None else _named_actor(actor_name)
+    result = score(actor, options, None, episodes, seed, video, trace)
+    if folder is not None:
+        name = Path(str(run)).name if actor_name is None else actor_name.rpartition(":")[2]
+        _keep(folder, name, options, seed, result, time.perf_counter() - began)
+    return json.dumps(dataclasses.asdict(result)) if as_json else _in_words(result)
+
+
+def _named_actor(name: str) -> Any:
+    if name == "random":
+        return name
+    if ":" not in name:
+        raise ConfigError(f"Unknown actor '{name}'. Write random, FILE.py:CLASS or package.module:CLASS.")
+    found = load_object(name)
+    try:
+        return found if hasattr(found, "act") and not isinstance(found, type) else found()
+    except Exception as error:
+        raise ConfigError(
+            f"Could not make the actor '{name}' with no arguments: {describe_failure(error)}"
+        ) from error
+
+
+def _keep(
+    folder: RunFolder, name: str, options: EnvOptions, seed: int, result: Evaluation, seconds: float
+) -> None:
+    """A run folder with one evaluation and no training."""
+    row = {
+        "env_step": 0,
+        "eval/mean_return": result.mean_return,
+        "eval/mean_length": sum(result.lengths) / len(result.lengths),
+    }
+    row |= {f"eval/agent_return/{agent}": mean for agent, mean in result.agent_returns.items()}
+    row |= {f"eval/info/{key}": mean for key, mean in result.metrics.items()}
+    env = options.model_dump() | {"env_id": options.env_id and absolute(options.env_id, Path.cwd())}
+    with folder.locked():
+        write_text(folder.config, to_yaml({"exp_name": name, "seed": seed, "env": env}))
+        write_text(folder.metrics, json.dumps(row | {"eval/returns": result.returns}) + "\n")
+        scores = dict.fromkeys(("best_eval_return", "final_eval_return"), result.mean_return)
+        folder.write_summary(
+            {
+                "exp_name": name,
+                "seed": seed,
+                "reference": True,
+                "env_step": 0,
+                "train_iter": 0,
+                "wall_seconds": seconds,
+            }
+            | scores
+        )
+
+
+def _in_words(result: Evaluation) -> str:
+    count = len(result.returns)
+    error = result.std_return / math.sqrt(max(count - 1, 1))
+    precision = f"standard error {error:.2g}, {count} episodes" if count > 1 else "one episode"
+    lines = [("mean return", f"{result.mean_return:.4g} ({precision})")]
+    if len(set(result.agent_returns.values())) > 1:
+        lines += [(f"  {agent}", f"{mean:.4g}") for agent, mean in result.agent_returns.items()]
+    return table(lines + [(name, f"{mean:.4g}") for name, mean in result.metrics.items()])

@@ -1,5 +1,0 @@
-"""Comparing runs: read them, group them over seeds, estimate, and write the result in some format."""
-
-from ding_marl.runs.report.api import Report, report
-
-__all__ = ["Report", "report"]

@@ -1,0 +1,135 @@
+"""Learning curves, drawn with matplotlib. pyplot is not used, so no display or global figure is involved."""
+
+import io
+import itertools
+import math
+import textwrap
+import warnings
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from ding_marl.studies.report.comparison import RETURN, SECONDS, STEPS, Comparison, Section
+from ding_marl.studies.report.tables import time_unit
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and two more.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b52ab", "#8c5a3c")
+_CURVE_DASHES = ((), (6, 1.5), (1, 1.2), (5, 1.5, 1, 1.5))
+_GREYS = ("#30363d", "#7d8590")
+_REFERENCE_DASHES = ((4, 2.5), (1, 2), (7, 2, 1, 2))
+_LOOK: Any = {
+    "text.parse_math": False,  # a $ in a name is a dollar sign
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9aa4af",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8ebee",
+    "xtick.color": "#57606a",
+    "ytick.color": "#57606a",
+    "svg.fonttype": "none",  # text stays text, which the browser draws in any script
+    "svg.hashsalt": "ding-marl",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+
+
+class Pen(NamedTuple):
+    colour: str
+    dashes: tuple[float, ...]
+
+    def line(self, width: float) -> dict[str, Any]:
+        return dict(color=self.colour, linestyle=(0, self.dashes) if self.dashes else "-", linewidth=width)
+
+
+def pens(comparison: Comparison) -> dict[str, Pen]:
+    """By label. They follow the alphabet, so that a config keeps its colour when the ranking changes."""
+    curves = itertools.cycle(Pen(colour, dashes) for dashes in _CURVE_DASHES for colour in _COLOURS)
+    lines = map(Pen, itertools.cycle(_GREYS), itertools.cycle(_REFERENCE_DASHES))
+    labels = {entry.label: entry.reference for section in comparison.sections for entry in section.entries}
+    return {label: next(lines if labels[label] else curves) for label in sorted(labels)}
+
+
+def whole_figure(comparison: Comparison, title: str | None) -> Figure:
+    """A row for each task: against steps, against time, and a legend."""
+    layouts = [_legend_layout(section) for section in comparison.sections]
+    heights = [3.6 + 0.22 * lines for _, lines in layouts]
+    with matplotlib.rc_context(_LOOK):
+        figure = Figure(figsize=(10, sum(heights)), layout="constrained")
+        rows = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        for row, section, (columns, _) in zip(rows, comparison.sections, layouts):
+            left, right = row.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.05})
+            _draw(left, comparison, section, STEPS)
+            _draw(right, comparison, section, SECONDS)
+            right.set_ylabel("")
+            if title is None or len(rows) > 1:
+                row.suptitle(textwrap.fill(section.task, 100))
+            handles = [Line2D([], [], **pens(comparison)[entry.label].line(1.8)) for entry in section.entries]
+            legend = row.legend(
+                handles, ["-"] * len(handles), loc="outside lower center", ncols=columns, frameon=False
+            )
+            # Set afterwards, because matplotlib drops a label that starts with an underscore.
+            for text, entry in zip(legend.get_texts(), section.entries):
+                text.set_text(entry.label if len(entry.label) <= 110 else f"{entry.label[:107]}...")
+        if title is not None:
+            figure.suptitle(title, fontweight="bold")
+    return figure
+
+
+def panel_svg(comparison: Comparison, section: Section, against: str) -> str:
+    """One plot, as an element for a web page."""
+    with matplotlib.rc_context(_LOOK):
+        figure = Figure(figsize=(5.4, 3.6), layout="constrained")
+        _draw(figure.subplots(), comparison, section, against)
+    svg = encode(figure, "svg").decode()
+    return svg[svg.index("<svg") :]
+
+
+def encode(figure: Figure, kind: str) -> bytes:
+    data = io.BytesIO()
+    undated = {"svg": dict.fromkeys(("Date", "Creator", "Format", "Type")), "pdf": {"CreationDate": None}}
+    with matplotlib.rc_context(_LOOK), warnings.catch_warnings():
+        if kind == "svg":  # the viewer's fonts draw it
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(data, format=kind, dpi=200, metadata=undated.get(kind))
+    return data.getvalue()
+
+
+def _legend_layout(section: Section) -> tuple[int, int]:
+    """Its columns and lines."""
+    longest = max(len(entry.label) for entry in section.entries)
+    columns = min(max(120 // (longest + 8), 1), len(section.entries))
+    return columns, math.ceil(len(section.entries) / columns)
+
+
+def _draw(axes: Axes, comparison: Comparison, section: Section, against: str) -> None:
+    pen_of = pens(comparison)
+    curves = [
+        (pen_of[entry.label], *curve)
+        for entry in section.entries
+        if not entry.reference and (curve := entry.curve(comparison.metric, against))
+    ]
+    unit, length = time_unit(max((x[-1] for _, x, _ in curves), default=0)) if against == SECONDS else ("", 1)
+    for pen, x, (value, low, high) in reversed(curves):  # the best on top
+        axes.plot(x / length, value, marker="o" if len(x) == 1 else "", **pen.line(1.8))
+        if low is not None and high is not None:
+            if len(x) == 1:
+                axes.vlines(x / length, low, high, color=pen.colour)
+            else:
+                axes.fill_between(x / length, low, high, color=pen.colour, alpha=0.16, linewidth=0)
+    for entry in section.entries:
+        if entry.reference:
+            axes.axhline(float(entry.final.value), zorder=1.9, **pen_of[entry.label].line(1.2))
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    if against == STEPS:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("Environment steps" if against == STEPS else f"Training time ({unit})")
+    axes.set_ylabel("Evaluation return" if comparison.metric == RETURN else comparison.metric)

@@ -1,0 +1,50 @@
+"""What an earlier sweep left in a planned run's folder."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ding_marl.config.files import parse_yaml, read_file
+from ding_marl.config.options import flatten
+from ding_marl.errors import ConfigError
+from ding_marl.runs.folder import RunFolder
+from ding_marl.studies.report.reading import has_finished, read_summary
+from ding_marl.studies.report.settings import show_value
+from ding_marl.studies.sweep.plan import PlannedRun
+
+# A run that exists keeps its own values of these.
+_FREE = ("exp_name", "threads", "log.", "checkpoint.")
+# A run writes these out when it starts, if they were left open.
+_DERIVED = ("policy.eval.every_steps", "policy.learn.anneal_steps")
+
+
+def is_finished(run: PlannedRun) -> bool:
+    return has_finished(read_summary(RunFolder(run.path)), run.config.max_env_step)
+
+
+def require_agreement(run: PlannedRun, given: Mapping[str, Any]) -> None:
+    """Refuse if the folder holds a run of other settings. `given` is the sweep's `env_fn` and `model`."""
+    folder = RunFolder(run.path)
+    if not folder.holds_a_run():
+        return
+    # A finished run's checkpoints may have been deleted to save space.
+    needs_checkpoint = folder.latest.exists() or not folder.config.exists() or not is_finished(run)
+    header = folder.load_latest(["header"])["header"] if needs_checkpoint else None
+    if header is not None:
+        for name, value in given.items():
+            if (value is not None) != (name in header["given"]):
+                raise _contradiction(run, f"{'a' if value is None else 'no'} `{name}`", "the opposite")
+    then = dict(flatten(parse_yaml(header["config"]) if header else read_file(folder.config)))
+    now = dict(flatten(run.config.recordable()[0]))
+    for key in now | then:
+        before, after = then.get(key), now.get(key)
+        if before == after or key.startswith(_FREE) or (key in _DERIVED and after is None):
+            continue
+        if key != "max_env_step" or (before or 0) > run.config.max_env_step:
+            raise _contradiction(run, f"{key}={show_value(before)}", show_value(after))
+
+
+def _contradiction(run: PlannedRun, then: str, now: str) -> ConfigError:
+    return ConfigError(
+        f"'{run.path}' was trained with {then}, but this sweep asks for {now}. "
+        "Put the setting back, choose another output folder, or delete that run."
+    )

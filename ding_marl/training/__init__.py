@@ -1,0 +1,1 @@
+"""A run: its config, the Trainer that sets it up and drives it, and reading it back."""

@@ -1,0 +1,225 @@
+"""The whole config: its top level, finding one, and recording it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import SerializeAsAny, model_validator
+
+from ding_marl.config import Component, Options, option
+from ding_marl.config.di_engine import is_di_engine, translate
+from ding_marl.config.files import SUFFIXES, merge, nest, read_file, read_mappings
+from ding_marl.config.imports import absolute, load_module
+from ding_marl.config.lenient.text import likely_typo, members
+from ding_marl.config.options import chosen_from, flatten
+from ding_marl.config.sent_files import relocated
+from ding_marl.envs.options import EnvOptions
+from ding_marl.errors import ConfigError, notice, suggest
+from ding_marl.middleware.checkpointer import CheckpointOptions
+from ding_marl.middleware.collector import CollectorOptions
+from ding_marl.middleware.logger import LogOptions
+from ding_marl.policy.options import PolicyOptions
+from ding_marl.registry import (
+    CONFIG_REGISTRY,
+    ENV_MANAGER_REGISTRY,
+    POLICY_REGISTRY,
+    REWARD_MODEL_REGISTRY,
+    STAGE_REGISTRY,
+)
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
+
+
+class Config(Options):
+    exp_name: str | None = option(
+        None,
+        "The run's name. Default: the config file's, or the environment's and policy's.",
+        coerce_numbers_to_str=True,
+    )
+    seed: int = option(0, "Every random stream derives from it.", ge=0, lt=2**32)
+    max_env_step: int = option(1_000_000, "The budget, in steps of one environment.", ge=1)
+    max_train_iter: int | None = option(None, "A second budget, in gradient steps.", ge=1)
+    threads: int | None = option(
+        None,
+        "CPU threads. Default: up to 4 for the kernels, up to 8 for large images, else 1.",
+        ge=1,
+        le=1024,
+    )
+    import_names: list[str] = option([], "Modules or .py files to import first, which may register parts.")
+    init_from: str | None = option(None, "A run folder whose latest weights this run starts from.")
+    env: EnvOptions = option({}, "")
+    env_manager: Annotated[SerializeAsAny[Component], chosen_from(ENV_MANAGER_REGISTRY, "base")] = option(
+        {}, ""
+    )
+    collector: CollectorOptions = option({}, "")
+    policy: Annotated[SerializeAsAny[PolicyOptions], chosen_from(POLICY_REGISTRY)] = option({}, "")
+    reward_model: Annotated[SerializeAsAny[Component] | None, chosen_from(REWARD_MODEL_REGISTRY)] = option(
+        None, ""
+    )
+    stages: list[Annotated[SerializeAsAny[Component], chosen_from(STAGE_REGISTRY)]] = option(
+        [], "Registered stages of your own, each a section with a `type`, to run after every iteration."
+    )
+    checkpoint: CheckpointOptions = option({}, "")
+    log: LogOptions = option({}, "")
+
+    @model_validator(mode="after")
+    def _collector_fits(self) -> Self:
+        self.collector.check_fits(self.env.collector_env_num, self.policy)
+        return self
+
+    def changed(self, values: Mapping[str, Any]) -> "Config":
+        """With these dotted keys set."""
+        whole = self.as_dict()
+        for key, value in values.items():
+            whole = merge(whole, nest(key, value))
+        return Config.parse(whole)
+
+    def as_dict(self) -> dict[str, Any]:
+        return _as_dict(self)
+
+    def with_fixed_horizons(self) -> "Config":
+        """With what follows from the budget written out, so that a larger budget later moves no schedule."""
+        policy, budget = self.policy, self.max_env_step
+        return self.changed(
+            {
+                "policy.eval.every_steps": max(budget // 20, 1)
+                if policy.eval.every_steps is None
+                else policy.eval.every_steps,
+                "policy.learn.anneal_steps": policy.learn.anneal_steps
+                or (budget if policy.learn.anneal else None),
+                "log.every_steps": self.log.every_steps or max(budget // 100, 1),
+            }
+        )
+
+    def note_odd_horizons(self) -> None:
+        learn, budget = self.policy.learn, self.max_env_step
+        if (learn.anneal_steps or budget) < budget:
+            notice(
+                f"The learning rate stays at 2% from step {learn.anneal_steps:,} of {budget:,}. Set "
+                "policy.learn.anneal_steps=null to anneal over the whole budget."
+            )
+        if getattr(learn, "learning_starts", 0) > budget:
+            notice(
+                "Nothing will be learned: the budget ends before policy.learn.learning_starts, "
+                f"{learn.learning_starts:,}."
+            )
+
+    def recordable(self) -> tuple[dict[str, Any], list[str]]:
+        """The config as YAML can hold it, and the keys that had to be left out."""
+        left_out: list[str] = []
+        return _recordable(self.as_dict(), "", left_out), left_out
+
+    def keys_with_tuples(self) -> list[str]:
+        """Among the environment's arguments, to which no declaration gives their type back."""
+        arguments = flatten({"kwargs": self.env.kwargs, "eval_kwargs": self.env.eval_kwargs}, "env.")
+        return [key for key, value in arguments if any(isinstance(each, tuple) for each in members(value))]
+
+
+def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:
+    """Read a zoo name, a file, a mapping, or the pair (main_config, create_config); then validate it."""
+    return build_config(read_config(source), *overrides)
+
+
+def read_config(source: ConfigSource) -> dict[str, Any]:
+    """A source's values, in our keys and with absolute paths. Prints any notices about the source."""
+    values, folder = _read(source)
+    return _anchored(translate(values) if is_di_engine(values) else values, folder)
+
+
+def build_config(values: dict[str, Any], *overrides: Mapping[str, Any]) -> Config:
+    """Validate what `read_config` gave, with `overrides` laid over it."""
+    for override in overrides:
+        values = merge(values, _anchored(merge({}, override), Path.cwd()))
+    if isinstance(names := values.get("import_names"), list | tuple):
+        for name in names:
+            load_module(relocated(str(name)))
+    config = Config.parse(values)
+    if config.exp_name is None:
+        task = Path(
+            (config.env.env_id or config.env.type or "env").replace(".py:", "_").replace(":", "_")
+        ).name
+        config = config.changed({"exp_name": f"{task}_{config.policy.type}"})
+    return config
+
+
+def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:
+    if isinstance(source, Mapping):
+        return read_mappings(source), Path.cwd()
+    if (
+        isinstance(source, tuple | list)
+        and len(source) == 2
+        and all(isinstance(half, Mapping) for half in source)
+    ):
+        return read_mappings(*source), Path.cwd()
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(
+            "A config is a zoo name, a path, a mapping, or (main_config, create_config); got a "
+            f"{type(source).__name__}."
+        )
+    path = Path(source).expanduser()
+    if not path.is_file() and source in CONFIG_REGISTRY:
+        path = CONFIG_REGISTRY.get(str(source))
+    elif path.is_dir():
+        raise ConfigError(f"'{source}' is a folder. Give a config file, such as '{path / 'config.yaml'}'.")
+    elif not path.exists():
+        if path.suffix.lower() in SUFFIXES:
+            raise ConfigError(f"There is no config file '{source}'. Check the path.")
+        hint = suggest(str(source), CONFIG_REGISTRY.names())
+        raise ConfigError(
+            f"'{source}' is neither a file nor a zoo config.{hint} `ding-marl list` shows the zoo."
+        )
+    values = read_file(path)
+    for key, value in flatten(values):
+        if key.startswith(("env.kwargs.", "env.eval_kwargs.")) and (why := likely_typo(value)):
+            notice(f"{key} is the text {value!r}. {why}.")
+    return merge({"exp_name": path.stem}, values), path.parent
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With paths made absolute, so that the run can be resumed and scored from any folder."""
+    if isinstance(names := values.get("import_names"), list | tuple):
+        values["import_names"] = [absolute(name, folder) if isinstance(name, str) else name for name in names]
+    env = values["env"] if isinstance(values.get("env"), dict) else {}
+    if isinstance(env.get("env_id"), str):
+        env["env_id"] = absolute(env["env_id"], folder)
+    for section, key in ((values, "init_from"), (env, "others")):
+        if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "None"):
+            section[key] = str(
+                (folder / run if (folder / run).exists() else Path(run).expanduser()).resolve()
+            )
+    return values
+
+
+def _as_dict(value: Any) -> Any:
+    # Not pydantic's dump, which would turn dataclasses and the like in env.kwargs into dicts.
+    if isinstance(value, list) and any(isinstance(member, Options) for member in value):
+        return list(map(_as_dict, value))
+    return {key: _as_dict(member) for key, member in value} if isinstance(value, Options) else value
+
+
+def _recordable(values: Mapping[Any, Any], prefix: str, left_out: list[str]) -> dict[str, Any]:
+    recorded = {}
+    for key, value in values.items():
+        try:
+            recorded[key] = (
+                _recordable(value, f"{prefix}{key}.", left_out)
+                if isinstance(value, Mapping)
+                else _plain(value)
+            )
+        except TypeError:
+            left_out.append(f"{prefix}{key}")
+    return recorded
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | os.PathLike):
+        return value.item() if isinstance(value, np.generic) else os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [_plain(member) for member in value]
+    if isinstance(value, Mapping):
+        return {key: _plain(value[key]) for key in value}
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    raise TypeError

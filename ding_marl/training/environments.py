@@ -1,0 +1,46 @@
+"""Putting an environment's copies together with whoever plays the agents outside the team."""
+
+from collections.abc import Callable
+
+from ding_marl.envs import BatchedEnv, EnvSpec
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.players import Player, RandomPlayer
+from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
+from ding_marl.errors import ConfigError
+from ding_marl.policy import Actor
+from ding_marl.policy.acting import NetworkPlayer
+from ding_marl.training.loading import load_actor
+
+
+def team_spec(spec: EnvSpec, options: EnvOptions) -> EnvSpec:
+    return spec if options.team is None else spec.subteam(options.team)
+
+
+def team_wrapper(spec: EnvSpec, options: EnvOptions) -> Callable[[BatchedEnv], BatchedEnv]:
+    """A function that narrows copies of the environment to `env.team`."""
+    if options.team is None:
+        return lambda env: env
+    team = spec.subteam(options.team)
+    # Each Subteam takes its spec from its own copies, since held-out ones have no global state.
+    if options.others == "random":
+        return lambda env: Subteam(env, team_spec(env.spec, options), RandomPlayer(env.spec, env.num_envs))
+    others = load_actor(options.others)
+    spec.require_agents_of(others.spec, "the environment", f"the run '{options.others}'")
+    if unplayed := [
+        agent for agent in spec.agents if agent not in team.places and agent not in others.spec.places
+    ]:
+        raise ConfigError(
+            f"The run '{options.others}' did not train {unplayed}. "
+            "Set env.others to one that did, or to random."
+        )
+    return lambda env: Subteam(env, team_spec(env.spec, options), actor_player(others, env))
+
+
+def actor_player(actor: Actor, env: BatchedEnv) -> Player:
+    """`actor` playing its agents in every copy of `env`, whatever their order there."""
+    player = NetworkPlayer(actor.network, env.num_envs)
+    if [group.agents for group in actor.spec.groups] == [group.agents for group in env.spec.groups]:
+        return player
+    if actor.spec.agent_num > env.spec.agent_num:
+        return NarrowedPlayer(actor.spec, env.spec, player, env.num_envs)
+    return PartialPlayer(View(env.spec, actor.spec), player, RandomPlayer(env.spec, env.num_envs))
