@@ -7,6 +7,7 @@ from ding_marl.errors import ConfigError, DingMarlError, EnvError, Interrupted, 
 
 if TYPE_CHECKING:
     from ding_marl.entry import (
+        Trainer,
         evaluate,
         export,
         load_actor,
@@ -24,6 +25,7 @@ __all__ = [
     "EnvError",
     "Interrupted",
     "RunError",
+    "Trainer",
     "evaluate",
     "export",
     "load_actor",

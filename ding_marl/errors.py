@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import sys
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -36,6 +37,13 @@ def notice(message: str) -> None:
     print(f"note: {message}", file=sys.stderr, flush=True)
 
 
+def describe_with_traceback(error: Exception) -> str:
+    """For another process to show. Of an error of ours, only the cause has a traceback worth reading."""
+    if not isinstance(error, DingMarlError):
+        return "".join(traceback.format_exception(error))
+    return "".join(traceback.format_exception(error.__cause__) if error.__cause__ else ()) + str(error)
+
+
 def table(lines: list[tuple[str, str]]) -> str:
     width = max(len(label) for label, _ in lines)
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines)
@@ -45,6 +53,20 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the known word nearest to `word`, or nothing if none is near."""
     near = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def require_same_keys(wanted: Iterable[str], saved: Iterable[str]) -> None:
+    """Refuse a checkpoint that lacks a part of the run's state, or holds one that nothing would take."""
+    missing, unknown = sorted({*wanted} - {*saved}), sorted({*saved} - {*wanted})
+    if missing or unknown:
+        raise checkpoint_misfit(f"it lacks {missing}" if missing else f"nothing here takes its {unknown}")
+
+
+def checkpoint_misfit(cause: str) -> ConfigError:
+    return ConfigError(
+        f"The checkpoint does not fit this run: {cause}. Resume with the code and config that wrote it, or "
+        "start a new run from its weights with init_from."
+    )
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,12 +1,10 @@
-"""Starting and ending processes of our own, and hearing when this one is asked to stop."""
+"""Ending processes, and hearing when this one is asked to stop."""
 
 import contextlib
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import psutil
 
@@ -33,14 +31,6 @@ def handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
         for number in numbers:
             signal.signal(number, lambda received, _: handler(received))
         yield
-
-
-def python_calling(function: Callable[[], None]) -> list[str]:
-    """The command for a new interpreter that calls a function of this library."""
-    library, name = str(Path(__file__).parents[1]), function.__name__
-    start = f"import sys; sys.path.append({library!r}); from {function.__module__} import {name}; {name}()"
-    # -P, or a user's file called random.py, say, would replace the standard one.
-    return [sys.executable, "-P", "-u", "-c", start]
 
 
 def kill_tree(pid: int, spare_root: bool = False) -> None:

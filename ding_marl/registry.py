@@ -1,6 +1,7 @@
 """Names for the parts that a config can choose."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from importlib import import_module, metadata
 from typing import Any, TypeVar
@@ -13,9 +14,12 @@ _Entry = TypeVar("_Entry")
 class Registry:
     """Maps names to classes or factories. Built-in entries and plug-ins load at the first look-up."""
 
-    def __init__(self, kind: str, builtin_package: str | None = None) -> None:
+    def __init__(
+        self, kind: str, builtin_package: str | None = None, maker: Callable[[Any], Any] = lambda entry: entry
+    ) -> None:
+        """`maker` gives the function that builds an entry."""
         self.kind = kind
-        self._builtin_package = builtin_package
+        self._builtin_package, self._maker = builtin_package, maker
         self._entries: dict[str, Any] = {}
 
     def register(self, name: str) -> Callable[[_Entry], _Entry]:
@@ -38,6 +42,17 @@ class Registry:
             advice = f"Choose from: {', '.join(known)}" if known else "List its file under import_names"
             raise ConfigError(f"Unknown {self.kind} '{name}'.{suggest(str(name), known)} {advice}.")
         return self._entries[name.lower()]
+
+    def build(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Make the part called `name` from these arguments."""
+        make = self._maker(self.get(name))
+        try:
+            return make(*args, **kwargs)
+        except TypeError as error:
+            takes = ", ".join(inspect.signature(make).parameters) or "nothing"
+            raise ConfigError(
+                f"Could not build the {self.kind} '{name}': {error}. It takes {takes}."
+            ) from error
 
     def names(self) -> list[str]:
         self._load_builtins()
@@ -65,9 +80,11 @@ def _load_plugins() -> None:
             notice(f"The plug-in '{plugin.value}' did not load: {type(error).__name__}: {error}")
 
 
-CONFIG_REGISTRY = Registry("config")
+CONFIG_REGISTRY = Registry(
+    "config", maker=lambda path: lambda: import_module("ding_marl.config.files").read_file(path)
+)
 ENV_REGISTRY = Registry("env", "ding_marl.envs.adapters")
-ENV_MANAGER_REGISTRY = Registry("env_manager", "ding_marl.envs.managers")
+ENV_MANAGER_REGISTRY = Registry("env_manager", "ding_marl.envs.managers", lambda manager: manager.make)
 MODEL_REGISTRY = Registry("model", "ding_marl.model")
 MIXER_REGISTRY = Registry("mixer", "ding_marl.model")
 POLICY_REGISTRY = Registry("policy", "ding_marl.policy")

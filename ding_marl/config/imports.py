@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ding_marl.config.lenient.text import decode, is_wide
-from ding_marl.errors import ConfigError, DingMarlError, how_to_install, suggest
+from ding_marl.errors import ConfigError, how_to_install, suggest
 
 _FILE_PREFIX = "_ding_marl_file_"
 _IN_ENVS_EXTRA = (
@@ -84,13 +84,6 @@ def describe_failure(error: BaseException) -> str:
     ]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
-
-
-def describe_with_traceback(error: Exception) -> str:
-    """For another process to show. Of an error of ours, only the cause has a traceback worth reading."""
-    if not isinstance(error, DingMarlError):
-        return "".join(traceback.format_exception(error))
-    return "".join(traceback.format_exception(error.__cause__) if error.__cause__ else ()) + str(error)
 
 
 def _load_file(path: Path) -> ModuleType:

@@ -4,7 +4,7 @@ import difflib
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic import ValidationInfo as _Info
@@ -17,6 +17,16 @@ from ding_marl.registry import Registry
 def option(default: Any, meaning: str, **limits: Any) -> Any:
     """Declare an option. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`, `min_length`."""
     return Field(default, description=meaning, **limits)
+
+
+def editable(default: Any, meaning: str, **limits: Any) -> Any:
+    """An option that may be changed in a run's config.yaml before a resume."""
+    return option(default, meaning, json_schema_extra={"editable": True}, **limits)
+
+
+def incidental(default: Any, meaning: str, **limits: Any) -> Any:
+    """An editable option that does not change what is learned, so that sweeps and reports overlook it."""
+    return option(default, meaning, json_schema_extra={"editable": True, "incidental": True}, **limits)
 
 
 class Options(BaseModel):
@@ -51,6 +61,17 @@ class Options(BaseModel):
                 raise ConfigError(f"'{key}' is set but unused, because {reason}. Remove it, or change that.")
 
     @classmethod
+    def is_marked(cls, key: str, mark: Literal["editable", "incidental"]) -> bool:
+        """Whether the dotted `key`, or a section that holds it, was declared so."""
+        name, _, rest = key.partition(".")
+        if (field := cls.model_fields.get(name)) is None:
+            return False
+        if isinstance(field.json_schema_extra, dict) and mark in field.json_schema_extra:
+            return True
+        section = field.annotation
+        return isinstance(section, type) and issubclass(section, Options) and section.is_marked(rest, mark)
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validate `values`, or raise one ConfigError with a line for each mistake."""
         try:
@@ -76,20 +97,20 @@ class _UncheckedComponent(Component):
 
 
 def chosen_from(registry: Registry, default: str | None = None) -> BeforeValidator:
+    return BeforeValidator(lambda section: validate_choice(registry, section, default))
+
+
+def validate_choice(registry: Registry, section: Any, default: str | None = None) -> Any:
     """Validate a section against the `Options` of the registry entry that its `type` names."""
-
-    def validate(section: Any) -> Any:
-        if section is None or isinstance(section, Component):
-            return section
-        if not isinstance(section, Mapping):
-            raise ValueError(f"Expected a section with a 'type' key, got {section!r}. Write ….type={section}")
-        name = section.get("type", default)
-        if name is None:
-            raise ValueError(f"'type' is missing. Choose from: {', '.join(registry.names())}")
-        options = getattr(registry.get(name), "Options", _UncheckedComponent)
-        return options.model_validate({**section, "type": name.lower()})
-
-    return BeforeValidator(validate)
+    if section is None or isinstance(section, Component):
+        return section
+    if not isinstance(section, Mapping):
+        raise ValueError(f"Expected a section with a 'type' key, got {section!r}. Write ….type={section}")
+    name = section.get("type", default)
+    if name is None:
+        raise ValueError(f"'type' is missing. Choose from: {', '.join(registry.names())}")
+    options = getattr(registry.get(name), "Options", _UncheckedComponent)
+    return options.model_validate({**section, "type": name.lower()})
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -60,5 +60,5 @@ class ChunkStore(Store):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.memories[:] = state["memories"]
+        tree.restore(self.memories, [state["memories"]])
         self._chunker.load_state_dict(state["chunker"], self.rows)

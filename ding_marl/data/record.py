@@ -7,6 +7,7 @@ records hold NumPy arrays in the collector and the replay, and tensors in an upd
 from typing import Any, NamedTuple
 
 from ding_marl.data import tree
+from ding_marl.errors import RunError
 
 Array = Any  # numpy.ndarray or torch.Tensor
 
@@ -32,6 +33,9 @@ class Steps(NamedTuple):
     truncated: Array  # [..., N] it was cut short, so its value goes on
     done: Array  # [...] the whole episode ended
     valid: Array  # [...] not padding
+    info: dict[str, Array] | None = (
+        None  # each of `env.info_keys` [...], and 0 where a step did not report it
+    )
 
     @property
     def team_truncated(self) -> Array:
@@ -56,6 +60,23 @@ class Batch(NamedTuple):
     final: Observed | None = None  # rollouts; [F], one for each True in `steps.done`, in row-major order
     weight: Array = None  # replay; [B] importance weights
     burn_in: Array = None  # replay; [B] leading steps that belong to the chunk before
+
+    def with_bonus(self, bonus: Array) -> "Batch":
+        """With `bonus` added to the rewards: [T, B] for everyone, or [T, B, N], whose mean goes to the
+        team.
+        """
+        steps = self.steps
+        if bonus.shape not in (steps.team_reward.shape, steps.reward.shape):
+            raise RunError(
+                f"The bonus has shape {tuple(bonus.shape)}. Give {tuple(steps.team_reward.shape)} for "
+                f"everyone, or {tuple(steps.reward.shape)} for each agent."
+            )
+        reward, team_reward = (
+            each * 1 for each in (steps.reward, steps.team_reward)
+        )  # copies, of their types
+        reward += bonus if bonus.ndim == 3 else bonus[..., None]
+        team_reward += bonus.mean(-1) if bonus.ndim == 3 else bonus
+        return self._replace(steps=steps._replace(reward=reward, team_reward=team_reward))
 
     def next_observed(self) -> Observed:
         """[T, B] what each step truly led to."""

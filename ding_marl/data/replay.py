@@ -10,7 +10,7 @@ from ding_marl.data.chunk_store import ChunkStore
 from ding_marl.data.record import Batch
 from ding_marl.data.store import Store, row_bytes
 from ding_marl.data.sum_tree import SumTree
-from ding_marl.data.transition_store import Transitions, TransitionStore
+from ding_marl.data.transition_store import TransitionSpec, TransitionStore
 from ding_marl.errors import ConfigError
 from ding_marl.machine import format_bytes, free_memory
 from ding_marl.registry import BUFFER_REGISTRY
@@ -33,7 +33,7 @@ class Replay:
     Options: type[ReplayOptions] = ReplayOptions
 
     def __init__(
-        self, options: Any, template: Batch, item: int | Transitions, seed: np.random.SeedSequence
+        self, options: Any, template: Batch, item: int | TransitionSpec, seed: np.random.SeedSequence
     ) -> None:
         """`template` is any rollout of this team; only its shapes and dtypes are read. A number as `item`
         stands for episodes, cut into chunks where they are longer than that.
@@ -44,7 +44,7 @@ class Replay:
         )
         self._store: Store = (
             TransitionStore(template, self.capacity, item, options.burn_in)
-            if isinstance(item, Transitions)
+            if isinstance(item, TransitionSpec)
             else ChunkStore(template, self.capacity, item, options.burn_in)
         )
         self.nbytes, self.description = self._store.nbytes, self._store.description
@@ -107,7 +107,7 @@ class PrioritizedReplay(Replay):
     Options = PrioritizedOptions
 
     def __init__(
-        self, options: Any, template: Batch, item: int | Transitions, seed: np.random.SeedSequence
+        self, options: Any, template: Batch, item: int | TransitionSpec, seed: np.random.SeedSequence
     ) -> None:
         super().__init__(options, template, item, seed)
         self._priority = np.zeros(len(self._store.items["start"]))

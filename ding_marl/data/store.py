@@ -54,9 +54,8 @@ class Store(ABC):
         used = len(state["rows"][0])
         for start in range(0, used, 1024):  # in pieces, so that a GPU never holds two copies
             rows = slice(start, min(start + 1024, used))
-            tree.assign(self.rows, rows, self.place(tree.index(state["rows"], rows)))
-        for name, values in self.items.items():
-            values[:] = state["items"][name]
+            tree.restore(self.rows, self.place(tree.index(state["rows"], rows)), rows)
+        tree.restore(self.items, [state["items"][name] for name in self.items])
         self.counts = dict(state["counts"])
 
     def _advance(self, rows: int) -> None:

@@ -9,7 +9,7 @@ from ding_marl.data.record import Batch
 from ding_marl.data.store import Store
 
 
-class Transitions(NamedTuple):
+class TransitionSpec(NamedTuple):
     """What a policy wants drawn. A decision is a step on which some agent acts."""
 
     nstep: int = 1  # decisions in a return
@@ -23,7 +23,7 @@ class TransitionStore(Store):
     whose step the next rollout fills in. A sample follows the links as far as its returns reach.
     """
 
-    def __init__(self, template: Batch, capacity: int, wanted: Transitions, burn_in: int) -> None:
+    def __init__(self, template: Batch, capacity: int, wanted: TransitionSpec, burn_in: int) -> None:
         self._nstep, self._length = wanted.nstep, wanted.unroll_len or 1
         self._burn_in = burn_in if wanted.unroll_len else 0
         copies = template.memory.shape[1]
@@ -107,7 +107,7 @@ class TransitionStore(Store):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        tree.assign(self._beside_rows(), slice(len(state["rows"][0])), state["beside_rows"])
+        tree.restore(self._beside_rows(), state["beside_rows"], slice(len(state["rows"][0])))
         self._open = state["open"].copy()
 
     def _beside_rows(self) -> list[np.ndarray]:

@@ -19,10 +19,11 @@ from ding_marl.envs.players import NativePlayer, Player, RandomPlayer
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, notice
+from ding_marl.model.backend import torch_threads
 from ding_marl.policy import Actor
 from ding_marl.runs.folder import PathLike
 from ding_marl.training.environments import actor_player, team_spec, team_wrapper
-from ding_marl.training.process import seeded_globals, torch_threads
+from ding_marl.training.process import seeded_globals
 
 _LONGEST_EPISODE = 10_000
 _BATCHED_COPIES = 64

@@ -12,12 +12,12 @@ import torch
 from ding_marl.deploy.export_script import is_unedited_script, make_script
 from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.exploration import EpsilonGreedy, GaussianNoise, Sampling, SoftQ, SquashedSampling
+from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Actor
 from ding_marl.runs.files import replacing, require_output, write_text
 from ding_marl.runs.folder import PathLike
 from ding_marl.training.loading import load_actor
-from ding_marl.training.process import torch_threads
 
 
 @dataclass(frozen=True)

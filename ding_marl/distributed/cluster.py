@@ -1,21 +1,20 @@
 """Joining a Ray cluster, or a private instance, and finding room on it."""
 
 import contextlib
-import logging
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
+from ding_marl.children import Child, ChildSilent, Parent
+from ding_marl.distributed.network_guard import connect, note_unchecked_version
 from ding_marl.distributed.node import LocalNode
-from ding_marl.errors import ConfigError, import_extra
+from ding_marl.errors import ConfigError, RunError, import_extra
 from ding_marl.machine import format_bytes, free_memory
-from ding_marl.processes import keeping_signal_handlers, python_calling
+from ding_marl.processes import keeping_signal_handlers
 
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 18
@@ -39,7 +38,8 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         else:
             _require_answer(address)
         stack.callback(_disconnect)
-        _connect(address, private)
+        note_unchecked_version()
+        connect(address, private)
         yield
 
 
@@ -77,19 +77,6 @@ def release(groups: list[Any]) -> None:
             util.remove_placement_group(group)
 
 
-def _connect(address: str, private: bool) -> None:
-    import ray
-    from ray._private import ray_constants
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(keeping_signal_handlers())  # Ray puts in its own for SIGTERM
-        # Or Ray would swap a loopback address for the one that it finds by a route to a public server.
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        if private:  # under `uv run`, each worker would install the project again
-            stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        ray.init(address, logging_level=logging.ERROR)
-
-
 def _disconnect() -> None:
     import ray
 
@@ -111,19 +98,19 @@ def _require_answer(address: str) -> None:
     try:
         if address != "auto":
             socket.create_connection(_host_and_port(address), _CONNECT_SECONDS).close()
-        tried = subprocess.run(
-            [*python_calling(try_address), address],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_ANSWER_SECONDS,
-        )
-        if tried.returncode == 0:
-            return
-        cause = (tried.stdout or tried.stderr).decode(errors="replace").strip()[-1000:]
+        child = Child(try_address, 0, stderr=subprocess.DEVNULL)
+        try:
+            child.send(address)
+            if (cause := child.receive(_ANSWER_SECONDS)) is None:
+                return
+        finally:
+            child.end()
     except OSError as error:
         cause = str(error.strerror or error)
-    except subprocess.TimeoutExpired:
+    except ChildSilent:
         cause = f"it gave no answer in {_ANSWER_SECONDS} s, or this computer is not one of its nodes"
+    except RunError as error:
+        cause = f"the process that tried it {error}"
     raise ConfigError(
         f"Could not join the Ray cluster at '{address}': {cause.rstrip('.')}.\nCheck `ray status` on this "
         "computer. To use a private instance, unset RAY_ADDRESS and collector.address."
@@ -142,9 +129,12 @@ def _host_and_port(address: str) -> tuple[str, int]:
     )
 
 
-def try_address() -> None:
+def try_address(parent: Parent) -> None:
+    """The reply is what went wrong, or None."""
     try:
-        _connect(sys.argv[1], private=True)
+        connect(parent.receive(), private=True)
+        _disconnect()
     except Exception as error:
-        print(error.__cause__ or error)
-        sys.exit(1)
+        parent.send(str(error.__cause__ or error).strip()[-1000:])
+    else:
+        parent.send(None)

@@ -1,11 +1,10 @@
 """The stage that plays in Ray workers, and replaces those that fail."""
 
-import contextlib
 import itertools
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import numpy as np
@@ -15,12 +14,15 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from ding_marl.config.sent_files import UserFiles
 from ding_marl.distributed.cluster import connected, release, reserve, sharing_a_cpu
 from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
-from ding_marl.distributed.rollout_worker import MakeRunner, Orders, Recipe, RolloutWorker, WorkerFailure
+from ding_marl.distributed.rollout_worker import Orders, Recipe, RolloutWorker, WorkerFailure
 from ding_marl.errors import ConfigError, EnvError, notice
-from ding_marl.middleware.collector import CollectorOptions, hand_over, note_restarts, quota_of
+from ding_marl.middleware.collector import Collector, note_restarts, quota_of
 from ding_marl.middleware.context import Context
+from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout
-from ding_marl.policy import Policy
+
+if TYPE_CHECKING:
+    from ding_marl.training.trainer import Trainer
 
 _ONE_CPU = {"CPU": 1}
 _REPLACE_SECONDS = 3  # to find a free CPU for a replacement
@@ -53,34 +55,23 @@ class _Worker:
         return self.actor.call.remote(method, *arguments)
 
 
-@contextlib.contextmanager
-def ray_collector(
-    policy: Policy, make_runner: MakeRunner, copies: int, options: CollectorOptions, seed: Any
-) -> Iterator["RayCollector"]:
-    collector = RayCollector(policy, make_runner, copies, options, seed)
-    with connected(options.address, options.worker_num), contextlib.closing(collector):
-        collector.open()
-        yield collector
-
-
-class RayCollector:
-    """Writes and advances what `Collector` does.
+class RayCollector(Collector):
+    """Plays in Ray workers.
 
     A replaced worker begins new episodes in the same columns. All that carries state for a column from
     one rollout to the next drops it on seeing a clock of 0, as it does after a resume.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        make_runner: MakeRunner,
-        copies: int,
-        options: CollectorOptions,
-        seed: np.random.SeedSequence,
-    ) -> None:
-        self.quota = quota_of(policy, copies)
-        self.storage = allocate_rollout(policy.acting, self.quota.first_length, copies)
-        self._policy, self._options, self._seed = policy, options, seed
+    checkpoint_key = "RayCollector"
+
+    def __init__(self, trainer: "Trainer") -> None:
+        policy, options, self._check = trainer.policy, trainer.config.collector, RolloutCheck()
+        self.quota = quota_of(policy)
+        copies, make_runner = self.quota.copies, trainer.make_training_envs
+        self._like = allocate_rollout(
+            policy.acting, self.quota.first_length, copies, policy.env_options.info_keys
+        )
+        self._policy, self._options, self._seed = policy, options, trainer.seed_for("collector")
         try:
             recipe = Recipe(make_runner, policy.actor().network, policy.options.fused)
             self._recipe: Any = cloudpickle.dumps(recipe)
@@ -100,8 +91,11 @@ class RayCollector:
         self._orders: Any = None
         self._awaited: dict[_Worker, Any] = {}  # the rollouts under way
         self._ahead: Played | None = None  # collected for the next iteration
+        trainer.resources.enter_context(connected(options.address, options.worker_num))
+        trainer.resources.callback(self._stop, self._workers)
+        self._open()
 
-    def open(self) -> None:
+    def _open(self) -> None:
         seconds = self._options.placement_timeout
         reservations = reserve(len(self._workers), _ONE_CPU, seconds)
         if None in reservations:
@@ -120,13 +114,16 @@ class RayCollector:
             )
 
     def __call__(self, ctx: Context) -> None:
-        if self._ahead is None and not self._awaited:
-            self._order(ctx.env_step)
-        played, self._ahead = self._ahead or self._gather(), None
-        hand_over(played, ctx)
+        super().__call__(ctx)
         ctx.metrics["collector/replaced_workers"] = self._replaced
         if self._options.overlap:
             self._order(ctx.env_step)
+
+    def play(self, ctx: Context) -> Played:
+        if self._ahead is None and not self._awaited:
+            self._order(ctx.env_step)
+        played, self._ahead = self._ahead or self._gather(), None
+        return played
 
     def state_dict(self) -> dict[str, Any]:
         # Workers' states come after a rollout under way. Without it, a resumed replay would join two ends
@@ -146,16 +143,13 @@ class RayCollector:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._replaced = state["replaced"]
-        self._ahead = None if state["ahead"] is None else played_from_state(state["ahead"], self.storage)
+        self._ahead = None if state["ahead"] is None else played_from_state(state["ahead"], self._like)
         asked = {}
-        for worker, saved, starts in zip(self._workers, state["workers"], state["starts"]):
+        for worker, saved, starts in zip(self._workers, state["workers"], state["starts"], strict=True):
             worker.starts = starts
             asked[worker] = worker.ask("restore", pickle.dumps(saved), self._next_seed(worker))
         self._replace(_faults(_answers(asked)))
         note_restarts(filter(None, state["workers"]))
-
-    def close(self) -> None:
-        self._stop(self._workers)
 
     def _order(self, env_step: int) -> None:
         policy = self._policy

@@ -13,10 +13,11 @@ import ray
 import threadpoolctl
 import torch
 
-from ding_marl.config.imports import describe_with_traceback
 from ding_marl.config.sent_files import UserFiles
 from ding_marl.envs.runner import Runner
+from ding_marl.errors import describe_with_traceback
 from ding_marl.middleware.rollouts import Quota, Rollouts
+from ding_marl.model.backend import Backend
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 
 MakeRunner = Callable[[int, int], Runner]  # from a number of copies and a seed
@@ -61,10 +62,7 @@ class RolloutWorker:
         """Gives the node that it is on."""
         files.install(self._copies)
         make_runner, acting, fused = pickle.loads(recipe)
-        if fused:
-            from ding_marl.model.kernels import fuse
-
-            fuse(acting)
+        Backend(False, fused).accelerate(acting)
         threadpoolctl.threadpool_limits(1)
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)

@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from ding_marl.studies.report import report
     from ding_marl.studies.sweep.api import sweep
     from ding_marl.training.loading import load_actor
-    from ding_marl.training.trainer import resume, serial_pipeline
+    from ding_marl.training.trainer import Trainer, resume, serial_pipeline
 
     serial_pipeline_onpolicy = serial_pipeline
 
 __all__ = [
+    "Trainer",
     "evaluate",
     "export",
     "load_actor",
@@ -27,6 +28,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Trainer": "training.trainer",
     "evaluate": "deploy.evaluation",
     "export": "deploy.export",
     "load_actor": "training.loading",

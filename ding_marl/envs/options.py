@@ -5,12 +5,13 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from ding_marl.config import Options, option
+from ding_marl.config.options import editable
 from ding_marl.envs.spec import IMAGE_SIZE
 
 
 class EnvOptions(Options):
     type: str | None = option(None, "A registered task family or kind of API. Default: detect.")
-    env_id: str | None = option(
+    env_id: str | None = editable(
         None, "`package.module:factory`, `path/file.py:factory`, a Gymnasium id, or a task of the family."
     )
     kwargs: dict[str, Any] = option({}, "Arguments for the factory.")
@@ -18,7 +19,7 @@ class EnvOptions(Options):
     collector_env_num: int = option(16, "Copies that collect experience.", ge=1)
     evaluator_env_num: int = option(8, "Copies that play evaluation episodes.", ge=1)
     n_evaluator_episode: int = option(32, "Episodes in each evaluation.", ge=1)
-    stop_value: float | None = option(None, "Stop once an evaluation's mean return reaches this.")
+    stop_value: float | None = editable(None, "Stop once an evaluation's mean return reaches this.")
     team_reward: Literal["sum", "mean"] = option(
         "sum", "How the agents' rewards combine. Use `mean` where each gets a copy of the team's reward."
     )
@@ -36,8 +37,11 @@ class EnvOptions(Options):
     info_metrics: dict[str, Literal["last", "sum", "mean", "max"]] = option(
         {}, "How a number in `info` becomes an episode's metric, by name. Default for each: `last`."
     )
+    info_keys: list[str] = option(
+        [], "Numbers from each step's `info` that reach the batch, as `steps.info[NAME]`."
+    )
     team: list[str | int] | None = option(None, "Train only these agents. Default: all.", min_length=1)
-    others: str = option("random", "Who plays the agents outside `team`: `random`, or a run folder.")
+    others: str = editable("random", "Who plays the agents outside `team`: `random`, or a run folder.")
 
     @model_validator(mode="after")
     def _no_unused(self) -> Self:

@@ -55,6 +55,7 @@ class Runner:
         self.time_limit = time_limit or options.time_limit
         self.team_reward = np.zeros(env.num_envs)  # of the last step
         self.step_info: Mapping[str, np.ndarray] = {}
+        self.info_keys = options.info_keys
         self.cut_short = 0  # episodes that `time_limit` ended
         self._options = options
         self._returns = np.zeros(env.num_envs)
@@ -138,7 +139,7 @@ class Runner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state["env"])
-        tree.assign((self.observed, self._returns, self._agent_returns), ..., state["arrays"])
+        tree.restore((self.observed, self._returns, self._agent_returns), state["arrays"])
         self._info = {name: running.copy() for name, running in state["info"].items()}
 
     def _settle_flags(self, was_alive: np.ndarray) -> None:

@@ -2,33 +2,39 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from ding_marl.config import Options, option
-from ding_marl.envs.runner import Runner
+from ding_marl.config.options import incidental
 from ding_marl.errors import ConfigError, notice
 from ding_marl.middleware.context import Context
+from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Played, Quota, Rollouts
 from ding_marl.policy import Policy
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.policy.options import PolicyOptions
 from ding_marl.registry import POLICY_REGISTRY
 
+if TYPE_CHECKING:
+    from ding_marl.training.trainer import Trainer
+
 
 class CollectorOptions(Options):
     type: Literal["local", "ray"] = option("local", "Where rollouts are collected: here, or by Ray workers.")
     worker_num: int = option(2, "Ray workers, which share `env.collector_env_num`.", ge=1)
-    address: str | None = option(
+    address: str | None = incidental(
         None, "A Ray cluster's `host:port`. Default: `RAY_ADDRESS`, or else a private local instance."
     )
     overlap: bool = option(
         False, "Off-policy only: workers collect during the updates, with weights one iteration old."
     )
-    max_restarts: int = option(2, "How often a worker that keeps failing is replaced.", ge=0)
-    placement_timeout: float = option(15, "Seconds to wait for the cluster to find CPUs for workers.", gt=0)
+    max_restarts: int = incidental(2, "How often a worker that keeps failing is replaced.", ge=0)
+    placement_timeout: float = incidental(
+        15, "Seconds to wait for the cluster to find CPUs for workers.", gt=0
+    )
 
     @model_validator(mode="after")
     def _no_unused(self) -> Self:
@@ -58,14 +64,25 @@ class CollectorOptions(Options):
 class Collector:
     """Writes `ctx.rollout` and `ctx.episodes`, and advances `env_step`, `agent_step` and `episode`."""
 
-    def __init__(self, policy: Policy, runner: Runner, seed: np.random.SeedSequence) -> None:
-        self.quota = quota_of(policy, runner.env.num_envs)
-        player = NetworkPlayer(policy.acting, self.quota.copies, policy.exploration, seed)
-        self._rollouts = Rollouts(player, runner, self.quota)
-        self.storage = self._rollouts.storage
+    checkpoint_key = "Collector"
+
+    def __init__(self, trainer: "Trainer") -> None:
+        policy, self._check = trainer.policy, RolloutCheck()
+        self.quota = quota_of(policy)
+        player = NetworkPlayer(
+            policy.acting, self.quota.copies, policy.exploration, trainer.seed_for("collector")
+        )
+        self._rollouts = Rollouts(player, trainer.training_envs, self.quota)
 
     def __call__(self, ctx: Context) -> None:
-        hand_over(self._rollouts.play(ctx.env_step), ctx)
+        hand_over(self.play(ctx), ctx)
+        self._check(ctx)
+
+    def play(self, ctx: Context) -> Played:
+        return self._rollouts.play(ctx.env_step)
+
+    def finish(self, ctx: Context) -> None:
+        self._check.finish(ctx)
 
     def state_dict(self) -> dict[str, Any]:
         return self._rollouts.state_dict()
@@ -75,13 +92,14 @@ class Collector:
         note_restarts([state])
 
 
-def quota_of(policy: Policy, copies: int) -> Quota:
-    options = policy.options.collect
+def quota_of(policy: Policy) -> Quota:
+    options, copies = policy.options.collect, policy.env_options.collector_env_num
     return Quota(copies, math.ceil((options.n_sample or policy.default_n_sample) / copies), options.n_episode)
 
 
 def hand_over(played: Played, ctx: Context) -> None:
     ctx.rollout, ctx.episodes = rollout, episodes = played
+    ctx.paid = rollout.steps.reward.copy(), rollout.steps.team_reward.copy()
     ctx.env_step += int(np.count_nonzero(rollout.steps.valid))
     ctx.agent_step += int((rollout.observed.acts[:-1] & rollout.steps.valid[..., None]).sum())
     ctx.episode += 0 if episodes is None else len(episodes.returns)

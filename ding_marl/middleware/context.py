@@ -1,6 +1,7 @@
 """What stages tell each other."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ding_marl.data import Batch
 from ding_marl.envs.runner import Episodes
@@ -31,6 +32,9 @@ class Context:
     evaluation: Episodes | None = None
     metrics: dict[str, float] = field(default_factory=dict)  # logged as their means since the last row
     interrupted: bool = False
+    paid: tuple[Any, Any] | None = (
+        None  # the rollout's `reward` and `team_reward` before any stage changed them
+    )
 
     def stop(self, reason: str = "a stage asked to stop") -> None:
         """End the run after this iteration."""

@@ -1,27 +1,28 @@
 """The stage that adds a curiosity bonus to rewards, and trains the model behind it."""
 
 import math
-from collections import defaultdict
-from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_marl.config import Component
 from ding_marl.data import Batch, tree
+from ding_marl.data.meter import Meter
 from ding_marl.errors import ConfigError, RunError
 from ding_marl.middleware.context import Context
 from ding_marl.model.inputs import PartsNormalizer
 from ding_marl.model.shapes import InputShape
-from ding_marl.policy import Policy
+from ding_marl.policy import TransitionOptions
 from ding_marl.policy.acting import to_device
 from ding_marl.policy.base import load_weights
-from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.registry import REWARD_MODEL_REGISTRY
 from ding_marl.reward_model import CuriosityOptions, Surprise
 from ding_marl.reward_model.transitions import AgentScope, TeamScope, Transitions
+
+if TYPE_CHECKING:
+    from ding_marl.training.trainer import Trainer
 
 _SCALE_MOMENTUM = 0.9
 
@@ -35,8 +36,8 @@ class _Watcher(nn.Module):
         super().__init__()
         self.scope = scope
         self.normalizer = PartsNormalizer(scope.parts, options.obs_norm)
-        self.model = REWARD_MODEL_REGISTRY.get(options.type)(
-            InputShape.of(scope.parts), scope.actions, options
+        self.model = REWARD_MODEL_REGISTRY.build(
+            options.type, InputShape.of(scope.parts), scope.actions, options
         )
         self.register_buffer(
             "moments", torch.zeros(2, dtype=torch.float64)
@@ -53,17 +54,25 @@ class _Watcher(nn.Module):
 
 
 class Curiosity:
-    """As the learner's transform, `add_bonus` changes each batch just before its update, so the replay
-    holds the task's rewards alone and no bonus is stale. As a stage, it then trains on `ctx.rollout`.
+    """`transform_batch` adds a bonus to each batch just before its update, so the replay
+    holds the task's rewards alone and no bonus is stale. The stage then trains on `ctx.rollout`.
     """
 
-    def __init__(self, options: Component, policy: Policy, seed: np.random.SeedSequence) -> None:
+    checkpoint_key = "Curiosity"
+
+    def __init__(self, trainer: "Trainer") -> None:
+        policy, options = trainer.policy, trainer.config.reward_model
         if not isinstance(options, CuriosityOptions):
             raise ConfigError(
-                f"The reward model '{options.type}' needs an `Options` class that extends CuriosityOptions."
+                "reward_model.type must name a model whose `Options` class extends CuriosityOptions."
             )
         spec, self._options, self._device = policy.spec, options, policy.device
-        if options.scope == "agent" and spec.turn_based and spec.agent_num > 1 and policy.replayed:
+        if (
+            options.scope == "agent"
+            and spec.turn_based
+            and spec.agent_num > 1
+            and isinstance(policy.options, TransitionOptions)
+        ):
             raise ConfigError(
                 "With teammates that take turns, a replayed transition ends before its agent sees the "
                 "outcome, so it would get no bonus. Set reward_model.scope=team."
@@ -74,15 +83,15 @@ class Curiosity:
             else [AgentScope(spec, n) for n in range(len(spec.groups))]
         )
         self.watchers: Any = nn.ModuleList(_Watcher(scope, options) for scope in scopes).to(policy.device)
-        policy.fuse(self.watchers)
+        policy.backend.accelerate(self.watchers)
         self._optimizers = [
             Optimizer(watcher.parameters(), options.learning_rate, 10.0) for watcher in self.watchers
         ]
-        self._rng = np.random.default_rng(seed)
-        self._metrics: dict[str, list[float]] = defaultdict(list)
+        self._rng = np.random.default_rng(trainer.seed_for("curiosity"))
+        self._meter = Meter()
 
     @torch.no_grad()
-    def add_bonus(self, batch: Batch, ctx: Context) -> Batch:
+    def transform_batch(self, batch: Batch, ctx: Context) -> Batch:
         steps, following = batch.steps, batch.next_observed()
         bonus = torch.zeros_like(steps.reward)
         for watcher in self.watchers:
@@ -100,12 +109,11 @@ class Curiosity:
                     where, scaled
                 )
         bonus *= self._options.weight_at(ctx.env_step)
-        team_bonus = bonus.mean(-1)  # so that `weight` means the same for a team of any size
-        self._metrics["intrinsic_reward"].append(team_bonus[steps.valid].mean().item())
-        self._metrics["extrinsic_reward"].append(steps.team_reward[steps.valid].mean().item())
-        return batch._replace(
-            steps=steps._replace(reward=steps.reward + bonus, team_reward=steps.team_reward + team_bonus)
+        self._meter.add(
+            intrinsic_reward=bonus.mean(-1)[steps.valid].mean(),
+            extrinsic_reward=steps.team_reward[steps.valid].mean(),
         )
+        return batch.with_bonus(bonus)  # the team gets the mean, so `weight` means the same for any size
 
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
@@ -124,11 +132,9 @@ class Curiosity:
                     optimizer.step(surprise.loss)
                 except RunError:
                     raise self._failure("has a loss that is not finite", ctx) from None
-                for name, value in surprise.metrics.items():
-                    self._metrics[name].append(value.item())
-        ctx.metrics.update({f"curiosity/{name}": fmean(values) for name, values in self._metrics.items()})
+                self._meter.add(**surprise.metrics)
+        ctx.metrics.update({f"curiosity/{name}": mean for name, mean in self._meter.take().items()})
         ctx.metrics["curiosity/weight"] = self._options.weight_at(ctx.env_step)
-        self._metrics.clear()
 
     def state_dict(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
@@ -140,7 +146,7 @@ class Curiosity:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_weights(self.watchers, state["modules"])
-        for optimizer, saved in zip(self._optimizers, state["optimizers"]):
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         self._rng.bit_generator.state = state["rng"]
 

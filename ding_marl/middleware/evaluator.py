@@ -1,15 +1,16 @@
 """The stage that scores the greedy team."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ding_marl.envs.episodes import play_episodes
-from ding_marl.envs.options import EnvOptions
-from ding_marl.envs.runner import Runner
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.policy.acting import NetworkPlayer
+
+if TYPE_CHECKING:
+    from ding_marl.training.trainer import Trainer
 
 # Keeps the episodes that choose "best" apart from those that `evaluate` scores by default.
 EVAL_SEED_OFFSET = 1_000_000
@@ -19,9 +20,12 @@ _SHORTEST_CUT = 1000
 class Evaluator:
     """Writes `ctx.evaluation` and the last and best returns, and stops the run at `stop_value`."""
 
-    def __init__(self, runner: Runner, options: EnvOptions, every_steps: int, seed: int) -> None:
-        self._runner, self._options, self._every_steps = runner, options, every_steps
-        self._seed = EVAL_SEED_OFFSET + seed
+    checkpoint_key = "Evaluator"
+
+    def __init__(self, trainer: "Trainer") -> None:
+        config = trainer.config
+        self._runner, self._options = trainer.evaluation_envs, config.env
+        self._every_steps, self._seed = config.policy.eval.every_steps, EVAL_SEED_OFFSET + config.seed
         self._longest = 0  # of the training episodes
         self._warned = False
 

@@ -1,78 +1,68 @@
 """The stage that learns."""
 
-import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from ding_marl.data import Batch
+from ding_marl.data.meter import Meter
 from ding_marl.data.replay import Replay
-from ding_marl.errors import ConfigError
+from ding_marl.errors import notice
+from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
-from ding_marl.model.auxiliary import take_losses
-from ding_marl.policy import Policy
+from ding_marl.middleware.rollouts import allocate_rollout
+from ding_marl.model.auxiliary import collecting_losses
+from ding_marl.policy import OffPolicyOptions
 from ding_marl.policy.acting import to_device
-from ding_marl.registry import BUFFER_REGISTRY
+from ding_marl.policy.parts.replay import make_replay
 
-Transform = Callable[[Batch, Context], Batch]
+if TYPE_CHECKING:
+    from ding_marl.training.trainer import Trainer
 
 
 class Learner:
     """Reads `ctx.rollout`, updates the policy, advances `train_iter` and adds to `ctx.metrics`.
 
-    Each batch passes through `transforms` just before its update; nothing that they do is stored.
+    Just before its update, each batch passes through the `transform_batch` of every stage that has one.
+    Nothing that those do is stored.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        template: Batch,
-        seed: np.random.SeedSequence,
-        transforms: Sequence[Transform] = (),
-    ) -> None:
-        self._policy, self._transforms = policy, transforms
+    checkpoint_key = "Learner"
+
+    def __init__(self, trainer: "Trainer") -> None:
+        self._policy = policy = trainer.policy
+        self._stages, self._warned = trainer.stages, False
         self.replay: Replay | None = None
-        if policy.off_policy:
-            options = policy.options.other.replay_buffer
-            item = policy.replayed or policy.options.collect.unroll_len
-            self.replay = BUFFER_REGISTRY.get(options.type)(options, template, item, seed)
-            try:
-                if policy.device.type != "cpu":
-                    self.replay.keep_on(functools.partial(to_device, device=policy.device))
-            except torch.OutOfMemoryError:
-                raise ConfigError(
-                    f"The replay's {self.replay.nbytes:,} bytes do not fit on the GPU. Lower "
-                    "policy.other.replay_buffer.replay_buffer_size."
-                ) from None
+        if isinstance(policy.options, OffPolicyOptions):
+            self._learn = policy.options.learn
+            template = allocate_rollout(
+                policy.acting, 1, quota_of(policy).copies, policy.env_options.info_keys
+            )
+            self.replay = make_replay(
+                policy.options, policy.recurrent, template, policy.device, trainer.seed_for("replay")
+            )
 
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
             return
-        policy, rollout = self._policy, to_device(ctx.rollout, self._policy.device)
+        self._note_unread_change(ctx.rollout, ctx.paid)
+        policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
+        transforms = [stage.transform_batch for _, stage in self._stages if hasattr(stage, "transform_batch")]
         if self.replay is not None:
             self.replay.add(ctx.rollout)
         policy.before_updates(rollout)
-        metrics: dict[str, list[float]] = defaultdict(list)  # a delayed actor reports on some updates only
         for batch in [rollout] if self.replay is None else self._samples(self.replay, ctx):
-            for transform in self._transforms:
+            for transform in transforms:
                 batch = transform(batch, ctx)
-            take_losses()  # any that a stage's own call of the model left waiting
-            update = policy.update(batch)
+            with collecting_losses(meter):
+                update = policy.update(batch)
             if self.replay is not None:
                 self.replay.report(update.errors)
             ctx.train_iter += update.gradient_steps
-            for name, value in update.metrics.items():
-                metrics[name].append(value)
+            meter.add(**update.metrics)
         policy.after_updates(rollout)
-        for optimizer in policy.optimizers.values():
-            while optimizer.auxiliary:
-                name, values = optimizer.auxiliary.popitem()
-                metrics[f"auxiliary/{name}"] += values
-        ctx.metrics.update({name: fmean(values) for name, values in metrics.items()})
+        ctx.metrics.update(meter.take() | policy.meter.take())
 
     def state_dict(self) -> dict[str, Any]:
         return {"replay": None if self.replay is None else self.replay.state_dict()}
@@ -82,8 +72,22 @@ class Learner:
             self.replay.load_state_dict(state["replay"])
 
     def _samples(self, replay: Replay, ctx: Context) -> Iterator[Batch]:
-        learn = self._policy.options.learn
+        learn = self._learn
         if len(replay) and ctx.env_step >= learn.learning_starts:
             for _ in range(learn.update_per_collect):
                 batch = replay.sample(learn.batch_size, ctx.env_step)
                 yield to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch
+
+    def _note_unread_change(self, rollout: Batch, paid: tuple[Any, Any] | None) -> None:
+        if paid is None or self._warned:
+            return
+        names = ["reward", "team_reward"]
+        changed = [
+            name for name, was in zip(names, paid) if not np.array_equal(getattr(rollout.steps, name), was)
+        ]
+        if changed and (read := names[not self._policy.own_rewards]) not in changed:
+            self._warned = True
+            notice(
+                f"A stage changed the rollout's `{changed[0]}`, but this policy learns from `{read}`, which "
+                "is as it was. Change that too; ctx.rollout.with_bonus() changes both."
+            )

@@ -1,12 +1,16 @@
 """The stage that writes metrics."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ding_marl.config import Options, option
 from ding_marl.middleware.context import Context
+from ding_marl.middleware.progress import ProgressDisplay
 from ding_marl.runs.folder import RunFolder
 from ding_marl.runs.metrics import MetricsWriter, episode_metrics
+
+if TYPE_CHECKING:
+    from ding_marl.training.trainer import Trainer
 
 
 class LogOptions(Options):
@@ -17,13 +21,25 @@ class LogOptions(Options):
 
 
 class Logger:
-    """Reads `ctx.metrics`, `ctx.episodes` and `ctx.evaluation`, and writes their means as rows."""
+    """Reads `ctx.metrics`, `ctx.episodes` and `ctx.evaluation`, and writes their means as rows. Unless
+    `log.quiet` is set, it also shows the run's progress.
+    """
 
-    def __init__(self, folder: RunFolder, every_steps: int) -> None:
-        self._folder, self._every_steps = folder, every_steps
+    checkpoint_key = "Logger"
+
+    def __init__(self, trainer: "Trainer") -> None:
+        config = trainer.config
+        self._every_steps = config.log.every_steps or 1
+        self._display = None if config.log.quiet else ProgressDisplay(config.max_env_step)
         self._writer: MetricsWriter | None = None
         self._sums: dict[str, list[float]] = {}  # since the last row: the weighted sum, and the weight
         self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
+
+    def start(self, ctx: Context) -> None:
+        self._writer = MetricsWriter(RunFolder(ctx.policy.run_dir), int(self._last["rows"]))
+        self._last["rows"] = self._writer.rows
+        if self._display is not None:
+            self._display.start(ctx)
 
     def __call__(self, ctx: Context) -> None:
         self._add(ctx.metrics, 1)
@@ -37,18 +53,20 @@ class Logger:
             ctx.evaluation is not None or ctx.passed_multiple_of(self._every_steps)
         ):
             self._write_row(ctx)
+        if self._display is not None:
+            self._display(ctx)
 
     def finish(self, ctx: Context) -> None:
         if not ctx.interrupted and ctx.env_step > self._last["env_step"]:
             self._write_row(ctx)
+        if self._display is not None:
+            self._display.finish(ctx)
 
     def close(self) -> None:
+        if self._display is not None:
+            self._display.close()
         if self._writer is not None:
             self._writer.close()
-
-    def open(self) -> None:
-        self._writer = MetricsWriter(self._folder, int(self._last["rows"]))
-        self._last["rows"] = self._writer.rows
 
     def state_dict(self) -> dict[str, Any]:
         if self._writer is not None:

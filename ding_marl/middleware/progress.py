@@ -1,4 +1,4 @@
-"""The stage that shows how the run is going."""
+"""Showing how the run is going."""
 
 import sys
 from datetime import timedelta

@@ -1,5 +1,6 @@
 """Playing rollouts with an acting network, in the training process or in a worker."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,9 +128,14 @@ class Rollouts:
         steps.reward[t], steps.team_reward[t] = outcome.reward, self._runner.team_reward
         steps.terminated[t], steps.truncated[t] = outcome.terminated, outcome.truncated
         steps.done[t], steps.valid[t] = outcome.done, active
+        for name, stored in (steps.info or {}).items():
+            values = self._runner.step_info.get(name, np.nan)
+            stored[t] = np.where(active & ~np.isnan(values), values, 0)
 
     def _allocate(self, length: int) -> None:
-        self.storage = allocate_rollout(self.player.acting, length, self._quota.copies)
+        self.storage = allocate_rollout(
+            self.player.acting, length, self._quota.copies, self._runner.info_keys
+        )
         self._row_pairs = list(zip(tree.arrays(self.storage.observed), tree.arrays(self._runner.observed)))
 
     def _grow(self, filled: int) -> None:
@@ -143,7 +149,7 @@ class Rollouts:
         tree.assign(self.storage, slice(filled), tree.index(old, slice(filled)))
 
 
-def allocate_rollout(acting: ActingNetwork, length: int, copies: int) -> Batch:
+def allocate_rollout(acting: ActingNetwork, length: int, copies: int, info_keys: Sequence[str] = ()) -> Batch:
     spec: EnvSpec = acting.spec
     # An update holds observations as float32, with a few temporary copies.
     needed = 12 * (length + 1) * copies * sum(array.size for array in tree.arrays(spec.allocate(1)))
@@ -164,6 +170,7 @@ def allocate_rollout(acting: ActingNetwork, length: int, copies: int) -> Batch:
             truncated=np.zeros(team, bool),
             done=np.zeros(leading, bool),
             valid=np.zeros(leading, bool),
+            info={name: np.zeros(leading, np.float32) for name in info_keys} or None,
         ),
         memory=np.zeros((length + 1, copies, spec.agent_num, acting.memory_size), np.float32),
         output=[

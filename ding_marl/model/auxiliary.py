@@ -1,16 +1,19 @@
 """Losses that a user's model or mixer returns beside its output.
 
-They wait here, out of the way of every policy's code, until the optimiser of that module takes a step.
+Within `collecting_losses` they wait, out of the way of every policy's code, until the optimiser of that
+module takes a step. Outside it they are dropped.
 """
 
-import threading
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ding_marl.data.meter import Meter
 from ding_marl.errors import RunError
 
 
@@ -21,12 +24,23 @@ class WithLosses(NamedTuple):
     losses: Mapping[str, Tensor]
 
 
-class _Waiting(threading.local):
-    def __init__(self) -> None:
-        self.calls: list[tuple[nn.Module, Mapping[str, Tensor]]] = []
+class _Scope(NamedTuple):
+    waiting: dict[object, tuple[nn.Module, Mapping[str, Tensor]]]  # an entry for each call
+    meter: Meter
 
 
-_waiting = _Waiting()
+_scope: ContextVar[_Scope | None] = ContextVar("auxiliary losses", default=None)
+
+
+@contextlib.contextmanager
+def collecting_losses(meter: Meter | None = None) -> Iterator[None]:
+    """Losses that are descended go to `meter`, by default the enclosing scope's. The rest end with it."""
+    outer = _scope.get()
+    token = _scope.set(_Scope({}, meter or (outer.meter if outer else Meter())))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
 
 
 def set_aside_losses(module: nn.Module, result: Any) -> Any:
@@ -41,22 +55,23 @@ def set_aside_losses(module: nn.Module, result: Any) -> Any:
             f"The losses of {type(module).__name__} must be a dict from names to tensors with no axes. "
             "Take each one's .mean()."
         )
-    if any(loss.requires_grad for loss in result.losses.values()) and not torch.compiler.is_compiling():
-        _waiting.calls.append((module, result.losses))
+    scope = None if torch.compiler.is_compiling() else _scope.get()
+    if scope and any(loss.requires_grad for loss in result.losses.values()):
+        scope.waiting[object()] = module, result.losses
     return result.output
 
 
-def take_losses(parameters: Iterable[Tensor] | None = None) -> dict[str, Tensor]:
-    """The waiting losses of the modules that hold any of `parameters`, or of all; each a mean over calls."""
-    if not _waiting.calls:
-        return {}
-    own = None if parameters is None else set(parameters)
-    calls, _waiting.calls = _waiting.calls, []
-    taken = defaultdict(list)
-    for module, losses in calls:
-        if own is None or not own.isdisjoint(module.parameters()):
+def take_losses(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """The waiting losses of the modules that hold any of `parameters`, each a mean over its calls."""
+    scope = _scope.get()
+    if not scope or not scope.waiting:
+        return []
+    own, taken = set(parameters), defaultdict(list)
+    for call, (module, losses) in list(scope.waiting.items()):
+        if not own.isdisjoint(module.parameters()):
+            del scope.waiting[call]
             for name, loss in losses.items():
-                taken[name].append(loss)
-        else:
-            _waiting.calls.append((module, losses))
-    return {name: torch.stack(losses).mean() for name, losses in taken.items()}
+                taken[f"auxiliary/{name}"].append(loss)
+    means = {name: torch.stack(losses).mean() for name, losses in taken.items()}
+    scope.meter.add(**means)
+    return list(means.values())

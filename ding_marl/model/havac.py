@@ -2,25 +2,35 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_marl.config import option
 from ding_marl.errors import ConfigError
-from ding_marl.model.layers import MLP, Activation, Encoder, initialize_orthogonally
-from ding_marl.model.network import Network, Spread
+from ding_marl.model.di_engine_calls import call_as_di_engine
+from ding_marl.model.layers import (
+    MLP,
+    Activation,
+    Encoder,
+    GaussianHead,
+    Network,
+    RNNLayer,
+    initialize_orthogonally,
+)
 from ding_marl.model.options import ModelOptions, Sizes
-from ding_marl.model.rnn import RNNLayer
+from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
+from ding_marl.model.team import AgentNetworks
 from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import mask_scores
 
-_MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
-
 
 class HAVACOptions(ModelOptions):
+    roles = ("policy", "team", "per_agent", "local")
+    actor_keys = ("actor_head_hidden_size", "actor_head_layer_num", "sigma_type", "bound_type", "equal_init")
+
     encoder_hidden_size_list: Sizes = option(
         [64, 64], "Widths of the encoders' layers; the recurrent layer has the last.", min_length=1
     )
@@ -46,51 +56,118 @@ class HAVACOptions(ModelOptions):
                 self.refuse_unused(f"{role}_head_layer_num is 0", f"{role}_head_hidden_size")
         return self
 
+    def build(self, role: Role) -> AgentNetworks:
+        slices = role.slices(self.agent_id)
+        shapes = [role.shapes(served) for served in slices]
+        if role.is_critic:
+            return AgentNetworks([self.critic(inputs) for inputs, _ in shapes], slices)
+        if not any(output.continuous for output in role.outputs):
+            self.refuse_unused("no agent has continuous actions", "sigma_type", "bound_type")
+        return AgentNetworks(self.actors(shapes), slices)
+
+    def whole(self, actor: Any, critic: Any, roles: tuple[Role, Role]) -> "HAVAC":
+        return HAVAC.of(actor, critic, roles)
+
+    def actors(self, shapes: Sequence[tuple[InputShape, OutputShape]]) -> list[Network]:
+        built: list[Network] = []
+        for inputs, output in shapes:
+            first = shapes.index((inputs, output))
+            if self.equal_init and first < len(built):
+                built.append(copy.deepcopy(built[first]))
+                continue
+            gaussian = GaussianHead(output, self.sigma_type, self.bound_type)
+            head = [self.actor_head_hidden_size] * self.actor_head_layer_num
+            size = sum(output.branches) + output.continuous
+            built.append(self._network(inputs, head, size, 0.01, gaussian if output.continuous else None))
+        return built
+
+    def critic(self, inputs: InputShape) -> Network:
+        return self._network(
+            inputs, [self.critic_head_hidden_size] * self.critic_head_layer_num, 1, 0.1, None
+        )
+
+    def _network(
+        self, inputs: InputShape, head_sizes: list[int], size: int, gain: float, ending: nn.Module | None
+    ) -> Network:
+        width = self.encoder_hidden_size_list[-1]
+        head = MLP([width, *head_sizes], size, self.activation, self.norm_type)
+        network = Network(
+            Encoder(inputs, self.encoder_hidden_size_list, self.activation, self.norm_type),
+            RNNLayer(self.lstm_type, width, width, self.res_link) if self.use_lstm else None,
+            head if ending is None else nn.Sequential(head, ending),
+        )
+        initialize_orthogonally(network, list(head)[-1], gain)
+        return network
+
 
 class HAVACAgent(nn.Module):
-    """One agent's actor, which sees its observation, and critic, which sees the global state."""
+    """One agent's actor, which sees its observation, and critic, which sees the global state.
 
-    def __init__(self, actor: Network, critic: Network, output: OutputShape) -> None:
+    The arguments are HAVAC's, without `agent_num`. Two ready networks may stand in for the first two shapes.
+    """
+
+    mode: ClassVar[list[str]] = ["compute_actor", "compute_critic", "compute_actor_critic"]
+
+    def __init__(
+        self,
+        agent_obs_shape: Any = None,
+        global_obs_shape: Any = None,
+        action_shape: Any = None,
+        *settings: Any,
+        actor: Any = None,
+        critic: Any = None,
+        output: Any = None,
+        **named_settings: Any,
+    ) -> None:
         super().__init__()
+        shapes = [
+            tuple(s) if isinstance(s, list) else s for s in (agent_obs_shape, global_obs_shape, action_shape)
+        ]
+        if isinstance(agent_obs_shape, nn.Module):
+            actor, critic, output = agent_obs_shape, critic or global_obs_shape, output or action_shape
+        elif actor is None:
+            agent: Any = HAVAC(shapes[0], shapes[1], shapes[2], 1, *settings, **named_settings).agent_models[
+                0
+            ]
+            actor, critic, output = agent.actor, agent.critic, agent.output
         self.actor, self.critic, self.output = actor, critic, output
 
     def forward(self, inputs: Mapping[str, Any], mode: str, inference: bool = False) -> dict[str, Any]:
-        if mode not in _MODES:
-            raise ConfigError(f"Unknown mode '{mode}'. Choose from: {', '.join(_MODES)}.")
-        result: dict[str, Any] = {}
-        if mode != "compute_critic":
-            output, choices = (
-                self._run("actor", "agent_state", inputs, inference, result),
-                sum(self.output.branches),
-            )
-            if self.output.continuous:
-                mu, log_sigma = output[..., choices:].chunk(2, -1)
-                result["logit"] = {"mu": mu, "sigma": log_sigma.exp()}  # as DI-engine nests them
-                result |= result["logit"]
-            if choices:
-                mask = inputs["obs"].get("action_mask")
-                result["logit"] = mask_scores(output[..., :choices], None if mask is None else mask.bool())
-        if mode != "compute_actor":
-            result["value"] = self._run("critic", "global_state", inputs, inference, result).squeeze(-1)
+        if mode not in self.mode:
+            raise ConfigError(f"Unknown mode '{mode}'. Choose from: {', '.join(self.mode)}.")
+        return getattr(self, mode)(inputs, inference)
+
+    def compute_actor(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
+        output, result = self._run("actor", "agent_state", inputs, inference)
+        choices = sum(self.output.branches)
+        if self.output.continuous:
+            mu, log_sigma = output[..., choices:].chunk(2, -1)
+            result["logit"] = {"mu": mu, "sigma": log_sigma.exp()}  # as DI-engine nests them
+            result |= result["logit"]
+        if choices:
+            mask = inputs["obs"].get("action_mask")
+            result["logit"] = mask_scores(output[..., :choices], None if mask is None else mask.bool())
         return result
 
+    def compute_critic(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
+        output, result = self._run("critic", "global_state", inputs, inference)
+        return result | {"value": output.squeeze(-1)}
+
+    def compute_actor_critic(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
+        result = self.compute_actor(inputs, inference) | self.compute_critic(inputs, inference)
+        return {key: value for key, value in result.items() if key != "next_state"}
+
     def _run(
-        self, role: str, key: str, inputs: Mapping[str, Any], inference: bool, result: dict[str, Any]
-    ) -> Tensor:
-        network: Network = getattr(self, role)
-        parts = inputs["obs"][key]
+        self, role: str, key: str, inputs: Mapping[str, Any], inference: bool
+    ) -> tuple[Tensor, dict[str, Any]]:
+        network, parts = getattr(self, role), inputs["obs"][key]
         if isinstance(parts, Tensor):
             is_image = any(isinstance(module, nn.Conv2d) for module in network.modules())
             parts = [parts.new_empty(*parts.shape[:-3], 0), parts] if is_image else [parts]
-        parts = [(part[None] if inference else part).float() for part in parts]
-        reset = inputs.get("reset")
-        output, states = network(
-            parts, inputs.get(f"{role}_prev_state"), reset[None] if inference and reset is not None else reset
-        )
-        result[f"{role}_next_state"] = states[-1] if network.hidden_size else None
-        if not inference:
-            result[f"{role}_hidden_state"] = states if network.hidden_size else None
-        return output[0] if inference else output
+        parts, state = [part.float() for part in parts], inputs.get(f"{role}_prev_state")
+        found = call_as_di_engine(network, network.rnn, parts, state, inputs.get("reset"), None, inference)
+        output, result = found.pop("output"), {f"{role}_{name}": value for name, value in found.items()}
+        return output, result | found if inference and network.rnn else result
 
 
 @MODEL_REGISTRY.register("havac")
@@ -103,6 +180,7 @@ class HAVAC(nn.Module):
     """
 
     Options = HAVACOptions
+    mode = HAVACAgent.mode
 
     def __init__(
         self,
@@ -130,39 +208,10 @@ class HAVAC(nn.Module):
     ) -> None:
         super().__init__()
         self.agent_num = agent_num
-        width = encoder_hidden_size_list[-1]
-
-        def network(
-            shape: InputShape, head_sizes: list[int], size: int, gain: float, *after: nn.Module
-        ) -> Network:
-            head = MLP([width, *head_sizes], size, activation, norm_type)
-            built = Network(
-                Encoder(shape, encoder_hidden_size_list, activation, norm_type),
-                RNNLayer(lstm_type, width, width, res_link) if use_lstm else None,
-                nn.Sequential(head, *after) if after else head,
-            )
-            initialize_orthogonally(built, list(head)[-1], gain)
-            return built
-
-        first_actors: dict[tuple[InputShape, OutputShape], Network] = {}
-
-        def actor(agent: int) -> Network:
-            shape, output = key = self.inputs[agent], self.outputs[agent]
-            if equal_init and key in first_actors:
-                return copy.deepcopy(first_actors[key])
-            spread = Spread(output, sigma_type, bound_type)
-            head, size = (
-                [actor_head_hidden_size] * actor_head_layer_num,
-                sum(output.branches) + output.continuous,
-            )
-            first_actors[key] = network(shape, head, size, 0.01, *([spread] if output.continuous else []))
-            return first_actors[key]
-
-        def critic(agent: int) -> Network:
-            return network(
-                self.critic_inputs[agent], [critic_head_hidden_size] * critic_head_layer_num, 1, 0.1
-            )
-
+        given: dict[str, Any] = locals()
+        style = HAVACOptions.model_construct(
+            **{k: v for k, v in given.items() if k in HAVACOptions.model_fields}
+        )
         self.inputs = [_input(shape) for shape in _per_agent(agent_obs_shape, agent_num, "agent_obs_shape")]
         self.critic_inputs = [
             _input(shape) for shape in _per_agent(global_obs_shape, agent_num, "global_obs_shape")
@@ -171,8 +220,29 @@ class HAVAC(nn.Module):
             action_space if isinstance(action_space, str) else list(action_space), agent_num, "action_space"
         )
         self.outputs = list(map(_output, _per_agent(action_shape, agent_num, "action_shape"), kinds))
-        actors, critics = _build(actor, agent_num, shared_actors), _build(critic, agent_num, shared_critics)
+        actors = _shared(style.actors, list(zip(self.inputs, self.outputs)), shared_actors)
+        critics = _shared(lambda shapes: list(map(style.critic, shapes)), self.critic_inputs, shared_critics)
         self.agent_models = nn.ModuleList(map(HAVACAgent, actors, critics, self.outputs))
+
+    @classmethod
+    def of(cls, actor: AgentNetworks, critic: AgentNetworks, roles: tuple[Role, Role]) -> Self:
+        """The networks that a policy trains, agent by agent."""
+        model = cls.__new__(cls)
+        nn.Module.__init__(model)
+        model.agent_num, model.outputs = roles[0].spec.agent_num, roles[0].outputs
+        halves = []
+        for team, role in zip((actor, critic), roles):
+            pairs = [
+                (network, role.shapes(served)[0])
+                for network, served in zip(team.networks, team.slices)
+                for _ in range(
+                    model.agent_num if role.kind == "team" else served.span.stop - served.span.start
+                )
+            ]
+            halves.append(list(map(list, zip(*pairs))))
+        (actors, model.inputs), (critics, model.critic_inputs) = halves
+        model.agent_models = nn.ModuleList(map(HAVACAgent, actors, critics, model.outputs))
+        return model
 
     def forward(
         self, agent_idx: int, inputs: Mapping[str, Any], mode: str, inference: bool = False
@@ -185,11 +255,16 @@ class HAVAC(nn.Module):
         return self.agent_models[agent_idx](inputs, mode, inference)
 
 
-def _build(make: Callable[[int], Network], agent_num: int, sharing: Sequence[Sequence[int]]) -> list[Network]:
-    owner = {agent: min(agents) for agents in sharing for agent in agents}
+def _shared(
+    make: Callable[[Any], list[Network]], shapes: list[Any], sharing: Sequence[Sequence[int]]
+) -> list[Network]:
+    """A network for each agent. Those of a set in `sharing` get that of its first."""
+    first = {agent: min(agents) for agents in sharing for agent in agents}
+    owners = [agent for agent in range(len(shapes)) if first.get(agent, agent) == agent]
+    made = dict(zip(owners, make([shapes[agent] for agent in owners])))
     networks: list[Network] = []
-    for agent in range(agent_num):
-        networks.append(networks[owner[agent]] if owner.get(agent, agent) < agent else make(agent))
+    for agent in range(len(shapes)):
+        networks.append(made[agent] if agent in made else networks[first[agent]])
     return networks
 
 

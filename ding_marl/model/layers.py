@@ -1,16 +1,17 @@
-"""Feed-forward building blocks."""
+"""One agent's network, and the layers that it is made of."""
 
 import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ding_marl.errors import ConfigError
-from ding_marl.model.shapes import InputShape
+from ding_marl.model.di_engine_calls import OutputAndStates, call_as_di_engine
+from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.rl.distributions import join
 
 ActivationName = Literal["relu", "tanh", "elu", "gelu", "silu"]
@@ -25,6 +26,7 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
 }
 _IMAGE_FEATURES = 128
+_LOG_SIGMA_BOUNDS = (-10.0, 0.0)  # actions are bounded at 1, so a wider spread explores nothing more
 
 
 def make_activation(activation: Activation) -> nn.Module:
@@ -117,6 +119,169 @@ class Encoder(nn.Module):
     def features(self, parts: Sequence[Tensor]) -> Tensor:
         pictures = [convolution(image) for convolution, image in zip(self.convolutions, parts[1:])]
         return join([parts[0], *pictures] if parts[0].shape[-1] else pictures, -1)
+
+
+class RNNLayer(nn.Module):
+    """A GRU or LSTM over [T, ..., D] that can restart and pause inside a sequence.
+
+    Its state is one tensor [..., state_size]; an LSTM's is h and c side by side.
+    """
+
+    def __init__(self, lstm_type: str, input_size: int, hidden_size: int, res_link: bool = False) -> None:
+        super().__init__()
+        if lstm_type not in ("gru", "lstm"):
+            raise ConfigError(f"Unknown lstm_type '{lstm_type}'. Choose gru or lstm.")
+        if res_link and input_size != hidden_size:
+            raise ConfigError(
+                f"res_link adds the input to the output, so their sizes must agree; got {input_size} and "
+                f"{hidden_size}."
+            )
+        self.rnn = (nn.GRU if lstm_type == "gru" else nn.LSTM)(input_size, hidden_size)
+        self.is_gru = lstm_type == "gru"
+        self.res_link = res_link
+        self.hidden_size = hidden_size
+        self.state_size = hidden_size if self.is_gru else 2 * hidden_size
+
+    def forward(
+        self,
+        x: Tensor,
+        prev_state: Any = None,
+        reset: Tensor | None = None,
+        hold: Tensor | None = None,
+        inference: bool | None = None,
+    ) -> Any:
+        """The pair of the output [T, ..., H] and the state after each step [T, ..., state_size].
+
+        Where `reset` [T, ...] holds, the state is zero before the step. Where `hold` [T, ...] holds,
+        the output is computed as usual but the state stays as it was. With `inference`, or a list as
+        `prev_state`, the call and its result are DI-engine's.
+        """
+        if inference is None and not isinstance(reset, bool) and not isinstance(prev_state, list | tuple):
+            return OutputAndStates(self._unroll(x, prev_state, reset, hold))
+        if isinstance(reset, bool):  # DI-engine's third argument
+            reset, inference = None, reset
+        return call_as_di_engine(self._unroll, self, x, prev_state, reset, hold, bool(inference))
+
+    def _unroll(
+        self, x: Tensor, prev_state: Tensor | None, reset: Tensor | None, hold: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        leading = x.shape[:-1]
+        flat = x.flatten(1, -2)
+        state = (
+            flat.new_zeros(flat.shape[1], self.state_size)
+            if prev_state is None
+            else prev_state.flatten(0, -2)
+        )
+        reset, hold = (
+            None if flag is None else flag.expand(leading).flatten(1)[..., None] for flag in (reset, hold)
+        )
+        unbroken = self.is_gru and reset is None and hold is None
+        if unbroken and len(flat) > 1:
+            output = states = self.rnn(flat, state[None].contiguous())[0]
+        elif unbroken and torch.is_inference_mode_enabled():  # acting, where each call's overhead counts
+            output = states = torch.gru_cell(flat[0], state, *self.rnn._flat_weights)[None]  # type: ignore[arg-type]
+        else:
+            output, states = self._scan(flat, state, reset, hold)
+        output = output.view(*leading, -1)
+        return output + x if self.res_link else output, states.view(*leading, -1)
+
+    def _scan(
+        self, x: Tensor, state: Tensor, reset: Tensor | None, hold: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        rnn = self.rnn
+        outputs, states = [], []
+        for t, from_input in enumerate(nn.functional.linear(x, rnn.weight_ih_l0, rnn.bias_ih_l0).unbind(0)):  # type: ignore[arg-type]
+            if reset is not None:
+                state = torch.where(reset[t], 0.0, state)
+            output = state if self.is_gru else state[:, : rnn.hidden_size]
+            from_state = nn.functional.linear(output, rnn.weight_hh_l0, rnn.bias_hh_l0)  # type: ignore[arg-type]
+            if self.is_gru:
+                output = advanced = _gru_step(from_input, from_state, state)
+            else:
+                output, advanced = _lstm_step(from_input + from_state, state[:, rnn.hidden_size :])
+            state = advanced if hold is None else torch.where(hold[t], state, advanced)
+            outputs.append(output)
+            states.append(state)
+        stacked = torch.stack(outputs)
+        return stacked, stacked if self.is_gru and hold is None else torch.stack(states)
+
+
+def _gru_step(from_input: Tensor, from_state: Tensor, state: Tensor) -> Tensor:
+    sizes = [2 * state.shape[1], state.shape[1]]
+    (input_gates, input_new), (state_gates, state_new) = (
+        from_input.split(sizes, 1),
+        from_state.split(sizes, 1),
+    )
+    forget, keep = torch.sigmoid(input_gates + state_gates).chunk(2, 1)
+    return torch.lerp(torch.tanh(torch.addcmul(input_new, forget, state_new)), state, keep)
+
+
+def _lstm_step(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    let_in, keep, new, let_out = gates.chunk(4, 1)
+    cell = torch.sigmoid(keep) * cell + torch.sigmoid(let_in) * torch.tanh(new)
+    output = torch.sigmoid(let_out) * torch.tanh(cell)
+    return output, torch.cat([output, cell], 1)
+
+
+class Network(nn.Module):
+    """One agent's network: an encoder, an optional recurrent layer, and a head."""
+
+    def __init__(self, encoder: nn.Module, rnn: RNNLayer | None, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.rnn, self.head = encoder, rnn, head
+        self.hidden_size = 0 if rnn is None else rnn.state_size
+
+    def forward(
+        self,
+        parts: Sequence[Tensor],
+        hidden: Tensor | None,
+        reset: Tensor | None = None,
+        hold: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The output [T, ..., O], and the recurrent state after each step [T, ..., hidden_size]."""
+        features = self.encoder(parts)
+        if self.rnn is None:
+            return self.head(features), features.new_empty(*features.shape[:-1], 0)
+        features, states = self.rnn(features, hidden, reset, hold)
+        return self.head(features), states
+
+
+class GaussianHead(nn.Module):
+    """Completes an actor's scores and means with a learned log deviation for each continuous dimension."""
+
+    def __init__(
+        self, shape: OutputShape, sigma_type: str = "independent", bound_type: str | None = None
+    ) -> None:
+        super().__init__()
+        if sigma_type not in ("independent", "happo"):
+            raise ConfigError(f"Unknown sigma_type '{sigma_type}'. Choose independent or happo.")
+        if bound_type not in (None, "tanh"):
+            raise ConfigError(f"Unknown bound_type '{bound_type}'. Choose tanh or none.")
+        self.choices, self.is_sigmoid, self.is_bounded = (
+            sum(shape.branches),
+            sigma_type == "happo",
+            bound_type == "tanh",
+        )
+        self.raw_sigma = nn.Parameter(torch.full((shape.continuous,), 1.0 if self.is_sigmoid else -0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        scores, mean = x[..., : self.choices], x[..., self.choices :]
+        if self.is_sigmoid:
+            log_sigma = torch.log(0.5 * torch.sigmoid(self.raw_sigma))
+        else:
+            # Past a bound it would get no gradient, and never come back. A trace must not see this write.
+            if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+                self.raw_sigma.data.clamp_(*_LOG_SIGMA_BOUNDS)
+            log_sigma = self.raw_sigma.clamp(*_LOG_SIGMA_BOUNDS)
+        return torch.cat(
+            [scores, torch.tanh(mean) if self.is_bounded else mean, log_sigma.expand_as(mean)], -1
+        )
+
+    def blocks(self, direction: Tensor) -> Tensor:
+        """Where a bound keeps `raw_sigma` from moving in `direction`."""
+        low, high = _LOG_SIGMA_BOUNDS
+        pressed = torch.where(direction > 0, self.raw_sigma >= high, self.raw_sigma <= low)
+        return pressed & (not self.is_sigmoid)
 
 
 def initialize_orthogonally(network: nn.Module, last: nn.Module, last_gain: float) -> None:

@@ -8,18 +8,20 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_marl.config import option
-from ding_marl.model.layers import MLP, Activation, Encoder, make_activation
-from ding_marl.model.network import Network
+from ding_marl.model.layers import MLP, Activation, Encoder, Network, RNNLayer, make_activation
 from ding_marl.model.options import ModelOptions, Sizes
-from ding_marl.model.rnn import RNNLayer
+from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
-from ding_marl.model.team import Seat, SeatedNetworks, TeamInput, TeamNetwork
+from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, TeamNetwork
 from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import LOG_SIGMA_BOUNDS
 from ding_marl.rl.normalizers import ValueNormalizer
 
 
 class MAQACOptions(ModelOptions):
+    roles = ("squashed", "joint_action")
+    actor_keys = ("hidden_size_list", "agent_id")
+
     use_lstm: bool = option(False, "Give actors and critics a recurrent layer, so that they can remember.")
     hidden_size_list: Sizes = option(
         [64, 64], "Widths of an actor's hidden layers; the recurrent layer has the last.", min_length=1
@@ -27,9 +29,12 @@ class MAQACOptions(ModelOptions):
     critic_encoder_hidden_size_list: Sizes = option(
         [64], "Widths of a critic's layers before the actions join the state. May be empty."
     )
-    critic_head_hidden_size: int = option(64, "Width of a critic's layers from there on.", ge=1)
+    critic_head_hidden_size: int = option(64, "Width of a critic's layers after the actions join.", ge=1)
     critic_head_layer_num: int = option(
-        1, "The number of those. With discrete actions, each past the first runs for every choice.", ge=1
+        1,
+        "Layers of a critic after the actions join. With discrete actions, each past the first "
+        "runs for every choice.",
+        ge=1,
     )
     twin_critic: bool | None = option(
         None, "Learn two critics, and trust the lower. Default: for all but `maddpg`."
@@ -43,6 +48,14 @@ class MAQACOptions(ModelOptions):
                 "empty. Give it a layer"
             )
         return self
+
+    def build(self, role: Role) -> nn.Module:
+        if role.is_critic:
+            return JointCritics(role.state, role.action_size, role.count, self, role.value_norm)
+        slices = role.slices(self.agent_id)
+        return AgentNetworks(
+            [MAQACActor(*role.shapes(served), **self.arguments()) for served in slices], slices
+        )
 
     def arguments(self) -> dict[str, Any]:
         """The actor's."""
@@ -84,12 +97,11 @@ class Squashed(TeamNetwork):
         self.actors, self.hidden_size = actors, actors.hidden_size
         self._sizes = [[sum(shape.branches), shape.continuous, shape.continuous] for shape in outputs]
 
-    @property
-    def fused(self) -> Any:
-        return getattr(self.actors, "fused", None)
-
     def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
         outputs, states = self.actors(inputs, hidden)
+        return self.squash(outputs), states
+
+    def squash(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         squashed = []
         for output, (choices, continuous, _) in zip(outputs, self._sizes):
             if continuous:
@@ -97,7 +109,7 @@ class Squashed(TeamNetwork):
                 scores = [output[..., :choices]] if choices else []
                 output = torch.cat([*scores, mean.tanh(), log_sigma.clamp(*LOG_SIGMA_BOUNDS)], -1)
             squashed.append(output)
-        return squashed, states
+        return squashed
 
 
 class JointCritics(nn.Module):
@@ -123,19 +135,20 @@ class JointCritics(nn.Module):
             )
             return Network(first, rnn, MLP([first.output_size], width))
 
-        seats = [Seat(0, slice(k, k + 1), slice(k, k + 1)) for k in range(count)]
-        self.encoders = SeatedNetworks([encoder() for _ in seats], seats)
+        slices = [AgentSlice(0, slice(k, k + 1), slice(k, k + 1)) for k in range(count)]
+        self.encoders = AgentNetworks([encoder() for _ in slices], slices)
+        self.hidden_size = self.encoders.hidden_size
         self.action_weight = nn.Parameter(
             torch.empty(count, action_size, width).uniform_(-1, 1) / action_size**0.5
         )
         norm = [nn.LayerNorm(width, elementwise_affine=False)] if options.norm_type else []
         self.activation = nn.Sequential(*norm, make_activation(options.activation))
         self.heads: Any = nn.ModuleList(
-            MLP([width] * options.critic_head_layer_num, 1, *style) for _ in seats
+            MLP([width] * options.critic_head_layer_num, 1, *style) for _ in slices
         )
         self.scale = ValueNormalizer(1, 0.99, normalize)
 
-    def encode(self, state: Sequence[Tensor]) -> Tensor:
+    def encode(self, state: Sequence[Tensor], team: TeamInput) -> Tensor:
         """[T, B, K, W] from the state's parts [T, B, 1, ...], with any memory empty at the first row."""
         shape = (*state[0].shape[:2], len(self.heads))
         parts = [part.expand(*shape, *part.shape[3:]) for part in state]

@@ -10,12 +10,19 @@ from torch.nn import functional
 
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
-from ding_marl.model.layers import MLP, ActivationName, Encoder, initialize_orthogonally
-from ding_marl.model.network import Network, Spread
+from ding_marl.model.layers import (
+    MLP,
+    ActivationName,
+    Encoder,
+    GaussianHead,
+    Network,
+    RNNLayer,
+    initialize_orthogonally,
+)
 from ding_marl.model.options import ModelOptions
-from ding_marl.model.rnn import RNNLayer
+from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
-from ding_marl.model.team import AutoregressiveNetwork, Seat, SeatedNetworks, TeamInput, acting_or_all
+from ding_marl.model.team import AgentNetworks, AgentSlice, AutoregressiveNetwork, TeamInput, acting_or_all
 from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import join, one_hot
 
@@ -23,6 +30,8 @@ Past = dict[nn.Module, Tensor]  # each attention's keys and values for the agent
 
 
 class TransformerOptions(ModelOptions):
+    roles = ("in_order",)
+
     # A large step can turn off every ReLU of a head for good, since normalised tokens are much alike.
     activation: ActivationName = option("gelu", "The activation of hidden layers.")
     n_embd: int = option(64, "Width of an agent's token, and of every hidden layer.", ge=2)
@@ -36,6 +45,9 @@ class TransformerOptions(ModelOptions):
                 f"n_head is {self.n_head}, which does not divide n_embd, {self.n_embd}. Change one"
             )
         return self
+
+    def build(self, role: Role) -> nn.Module:
+        return MultiAgentTransformer(role.spec, **self.arguments())
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"agent_id": self.agent_id}
@@ -102,16 +114,16 @@ class MultiAgentTransformer(AutoregressiveNetwork):
         super().__init__()
         self.options = options = TransformerOptions.parse(keys)
         self._groups, width = spec.groups, options.n_embd
-        seats = [
-            Seat(number, slice(0, group.size), group.span, options.agent_id and group.size > 1)
+        slices = [
+            AgentSlice(number, slice(0, group.size), group.span, options.agent_id and group.size > 1)
             for number, group in enumerate(spec.groups)
         ]
         inputs = [
-            InputShape.of(group.observation.parts).widened(seat.with_id * group.size)
-            for group, seat in zip(spec.groups, seats)
+            InputShape.of(group.observation.parts).widened(served.with_id * group.size)
+            for group, served in zip(spec.groups, slices)
         ]
         outputs = [OutputShape(group.action.branches, group.action.continuous) for group in spec.groups]
-        self.embed_obs = SeatedNetworks([_embedding(shape, options) for shape in inputs], seats)
+        self.embed_obs = AgentNetworks([_embedding(shape, options) for shape in inputs], slices)
         self.hidden_size = self.embed_obs.hidden_size
         self.embed_action = nn.ModuleList(
             nn.Linear(sum(shape.branches) + shape.continuous, width, bias=False) for shape in outputs
@@ -183,4 +195,4 @@ def _embedding(shape: InputShape, options: TransformerOptions) -> Network:
 
 def _head(shape: OutputShape, options: TransformerOptions) -> nn.Module:
     head = options.mlp(options.n_embd, sum(shape.branches) + shape.continuous, 0.01)
-    return nn.Sequential(head, Spread(shape)) if shape.continuous else head
+    return nn.Sequential(head, GaussianHead(shape)) if shape.continuous else head

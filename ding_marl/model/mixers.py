@@ -4,13 +4,70 @@ A mixer is built as `Mixer(agent_num, state_size, **options)`, and maps `q` [T, 
 `state` [T, B, state_size] to [T, B]. An agent that does not act has a Q value of 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ding_marl.config import Component, option
+from ding_marl.envs import Group
+from ding_marl.model.auxiliary import set_aside_losses
 from ding_marl.model.layers import MLP
+from ding_marl.model.team import TeamNetwork
 from ding_marl.registry import MIXER_REGISTRY
+from ding_marl.rl.distributions import chosen_value, greedy, join
+from ding_marl.rl.normalizers import ValueNormalizer
+
+
+class TeamState(NamedTuple):
+    """What a mixer may know of the steps [T, B] at which actions are valued."""
+
+    mask: list[Tensor | None]  # per group [T, B, n, A]
+    acts: Tensor  # [T, B, N]
+    state: list[Tensor] | None  # the global state's parts [T, B, 1, ...]; None if nothing reads it
+
+
+def best_actions(
+    groups: Sequence[Group], q: Sequence[Tensor], masks: Sequence[Tensor | None]
+) -> list[Tensor]:
+    return [greedy(own.detach(), mask, group.action.branches) for group, own, mask in zip(groups, q, masks)]
+
+
+def agent_values(
+    groups: Sequence[Group], q: Sequence[Tensor], actions: Sequence[Tensor], acts: Tensor
+) -> Tensor:
+    """[T, B, N] each agent's value of its action, or 0 if it does not act."""
+    values = [
+        chosen_value(own, action, group.action.branches) for group, own, action in zip(groups, q, actions)
+    ]
+    return torch.where(acts, join(values, 2), 0.0)
+
+
+class TeamValue(nn.Module):
+    """The agents' networks, the mixer and the value scale: all that has a target copy."""
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        agents: TeamNetwork,
+        mixer: nn.Module | None,
+        state_encoder: nn.Module | None,
+        scale: ValueNormalizer,
+    ) -> None:
+        super().__init__()
+        self.groups = groups
+        self.agents, self.mixer, self.state_encoder, self.scale = agents, mixer, state_encoder, scale
+
+    def forward(self, q: Sequence[Tensor], actions: Sequence[Tensor], where: TeamState) -> Tensor:
+        """[T, B, K] the team's normalised value of `actions`, or with no mixer each agent's."""
+        values = agent_values(self.groups, q, actions, where.acts)
+        if self.mixer is None:
+            return values
+        return set_aside_losses(self.mixer, self.mixer(values, self.features(where)))[..., None]
+
+    def features(self, where: TeamState) -> Tensor | None:
+        return None if self.state_encoder is None else self.state_encoder(where.state)[:, :, 0]
 
 
 @MIXER_REGISTRY.register("vdn")

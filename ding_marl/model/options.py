@@ -1,11 +1,13 @@
-"""What the built-in models' sections have in common."""
+"""The base of the built-in models' sections. Each builds its model for any role that it serves."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
+from torch import nn
 
 from ding_marl.config import Component, option
 from ding_marl.model.layers import ActivationName, NormName
+from ding_marl.model.role import Role
 
 Sizes = list[PositiveInt]
 CHECKED = ("agent_num", "agent_obs_shape", "obs_shape", "global_obs_shape", "action_shape", "action_space")
@@ -13,6 +15,9 @@ _CHECKED = "Never needed; if given, it is checked against the environment."
 
 
 class ModelOptions(Component):
+    roles: ClassVar[tuple[str, ...]]  # the kinds of Role that it serves
+    actor_keys: ClassVar[tuple[str, ...]] = ()  # those that no critic reads
+
     use_lstm: bool = option(True, "Give the networks a recurrent layer, so that they can remember.")
     lstm_type: Literal["gru", "lstm"] = option("gru", "The kind of recurrent layer.")
     res_link: bool = option(True, "Add the recurrent layer's input to its output.")
@@ -31,6 +36,13 @@ class ModelOptions(Component):
         if not self.use_lstm:
             self.refuse_unused("use_lstm is false", "lstm_type", "res_link")
         return self
+
+    def build(self, role: Role) -> nn.Module:
+        raise NotImplementedError
+
+    def whole(self, actor: Any, critic: Any, roles: tuple[Role, Role]) -> nn.Module:
+        """The model as its users know it, when this section has built both halves."""
+        return actor
 
     def arguments(self) -> dict[str, Any]:
         return {key: value for key, value in super().arguments().items() if key not in (*CHECKED, "agent_id")}

@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 
 from ding_marl.config import option
-from ding_marl.model.layers import MLP, Activation, Encoder
-from ding_marl.model.network import Network
+from ding_marl.model.layers import MLP, Activation, Encoder, Network, RNNLayer
 from ding_marl.model.options import ModelOptions, Sizes
-from ding_marl.model.rnn import RNNLayer
+from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
+from ding_marl.model.team import AgentNetworks
 from ding_marl.registry import MODEL_REGISTRY
 
 
 class QAgentOptions(ModelOptions):
+    roles = ("q", "categorical")
+
     hidden_size_list: Sizes = option(
         [64, 64], "Widths of the hidden layers; the recurrent layer has the last.", min_length=1
     )
+
+    def build(self, role: Role) -> AgentNetworks:
+        slices = role.slices(self.agent_id)
+        return AgentNetworks([QAgent(*role.shapes(served), **self.arguments()) for served in slices], slices)
 
 
 @MODEL_REGISTRY.register("q_agent")

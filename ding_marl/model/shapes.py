@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from ding_marl.envs.codec import Part
 
@@ -31,15 +31,3 @@ class OutputShape:
 
     branches: tuple[int, ...] = ()
     continuous: int = 0
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a policy asks of its model. Lists have an entry for each agent."""
-
-    inputs: list[InputShape]
-    outputs: list[OutputShape]
-    sharing: list[list[int]]  # sets of agents that use one network; every agent is in one
-    critic_inputs: list[InputShape] | None = None
-    # The policy builds a critic of the joint action itself, so that one has no `critic_inputs`.
-    critic: Literal["team", "per_agent", "local", "joint_action"] | None = None

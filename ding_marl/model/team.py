@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ding_marl.envs import Group
 from ding_marl.errors import ConfigError
 from ding_marl.model.auxiliary import set_aside_losses
-from ding_marl.model.network import Network
-from ding_marl.rl.distributions import join
+from ding_marl.model.layers import Network
+from ding_marl.rl.distributions import join, one_hot
 
 
 class TeamInput(NamedTuple):
@@ -17,6 +18,17 @@ class TeamInput(NamedTuple):
     acts: Tensor  # [T, B, N]
     reset: Tensor | None  # [T, B] zero the recurrent state before this step; None if never
     hold: Tensor | None  # [T, B, N] leave this agent's recurrent state as it was; None if never
+
+
+class CriticInput(NamedTuple):
+    """What a TeamNetwork is given as a critic: all that it would get as an actor, and more."""
+
+    obs: list[list[Tensor]]
+    acts: Tensor
+    reset: Tensor | None
+    hold: Tensor | None
+    state: list[Tensor]  # the global state, normalised: the vector [T, B, 1, S], then images
+    action: Tensor | None  # [T, B, A] as `joint_action` gives it; None for a critic of the state
 
 
 class TeamNetwork(nn.Module):
@@ -30,7 +42,7 @@ class TeamNetwork(nn.Module):
         """
         raise NotImplementedError
 
-    def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
+    def __call__(self, inputs: TeamInput | CriticInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
         return set_aside_losses(self, super().__call__(inputs, hidden))
 
 
@@ -50,14 +62,14 @@ class AutoregressiveNetwork(TeamNetwork):
 
 
 class ActorCritic(nn.Module):
-    """Pairs an actor of your own with a critic of your own."""
+    """Pairs an actor of your own with a critic of your own. None in place of either keeps the config's."""
 
-    def __init__(self, actor: nn.Module, critic: nn.Module) -> None:
+    def __init__(self, actor: Any, critic: Any) -> None:
         super().__init__()
         self.actor, self.critic = actor, critic
 
 
-class Seat(NamedTuple):
+class AgentSlice(NamedTuple):
     """The agents that one network serves."""
 
     group: int
@@ -66,14 +78,15 @@ class Seat(NamedTuple):
     with_id: bool = False  # append a one-hot of the member, so that a shared network can tell them apart
 
 
-class SeatedNetworks(TeamNetwork):
-    """A network for each seat. Seats are in the team's order."""
+class AgentNetworks(TeamNetwork):
+    """A network for each slice of the team, in the team's order."""
 
-    def __init__(self, networks: Sequence[Network], seats: Sequence[Seat]) -> None:
+    def __init__(self, networks: Sequence[Network], slices: Sequence[AgentSlice]) -> None:
         super().__init__()
-        self.networks, self.seats = nn.ModuleList(networks), list(seats)
+        self.networks, self.slices = nn.ModuleList(networks), list(slices)
         self.hidden_size = max(network.hidden_size for network in networks)
         self.fused: Any = None
+        self.singles: list[AgentNetworks] = []  # of `separate_actors`; a plain list, so not saved again
 
     def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
         if self.fused is not None and (result := self.fused(inputs, hidden)) is not None:
@@ -81,16 +94,12 @@ class SeatedNetworks(TeamNetwork):
         outputs: list[list[Tensor]] = [[] for _ in inputs.obs]
         states = []
         reset = None if inputs.reset is None else inputs.reset[..., None]
-        for network, seat in zip(self.networks, self.seats):
-            hold = None if inputs.hold is None else inputs.hold[:, :, seat.span]
-            output, state = network(seat_parts(inputs, seat), _narrow(hidden, 1, seat.span), reset, hold)
-            outputs[seat.group].append(output)
+        for network, served in zip(self.networks, self.slices):
+            hold = None if inputs.hold is None else inputs.hold[:, :, served.span]
+            output, state = network(inputs_of(inputs, served), _narrow(hidden, 1, served.span), reset, hold)
+            outputs[served.group].append(output)
             states.append(state.detach())
         return [join(group, 2) for group in outputs], join(states, 2) if self.hidden_size else None
-
-    def only(self, agent: int) -> "SeatedNetworks":
-        """One agent's own network, as a team of one."""
-        return SeatedNetworks([self.networks[agent]], [Seat(0, slice(0, 1), slice(0, 1))])  # type: ignore[list-item]
 
 
 def acting_or_all(acts: Tensor) -> Tensor:
@@ -98,21 +107,48 @@ def acting_or_all(acts: Tensor) -> Tensor:
     return acts | ~acts.any(-1, keepdim=True)
 
 
-def separate_actors(team: TeamNetwork, algorithm: str) -> list[SeatedNetworks]:
+def mean_over_acting(values: Tensor, acts: Tensor) -> Tensor:
+    """[..., 1] the team's value, from each agent's estimate of it [..., N]."""
+    counted = acting_or_all(acts)
+    return torch.where(counted, values, 0.0).sum(-1, keepdim=True) / counted.sum(-1, keepdim=True)
+
+
+def joint_action(groups: Sequence[Group], actions: Sequence[Tensor], acts: Tensor) -> Tensor:
+    """[T, B, joint_action_size] every agent's action one-hot, or zeros if it does not act."""
+    hot = [
+        one_hot(a, group.action.branches) * acts[:, :, group.span, None] for group, a in zip(groups, actions)
+    ]
+    return join([each.flatten(2) for each in hot], 2)
+
+
+def joint_action_size(groups: Sequence[Group]) -> int:
+    return sum(group.size * (group.action.choices + group.action.continuous) for group in groups)
+
+
+def team_input(obs: list[list[Tensor]], acts: Tensor, clock: Tensor, recurrent: int) -> TeamInput:
+    """For steps [T, B] whose episodes begin where `clock` is 0."""
+    if not recurrent:
+        return TeamInput(obs, acts, None, None)
+    return TeamInput(obs, acts, clock == 0, None if acts.all() else ~acts)
+
+
+def separate_actors(team: TeamNetwork, algorithm: str) -> list[AgentNetworks]:
     """Each agent's network as a team of one, for an algorithm in which no step may move another agent."""
-    if not isinstance(team, SeatedNetworks) or sum(
+    if not isinstance(team, AgentNetworks) or sum(
         len(list(each.parameters())) for each in team.networks
     ) != len(list(team.parameters())):
         raise ConfigError(
             f"{algorithm} needs separate parameters for each agent. Give it a ModuleList of separate "
             "modules, or one plain module to copy; or use mappo or masac."
         )
-    return [team.only(agent) for agent in range(len(team.networks))]
+    alone = [AgentSlice(0, slice(0, 1), slice(0, 1))]
+    team.singles = [AgentNetworks([network], alone) for network in team.networks]  # type: ignore[list-item]
+    return team.singles
 
 
-def seat_parts(inputs: TeamInput, seat: Seat) -> list[Tensor]:
-    vector, *images = (_narrow(part, 2, seat.members) for part in inputs.obs[seat.group])
-    if seat.with_id:
+def inputs_of(inputs: TeamInput, served: AgentSlice) -> list[Tensor]:
+    vector, *images = (_narrow(part, 2, served.members) for part in inputs.obs[served.group])
+    if served.with_id:
         ids = torch.eye(vector.shape[2], device=vector.device).expand(*vector.shape[:3], -1)
         vector = torch.cat([vector, ids], -1)
     return [vector, *images]

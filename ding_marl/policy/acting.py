@@ -11,8 +11,9 @@ from ding_marl.data import Batch, Observed, tree
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
+from ding_marl.model.backend import Backend
 from ding_marl.model.inputs import PartsNormalizer
-from ding_marl.model.team import AutoregressiveNetwork, SeatedNetworks
+from ding_marl.model.team import AutoregressiveNetwork
 from ding_marl.rl.distributions import join, one_hot
 
 # From a group's number, some of its members and their output [B, m, O], to their actions [B, m, K].
@@ -149,12 +150,12 @@ class NetworkPlayer:
 
     def refresh(self) -> None:
         """Call after the network's weights or normalisers have changed."""
-        acting, self._stepper = self.acting, None
-        team = acting.network.fused if isinstance(acting.network, SeatedNetworks) else None
-        if team and not acting.action_size and all(len(g.observation.parts) == 1 for g in acting.spec.groups):
-            from ding_marl.model.kernels.stepper import Stepper
-
-            self._stepper = Stepper(team, list(acting.normalizers), len(self.memory))
+        acting = self.acting
+        self._stepper = (
+            None
+            if acting.action_size
+            else Backend.stepper(acting.network, list(acting.normalizers), len(self.memory))
+        )
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self.memory[indices] = 0

@@ -1,33 +1,47 @@
-"""What the middleware needs of an algorithm."""
+"""The contract between an algorithm and the stages that train it."""
 
 import copy
+import functools
+import operator
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_marl.config.files import merge, nest
 from ding_marl.data import Batch, tree
-from ding_marl.data.transition_store import Transitions
-from ding_marl.envs import EnvSpec
+from ding_marl.data.meter import Meter
+from ding_marl.envs import EnvSpec, Group
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import summarize
-from ding_marl.errors import ConfigError, notice
+from ding_marl.errors import ConfigError, require_same_keys
 from ding_marl.exploration import Exploration
-from ding_marl.model.build import UserModel, build_networks
+from ding_marl.model import Role, TeamNetwork
+from ding_marl.model.backend import Backend
+from ding_marl.model.build import Networks, UserModel
 from ding_marl.model.inputs import GlobalState
-from ding_marl.model.layers import MLP
-from ding_marl.model.shapes import InputShape, Needs, OutputShape
-from ding_marl.model.team import SeatedNetworks
 from ding_marl.model.typed_shapes import check_typed_shapes
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.actor import Actor
-from ding_marl.policy.optimizer import Optimizer
 from ding_marl.policy.options import PolicyOptions
-from ding_marl.policy.rewards import Rewards
+from ding_marl.policy.parts.optimizer import Optimizer
+from ding_marl.policy.parts.replay import OffPolicyOptions
+from ding_marl.policy.parts.rewards import Rewards
+from ding_marl.policy.parts.target import Target, TargetOptions
 from ding_marl.registry import POLICY_REGISTRY
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Behavior(NamedTuple):
+    """How a team acts while it collects."""
+
+    network: TeamNetwork
+    exploration: Exploration
+    last_action: bool = False  # each agent's vector ends with its last action
 
 
 class Update(NamedTuple):
@@ -37,20 +51,23 @@ class Update(NamedTuple):
 
 
 class Policy(ABC):
-    """An algorithm's networks and its update. `serial_pipeline` returns the trained one."""
+    """An algorithm's networks and its update. `serial_pipeline` returns the trained one.
 
-    Options: ClassVar[type[PolicyOptions]]
-    action_kinds: ClassVar[tuple[str, ...]]  # of "discrete", "multi_discrete" and "continuous"
+    Its `Options` declare what it learns from: fresh rollouts; or, if they extend `OffPolicyOptions`,
+    replayed episodes; or, if they extend `TransitionOptions`, replayed steps.
+    """
+
+    Options: ClassVar[type[PolicyOptions]] = PolicyOptions
+    options: PolicyOptions  # annotate it again beside a new `Options`, so that type checkers know its keys
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi_discrete", "continuous")
     own_rewards: ClassVar[bool] = False  # each agent learns from its own reward, not the team's
-    off_policy: ClassVar[bool] = False
-    default_n_sample: ClassVar[int]
-
-    model: nn.Module
-    acting: ActingNetwork
-    exploration: Exploration
-    rewards: Rewards
-    replayed: Transitions | None = None  # what an off-policy update takes, if not episodes
+    reads_state: ClassVar[bool] = True  # `state`, whose statistics are then kept and saved
+    default_n_sample: ClassVar[int] = 1024
+    off_policy: ClassVar[bool] = False  # follows from `Options`
     run_dir: Path
+
+    def __init_subclass__(cls) -> None:
+        cls.off_policy = issubclass(cls.Options, OffPolicyOptions)
 
     def __init__(
         self,
@@ -62,28 +79,42 @@ class Policy(ABC):
     ) -> None:
         self.check_fits(spec, options.type)
         check_typed_shapes(options.model, spec)
-        if options.cuda and not torch.cuda.is_available():
-            notice("policy.cuda is set, but PyTorch sees no GPU; using the CPU.")
         self.spec, self.options, self.env_options = spec, options, env_options
-        self.device = torch.device("cuda" if options.cuda and torch.cuda.is_available() else "cpu")
-        self.fused = options.fused and self.device.type == "cpu"
-        self.rng = np.random.default_rng(seed)
-        self.env_step = 0
+        self.backend = Backend(options.cuda, options.fused)
+        self.device, learn = self.backend.device, self.options.learn
+        self.rng, self.meter, self.env_step = np.random.default_rng(seed), Meter(), 0
+        self.modules = nn.ModuleDict()
+        self.optimizers: dict[str, Optimizer] = {}
+        self._attributes: dict[str, tuple[Any, str]] = {"env_step": (self, "env_step")}
         self.state = GlobalState(spec, options.obs_norm, env_options.time_limit_is_terminal)
-        self.modules = nn.ModuleDict(self.build(model)).to(self.device).eval()  # all that is saved
-        _unfuse(self.modules)  # a given model may have been in another run
+        self.rewards = self.add_module(
+            "rewards",
+            Rewards(spec.agent_num, self.own_rewards, learn.value_norm, learn.standardizes_rewards()),
+        )
+        base = Role(
+            "policy",
+            spec,
+            self.state.shape,
+            options.share_params,
+            clock_size=self.state.clock.size,
+            value_norm=learn.value_norm,
+        )
+        self.networks = Networks(base, options.model, options.critic_model, model)
+
+        network, self.exploration, last_action = self.build()
+        self.acting = self.add_module("acting", ActingNetwork(spec, network, options.obs_norm, last_action))
+        self.model = self.networks.finish()
+        if self.reads_state and self.state not in self.modules.modules():
+            self.add_module("state", self.state)
+        self._check_all_is_saved()
+        Backend.make_plain(self.modules.eval())  # a given model may have been in another run
         for module in self.modules.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN gives no gradients in evaluation mode
                 module.train().dropout = 0.0
-        self.optimizers: dict[str, Optimizer] = {}
 
     @abstractmethod
-    def build(self, model: UserModel | None) -> dict[str, nn.Module]:
-        """Set `model`, `acting`, `exploration` and `rewards`, and return every module with state, by name."""
-
-    @abstractmethod
-    def prepare_to_learn(self) -> None:
-        """Fill `optimizers`. Not called when a policy is loaded only to act."""
+    def build(self) -> Behavior:
+        """Make the networks with `self.networks`, and declare all that has state with the `add_` methods."""
 
     def before_updates(self, rollout: Batch) -> None:
         """Take note of a fresh rollout before learning from anything."""
@@ -97,87 +128,133 @@ class Policy(ABC):
         """Update the observation normalisers, which must not change between collection and update."""
         observed = tree.index(rollout.observed, slice(-1))
         self.acting.update_normalizers(observed, rollout.steps.valid)
-        self.state.update(observed, rollout.steps.valid)
+        if self.reads_state:
+            self.state.update(observed, rollout.steps.valid)
 
-    @abstractmethod
-    def updates_per_iteration(self, steps: int) -> int:
-        """Gradient steps after collecting `steps`."""
+    def updates_per_iteration(self, steps: int) -> int | None:
+        """Gradient steps after collecting `steps`, if that is known beforehand."""
+        return self.options.learn.update_per_collect if isinstance(self.options, OffPolicyOptions) else None
+
+    # Each name below is a key of the checkpoint, so it must not change once runs exist.
+
+    def add_module(self, name: str, module: Module) -> Module:
+        """Move `module` to the device, and save it with the run."""
+        _require_new(name, self.modules)
+        self.modules[name] = module.to(self.device)
+        return module
+
+    def add_optimizer(
+        self,
+        name: str,
+        module: nn.Module,
+        learning_rate: float,
+        clip: float | None = None,
+        kind: str = "adam",
+    ) -> Optimizer:
+        """For the parameters of `module`, with `clip` as the largest gradient norm."""
+        _require_new(name, self.optimizers)
+        self.optimizers[name] = Optimizer(module.to(self.device).parameters(), learning_rate, clip, kind)
+        return self.optimizers[name]
+
+    def add_target(self, online: Module, options: TargetOptions, name: str = "") -> Target[Module]:
+        """A slow copy of `online`. A policy with several gives each a `name`."""
+        target = Target(online, options)
+        self.add_module(f"target_{name}".rstrip("_"), target.network)
+        self.add_state(f"copied_at.{name}".rstrip("."), target, "copied_at")
+        return target
+
+    def add_state(self, name: str, owner: Any, attribute: str) -> None:
+        """Save an attribute that holds numbers, tensors or None, or a list of those."""
+        _require_new(name, [*self._attributes, "modules", "optimizers", "rng"])
+        self._attributes[name] = owner, attribute
+
+    def descend(self, optimizer: str, loss: Tensor) -> float:
+        """Take a step at the annealed rate. Gives the gradient's norm before clipping."""
+        return self.optimizers[optimizer].step(loss, self.annealing)
+
+    @property
+    def annealing(self) -> float:
+        return self.options.learn.annealing(self.env_step)
+
+    @property
+    def recurrent(self) -> bool:
+        return any(each.hidden_size for each in self.modules.modules() if isinstance(each, TeamNetwork))
 
     def actor(self) -> Actor:
         """A copy of the team as it is now, ready to play."""
         acting = copy.deepcopy(self.acting).cpu()
-        _unfuse(acting)  # as a loaded actor is, and as export needs
+        Backend.make_plain(acting)  # as a loaded actor is, and as export needs
         return Actor(acting, self.exploration, self.env_options, self.env_step)
-
-    def fuse(self, *modules: nn.Module) -> None:
-        if self.fused:
-            from ding_marl.model.kernels import fuse
-
-            for module in modules:
-                fuse(module)
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.modules.parameters() if parameter.requires_grad)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        state = {
             "modules": self.modules.state_dict(),
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
             "rng": self.rng.bit_generator.state,
-            "env_step": self.env_step,
         }
+        for name, (owner, attribute) in self._attributes.items():
+            state = merge(state, nest(name, getattr(owner, attribute)))
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_weights(self.modules, state["modules"])
+        require_same_keys(self.optimizers, state["optimizers"])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(state["optimizers"][name])
         self.rng.bit_generator.state = state["rng"]
-        self.env_step = state["env_step"]
+        own = Policy.state_dict(self).keys()  # a subclass that saves more checks its own keys
+        require_same_keys(own, state.keys() - (self.state_dict().keys() - own))
+        for name, (owner, attribute) in self._attributes.items():
+            saved = functools.reduce(operator.getitem, name.split("."), state)
+            setattr(owner, attribute, tree.map_arrays(self._as_saved_from, saved))
+
+    def _as_saved_from(self, value: Any) -> Any:
+        return torch.tensor(value, device=self.device) if isinstance(value, np.ndarray) else value
+
+    def _check_all_is_saved(self) -> None:
+        saved = {*self.modules.parameters(), *self.modules.buffers()}
+        held = {f"optimiser '{name}'": optimizer.parameters for name, optimizer in self.optimizers.items()}
+        for name, module in vars(self).items():
+            if isinstance(module, nn.Module) and name not in ("model", "state"):
+                held[f"attribute '{name}'"] = [*module.parameters(), *module.buffers()]
+        for name, tensors in held.items():
+            if not saved.issuperset(tensors):
+                raise ConfigError(
+                    f"The {name} of {type(self).__name__} holds weights that no checkpoint "
+                    "would. In build(), "
+                    "pass their module to self.add_module(name, module)."
+                )
 
     @classmethod
-    def misfit(cls, spec: EnvSpec) -> Any:
+    def why_unsupported(cls, group: Group) -> str | None:
+        """Anything beyond their kind that keeps this algorithm from a group's actions, and its remedy."""
+        return None
+
+    @classmethod
+    def misfit(cls, spec: EnvSpec) -> Group | None:
         """The first group whose actions this algorithm cannot handle, or None."""
-        return next((group for group in spec.groups if group.action.kind not in cls.action_kinds), None)
+        misfits = (g for g in spec.groups if g.action.kind not in cls.action_kinds or cls.why_unsupported(g))
+        return next(misfits, None)
 
     @classmethod
     def check_fits(cls, spec: EnvSpec, name: str) -> None:
-        if (group := cls.misfit(spec)) is not None:
-            able = [
-                other for other in POLICY_REGISTRY.names() if POLICY_REGISTRY.get(other).misfit(spec) is None
-            ]
-            bins = ", or set env.action_bins=5 to discretise it" if group.action.continuous else ""
-            raise ConfigError(
-                f"'{name}' cannot handle agent {group.agents[0]!r}: its action space "
-                f"{summarize(group.action.description)} is {group.action.kind}. Use one of "
-                f"{', '.join(able)}{bins}."
-            )
-
-    def build_networks(
-        self, model: UserModel | None, extra_inputs: bool = False, section: Any = None, **critic: Any
-    ) -> Any:
-        """With `extra_inputs`, each agent's vector is widened by its last action.
-
-        `section` stands in for the config's `policy.model`.
-        """
-        groups = [group for group in self.spec.groups for _ in group.agents]
-        places = range(self.spec.agent_num)
-        needs = Needs(
-            inputs=[
-                InputShape.of(g.observation.parts).widened(extra_inputs * g.action.choices) for g in groups
-            ],
-            outputs=[OutputShape(g.action.branches, g.action.continuous) for g in groups],
-            sharing=[list(places[g.span]) for g in self.spec.groups]
-            if self.options.share_params
-            else [[p] for p in places],
-            **critic,
+        if (group := cls.misfit(spec)) is None:
+            return
+        able = [other for other in POLICY_REGISTRY.names() if POLICY_REGISTRY.get(other).misfit(spec) is None]
+        bins = ", or set env.action_bins=5 to discretise it" if group.action.continuous else ""
+        why = cls.why_unsupported(group) or f"is {group.action.kind}. Use one of {', '.join(able)}{bins}"
+        raise ConfigError(
+            f"'{name}' cannot handle agent {group.agents[0]!r}: its action space "
+            f"{summarize(group.action.description)} {why}."
         )
-        return build_networks(self.spec, needs, section or self.options.model, model)
 
 
-def _unfuse(root: nn.Module) -> None:
-    for module in root.modules():
-        if isinstance(module, MLP | SeatedNetworks):
-            module.fused = None
+def _require_new(name: str, taken: Any) -> None:
+    if name in taken:
+        raise ConfigError(f"The policy already saves something as '{name}'. Choose another name.")
 
 
 def load_weights(module: nn.Module, state: dict[str, Any]) -> None:

@@ -1,17 +1,22 @@
 """The options that every policy has."""
 
-from typing import Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import SerializeAsAny, model_validator
 
 from ding_marl.config import Component, Options, option
+from ding_marl.config.options import chosen_from, editable, incidental
+from ding_marl.registry import MODEL_REGISTRY
 
 
 class CollectOptions(Options):
     n_sample: int | None = option(
-        None, "Steps in an iteration, over all copies. Default: 128 for the Q family, else 1,024.", ge=1
+        None,
+        "Steps in an iteration, over all copies. Default: 128 with a replay, 512 for `pqn`, else 1,024.",
+        ge=1,
     )
     n_episode: int | None = option(None, "Whole episodes in an iteration, in place of `n_sample`.", ge=1)
+    unroll_len: int = option(16, "Steps in a recurrent chunk, which is how far back gradients reach.", ge=1)
 
     @model_validator(mode="after")
     def _one_unit(self) -> Self:
@@ -23,19 +28,21 @@ class CollectOptions(Options):
 
 
 class EvalOptions(Options):
-    every_steps: int | None = option(
+    every_steps: int | None = incidental(
         None, "Steps between evaluations; 0 for none but the last. Default: a twentieth of the budget.", ge=0
     )
 
 
 class LearnOptions(Options):
-    discount_factor: float = option(0.99, "Gamma.", ge=0, le=1)
+    discount_factor: float = option(
+        0.99, "What a reward one decision later is worth, as a share of one now.", ge=0, le=1
+    )
     value_norm: bool = option(True, "Predict values in units of their running mean and deviation.")
     anneal: bool = option(
         False, "Lower learning rates, and any entropy weight, along a line to 2% of their values."
     )
     anneal_steps: int | None = option(
-        None, "Where that line ends. Default: the budget when the run first starts.", ge=1
+        None, "The step at which annealing ends. Default: the budget when the run first starts.", ge=1
     )
 
     @model_validator(mode="after")
@@ -47,15 +54,23 @@ class LearnOptions(Options):
     def annealing(self, env_step: int) -> float:
         return max(1 - env_step / self.anneal_steps, 0.02) if self.anneal_steps else 1.0
 
+    def standardizes_rewards(self) -> bool:
+        return False
+
 
 class PolicyOptions(Component):
-    cuda: bool = option(False, "Use a GPU if there is one.")
-    fused: bool = option(True, "On a CPU, use the compiled kernels where they cover the networks.")
+    cuda: bool = editable(False, "Use a GPU if there is one.")
+    fused: bool = editable(True, "On a CPU, use the compiled kernels where they cover the networks.")
     obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
     share_params: bool = option(True, "Agents with equal spaces use one network.")
-    model: Any
-    learn: Any
-    collect: Any
+    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "havac")] = option({}, "")
+    critic_model: Annotated[SerializeAsAny[Component] | None, chosen_from(MODEL_REGISTRY)] = option(
+        None,
+        "A section like `policy.model` that builds the critic, if there is one. Default: "
+        "`policy.model` does.",
+    )
+    learn: LearnOptions = option({}, "")
+    collect: CollectOptions = option({}, "")
     eval: EvalOptions = option({}, "")
 
 

@@ -1,14 +1,14 @@
 """What a run prints about itself before it trains."""
 
+from ding_marl.data.replay import Replay
 from ding_marl.errors import table
 from ding_marl.machine import format_bytes
+from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
-from ding_marl.middleware.learner import Learner
-from ding_marl.middleware.rollouts import Quota
 from ding_marl.training.config import Config
 
 
-def banner(config: Config, api: str, ctx: Context, quota: Quota, learner: Learner) -> str:
+def banner(config: Config, api: str, ctx: Context, replay: Replay | None) -> str:
     policy, env = ctx.policy, config.env
     memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
     lines = [
@@ -30,19 +30,19 @@ def banner(config: Config, api: str, ctx: Context, quota: Quota, learner: Learne
         lines.append(("workers", f"{collector.worker_num} on Ray, collecting {timing}"))
     if config.reward_model is not None:
         lines.append(("curiosity", config.reward_model.type))
-    if (replay := learner.replay) is not None:
+    if replay is not None:
         size = f"{replay.capacity:,} steps, {replay.nbytes:,} bytes ({format_bytes(replay.nbytes)})"
         lines.append(("replay", f"{size}; {replay.description}"))
+    quota = quota_of(policy)
     steps = quota.steps or (quota.n_episode or 0) * (policy.spec.time_limit or 0)
-    if steps:
-        updates = policy.updates_per_iteration(steps)
+    if steps and (updates := policy.updates_per_iteration(steps)) is not None:
         unit = (
             f"{quota.n_episode} episodes, if each runs to its limit"
             if quota.n_episode
             else f"{steps:,} steps"
         )
         lines.append(("updates", f"{updates / steps:.4g} updates per env step ({updates} for every {unit})"))
-    else:
+    elif not steps:
         lines.append(
             (
                 "updates",

@@ -13,44 +13,46 @@ from ding_marl.config.di_engine import is_di_engine, translate
 from ding_marl.config.files import SUFFIXES, merge, nest, read_file, read_mappings
 from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.lenient.text import likely_typo, members
-from ding_marl.config.options import chosen_from, flatten
+from ding_marl.config.options import chosen_from, editable, flatten, incidental
 from ding_marl.config.sent_files import relocated
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
 from ding_marl.middleware.collector import CollectorOptions
 from ding_marl.middleware.logger import LogOptions
-from ding_marl.policy.options import PolicyOptions
+from ding_marl.middleware.stages import StageSection
+from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
 from ding_marl.registry import (
     CONFIG_REGISTRY,
     ENV_MANAGER_REGISTRY,
     POLICY_REGISTRY,
     REWARD_MODEL_REGISTRY,
-    STAGE_REGISTRY,
 )
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 
 
 class Config(Options):
-    exp_name: str | None = option(
+    exp_name: str | None = incidental(
         None,
         "The run's name. Default: the config file's, or the environment's and policy's.",
         coerce_numbers_to_str=True,
     )
     seed: int = option(0, "Every random stream derives from it.", ge=0, lt=2**32)
-    max_env_step: int = option(1_000_000, "The budget, in steps of one environment.", ge=1)
-    max_train_iter: int | None = option(None, "A second budget, in gradient steps.", ge=1)
-    threads: int | None = option(
+    max_env_step: int = editable(1_000_000, "The budget, in steps of one environment.", ge=1)
+    max_train_iter: int | None = editable(None, "A second budget, in gradient steps.", ge=1)
+    threads: int | None = incidental(
         None,
         "CPU threads. Default: up to 4 for the kernels, up to 8 for large images, else 1.",
         ge=1,
         le=1024,
     )
-    import_names: list[str] = option([], "Modules or .py files to import first, which may register parts.")
-    init_from: str | None = option(None, "A run folder whose latest weights this run starts from.")
+    import_names: list[str] = incidental(
+        [], "Modules or .py files to import first, which may register parts."
+    )
+    init_from: str | None = editable(None, "A run folder whose latest weights this run starts from.")
     env: EnvOptions = option({}, "")
-    env_manager: Annotated[SerializeAsAny[Component], chosen_from(ENV_MANAGER_REGISTRY, "base")] = option(
+    env_manager: Annotated[SerializeAsAny[Component], chosen_from(ENV_MANAGER_REGISTRY, "base")] = editable(
         {}, ""
     )
     collector: CollectorOptions = option({}, "")
@@ -58,11 +60,13 @@ class Config(Options):
     reward_model: Annotated[SerializeAsAny[Component] | None, chosen_from(REWARD_MODEL_REGISTRY)] = option(
         None, ""
     )
-    stages: list[Annotated[SerializeAsAny[Component], chosen_from(STAGE_REGISTRY)]] = option(
-        [], "Registered stages of your own, each a section with a `type`, to run after every iteration."
+    stages: list[StageSection] = editable(
+        [],
+        "Registered stages of your own, each a section with a `type`, and optionally `before` or `after` "
+        "and the name of another stage. By default they run just before the logger.",
     )
-    checkpoint: CheckpointOptions = option({}, "")
-    log: LogOptions = option({}, "")
+    checkpoint: CheckpointOptions = incidental({}, "")
+    log: LogOptions = incidental({}, "")
 
     @model_validator(mode="after")
     def _collector_fits(self) -> Self:
@@ -100,7 +104,7 @@ class Config(Options):
                 f"The learning rate stays at 2% from step {learn.anneal_steps:,} of {budget:,}. Set "
                 "policy.learn.anneal_steps=null to anneal over the whole budget."
             )
-        if getattr(learn, "learning_starts", 0) > budget:
+        if isinstance(learn, OffPolicyLearnOptions) and learn.learning_starts > budget:
             notice(
                 "Nothing will be learned: the budget ends before policy.learn.learning_starts, "
                 f"{learn.learning_starts:,}."

@@ -1,10 +1,14 @@
 """Putting an environment's copies together with whoever plays the agents outside the team."""
 
 from collections.abc import Callable
+from typing import Any
 
+from ding_marl.config import Component
 from ding_marl.envs import BatchedEnv, EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
+from ding_marl.envs.runner import Runner
+from ding_marl.envs.source import EnvSource
 from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.errors import ConfigError
 from ding_marl.policy import Actor
@@ -44,3 +48,29 @@ def actor_player(actor: Actor, env: BatchedEnv) -> Player:
     if actor.spec.agent_num > env.spec.agent_num:
         return NarrowedPlayer(actor.spec, env.spec, player, env.num_envs)
     return PartialPlayer(View(env.spec, actor.spec), player, RandomPlayer(env.spec, env.num_envs))
+
+
+def make_runner(
+    manager: Any,
+    manager_options: Component,
+    options: EnvOptions,
+    narrow: Callable[[BatchedEnv], BatchedEnv],
+    source: EnvSource,
+    copies: int,
+    seed: int,
+) -> Runner:
+    env = manager.make(source, copies, manager_options, seed)
+    try:
+        return Runner(narrow(env), options)
+    except BaseException:
+        env.close()
+        raise
+
+
+def require_same_agents(held_out: EnvSpec, training: EnvSpec) -> None:
+    held_out.require_agents_of(training, "the environment of env.eval_kwargs", "the training environment")
+    if held_out.agents != training.agents:
+        raise ConfigError(
+            f"With env.eval_kwargs the agents are {held_out.agents}, not {training.agents}. "
+            "Keep the same agents."
+        )

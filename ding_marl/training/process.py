@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import platform
 import random
 from collections.abc import Iterator
@@ -9,10 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from ding_marl.machine import cpu_allowance
-from ding_marl.policy import Policy
-
-_MOST_PIXELS_FOR_ONE_THREAD = 3000
+from ding_marl.errors import Interrupted
+from ding_marl.processes import handling_signals
 
 
 @contextlib.contextmanager
@@ -31,40 +30,6 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextlib.contextmanager
-def training_threads(count: int | None, policy: Policy) -> Iterator[int]:
-    """Give the threads to the kernels or to PyTorch, whichever has the work, since two pools would fight.
-
-    PyTorch's threads spin while idle. On small networks they gain little, and lose much if another
-    program wants the cores, so by default it gets more than one only for large images.
-    """
-    spec = policy.spec
-    codecs = [group.observation for group in spec.groups] + ([spec.state] if spec.state else [])
-    large = (
-        sum(int(np.prod(part.shape)) for codec in codecs for part in codec.parts[1:])
-        > _MOST_PIXELS_FOR_ONE_THREAD
-    )
-    covered = getattr(policy.acting.network, "fused", None) is not None and not large
-    count = count or min(cpu_allowance(), 8 if large else 4 if covered else 1)
-    with contextlib.ExitStack() as stack:
-        if policy.fused:
-            from ding_marl.model.kernels.threads import kernel_threads
-
-            stack.enter_context(kernel_threads(count if covered else 1))
-        stack.enter_context(torch_threads(1 if covered else count))
-        yield count
-
-
-@contextlib.contextmanager
 def fast_arithmetic() -> Iterator[None]:
     """Treat denormal numbers, which are slow, as zero; and stop paying page faults for new tensors."""
     if platform.libc_ver()[0] == "glibc":
@@ -78,3 +43,19 @@ def fast_arithmetic() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(flushing)
+
+
+@contextlib.contextmanager
+def deferring_signals() -> Iterator[list[int]]:
+    """Collect SIGINT and SIGTERM, so that the iteration can end and be saved. A second one acts at once."""
+    received: list[int] = []
+
+    def defer(number: int) -> None:
+        if received:
+            raise Interrupted("Stopped at once. The last checkpoint is intact.", number)
+        received.append(number)
+        with contextlib.suppress(OSError):  # not print, which the handler may have interrupted
+            os.write(2, b"\nStopping after this iteration; signal again to quit without saving.\n")
+
+    with handling_signals(defer):
+        yield received

@@ -13,29 +13,6 @@ from ding_marl.policy.base import load_weights
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.config import Config, load_config
 
-# Keys of config.yaml that may be edited before a resume: none changes what is learned.
-_EDITABLE = (
-    "exp_name",
-    "max_env_step",
-    "max_train_iter",
-    "threads",
-    "import_names",
-    "init_from",
-    "env.env_id",
-    "env.others",
-    "env.stop_value",
-    "env_manager.",
-    "collector.address",
-    "collector.max_restarts",
-    "collector.placement_timeout",
-    "stages",
-    "policy.cuda",
-    "policy.fused",
-    "policy.eval.",
-    "checkpoint.",
-    "log.",
-)
-
 
 def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mapping[str, Any]) -> Config:
     """The run's config with any new budgets. Also reopens `saved` if it had stopped and may now go on."""
@@ -44,7 +21,7 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
     before = dict(flatten(Config.parse(values).recordable()[0]))
     now = dict(flatten(config.recordable()[0]))
     for key in before | now:
-        if before.get(key) != now.get(key) and not key.startswith(_EDITABLE):
+        if before.get(key) != now.get(key) and not Config.is_marked(key, "editable"):
             raise ConfigError(
                 f"'{folder.config}' has {key}: {now.get(key)}, but the run was trained with "
                 f"{before.get(key)}. Put it "

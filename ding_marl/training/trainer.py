@@ -1,43 +1,299 @@
-"""Starting and continuing a run: the list of stages, and what it needs."""
+"""The Trainer, which sets a run up and calls its stages."""
 
 import contextlib
 import functools
+import math
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from ding_marl.config import Component
 from ding_marl.config.files import to_yaml
-from ding_marl.envs import BatchedEnv, EnvSpec
-from ding_marl.envs.options import EnvOptions
+from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
-from ding_marl.errors import ConfigError, import_extra, notice
-from ding_marl.middleware.checkpointer import Checkpointer
-from ding_marl.middleware.collector import Collector
-from ding_marl.middleware.context import Context
-from ding_marl.middleware.curiosity import Curiosity
-from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET, Evaluator
-from ding_marl.middleware.learner import Learner
-from ding_marl.middleware.logger import Logger
-from ding_marl.middleware.pipeline import Budget, Stage, run_pipeline, stateful
-from ding_marl.middleware.progress import ProgressDisplay
-from ding_marl.middleware.reward_check import RewardCheck
+from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice
+from ding_marl.middleware import (
+    Checkpointer,
+    Collector,
+    Context,
+    Curiosity,
+    Evaluator,
+    Learner,
+    Logger,
+    Stages,
+)
+from ding_marl.middleware.checkpointer import restore_stages, restore_team
+from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
+from ding_marl.middleware.stages import Stage
+from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Policy
-from ding_marl.registry import ENV_MANAGER_REGISTRY, POLICY_REGISTRY, STAGE_REGISTRY
+from ding_marl.registry import ENV_MANAGER_REGISTRY, POLICY_REGISTRY
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import team_spec, team_wrapper
+from ding_marl.training.environments import make_runner, require_same_agents, team_spec, team_wrapper
 from ding_marl.training.loading import require_again
-from ding_marl.training.process import fast_arithmetic, seeded_globals, torch_threads, training_threads
+from ding_marl.training.process import deferring_signals, fast_arithmetic, seeded_globals
 from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
 
 EnvFn = Callable[..., Any]
+_STREAMS = ("policy", "collector", "replay", "curiosity")  # a stream's place here decides its draws
+
+
+class Trainer:
+    """A run that is set up and has not begun. Edit its `stages`, then `step()` or `run()` it.
+
+    It holds environments, the run folder's lock and some settings of the process until the run ends or
+    it is closed, so use it in a `with` statement.
+    """
+
+    config: Config
+    policy: Policy
+    ctx: Context
+    stages: Stages
+    _open: bool  # between two iterations, and able to go on
+
+    def __init__(
+        self,
+        input_cfg: ConfigSource,
+        seed: int | None = None,
+        *,
+        model: UserModel | None = None,
+        env_fn: EnvFn | None = None,
+        stages: Sequence[Stage] = (),
+        max_env_step: int | None = None,
+        max_train_iter: int | None = None,
+        out_dir: PathLike | None = None,
+    ) -> None:
+        """The arguments are those of `serial_pipeline`."""
+        overrides = _given(seed=seed, max_env_step=max_env_step, max_train_iter=max_train_iter)
+        config = load_config(input_cfg, overrides).with_fixed_horizons()
+        if out_dir is not None:
+            RunFolder(out_dir).require_unused()
+        config.note_odd_horizons()
+        with self._opening():
+            self._set_up(config, None, model, env_fn, stages)
+            if config.init_from is not None:
+                start_from_weights(self.policy, config.init_from)
+            # Only now, so that a refused run leaves no folder.
+            self.folder = RunFolder.numbered(str(config.exp_name)) if out_dir is None else RunFolder(out_dir)
+            self.resources.enter_context(self.folder.locked())
+            self.folder.require_unused()
+            self.policy.run_dir = self.folder.path
+
+    @classmethod
+    def resume(
+        cls,
+        run: PathLike,
+        max_env_step: int | None = None,
+        model: UserModel | None = None,
+        env_fn: EnvFn | None = None,
+        *,
+        stages: Sequence[Stage] = (),
+        max_train_iter: int | None = None,
+    ) -> Self:
+        """At a run's latest checkpoint, with the stages of its config: make any edits to them again."""
+        self = cls.__new__(cls)
+        with self._opening():
+            self.folder = RunFolder.existing(run)
+            self.resources.enter_context(self.folder.locked())
+            saved = self.folder.load_latest()
+            require_again(saved["header"], model=model, env_fn=env_fn)
+            budgets = _given(max_env_step=max_env_step, max_train_iter=max_train_iter)
+            self._set_up(config_to_continue(self.folder, saved, budgets), saved, model, env_fn, stages)
+            self.policy.run_dir = self.folder.path
+            restore_team(self, saved)
+        return self
+
+    def step(self) -> Context:
+        """Run one iteration. If that ends the run, `ctx.stop_reason` says why, and all is saved and
+        closed.
+        """
+        self._advance(1)
+        return self.ctx
+
+    def run(self) -> Policy:
+        """Run all the iterations that are left, and give the trained policy."""
+        if not self._finished:
+            self._advance(math.inf)
+        return self.policy
+
+    def close(self) -> None:
+        """Save a run that is between two iterations, so that it can be resumed, and release what it holds."""
+        with self.resources:
+            was_open, self._open = self._open, False
+            if was_open and self._started:
+                with deferring_signals():
+                    self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def seed_for(self, stream: str) -> np.random.SeedSequence:
+        """The run's seed for any one purpose, independent of those for all others."""
+        key = (_STREAMS.index(stream),) if stream in _STREAMS else (len(_STREAMS), *stream.encode())
+        return np.random.SeedSequence(self.config.seed, spawn_key=key)
+
+    @functools.cached_property
+    def training_envs(self) -> Runner:
+        """The copies that collect in this process, opened on first use."""
+        return self._open_envs(self.make_training_envs, self.config.env.collector_env_num, self.config.seed)
+
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[None]:
+        self.resources = contextlib.ExitStack()
+        with self.resources:
+            yield
+            self.resources = self.resources.pop_all()
+
+    def _set_up(
+        self,
+        config: Config,
+        saved: dict[str, Any] | None,
+        model: UserModel | None,
+        env_fn: EnvFn | None,
+        given: Sequence[Stage],
+    ) -> None:
+        if callable(given) or not all(map(callable, given := list(given or ()))):
+            raise ConfigError("`stages` is a list of callables, each of which takes the Context.")
+        self.config, self._saved, hold = config, saved, self.resources.enter_context
+        self._open, self._finished = True, False
+        self._started: list[Stage] = []
+        hold(seeded_globals(config.seed))
+        source = hold(contextlib.closing(EnvSource(config.env, env_fn)))
+        if saved is not None:
+            check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
+        hold(torch_threads(1))
+        hold(fast_arithmetic())
+        self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"))
+        policy.backend.accelerate(policy.modules)
+        threads = hold(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
+        self.config = config.changed({"threads": threads})
+        self.ctx, self.stages, self._env_title = Context(policy), Stages(), source.title
+        self.best_team: dict[str, Any] | None = None
+
+        built_in: dict[str, Stage] = {"collector": self._start_envs(source, env_fn)}
+        curiosity = {"curiosity": Curiosity(self)} if config.reward_model else {}
+        built_in |= {"learner": Learner(self), **curiosity, "evaluator": Evaluator(self)}
+        built_in |= {"logger": Logger(self), "checkpointer": Checkpointer(self)}
+        self.stages.fill(built_in, config.stages, given)
+        self.header = _header(self.config, policy.spec, model, env_fn)
+
+    def _start_envs(self, source: EnvSource, env_fn: EnvFn | None) -> Collector:
+        config, options, held_out = self.config, self.config.env, source
+        if options.eval_kwargs:
+            held_out = self.resources.enter_context(
+                contextlib.closing(EnvSource(options, env_fn, evaluation=True))
+            )
+            require_same_agents(held_out.spec, source.spec)
+        manager = ENV_MANAGER_REGISTRY.get(config.env_manager.type)
+        make = functools.partial(
+            make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
+        )
+        self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
+        collector = _collector_class(config)(self)
+        copies = min(options.evaluator_env_num, options.n_evaluator_episode)
+        self.evaluation_envs = self._open_envs(
+            functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed
+        )
+        source.close()
+        held_out.close()
+        return collector
+
+    def _open_envs(self, make: Callable[[int, int], Runner], copies: int, seed: int) -> Runner:
+        runner = make(copies, seed % 2**32)
+        self.resources.callback(runner.env.close)
+        return runner
+
+    def _advance(self, iterations: float) -> None:
+        ctx = self.ctx
+        if not self._open:
+            raise RunError(
+                f"This run has ended ({ctx.stop_reason or 'its Trainer is closed'}). To "
+                "train it further, use "
+                "Trainer.resume with a larger budget."
+            )
+        self._open = False  # if a stage raises, the run is in the middle of an iteration and is not saved
+        try:
+            if not self._started:
+                self._begin()
+            self._clock_origin = time.perf_counter() - ctx.wall_seconds
+            with deferring_signals() as signals:
+                self._start_new_stages()
+                while iterations and ctx.stop_reason is None and not signals:
+                    iterations -= 1
+                    self._iterate()
+                if ctx.stop_reason is not None or signals:
+                    self._finish()
+                    self._finished = not signals
+                else:
+                    self._open = True
+            if signals:
+                self.close()
+                raise Interrupted(
+                    f"Stopped and saved at step {ctx.env_step:,}. Continue with: ding-marl resume "
+                    f"{self.folder.path}",
+                    signals[0],
+                )
+        finally:
+            if not self._open:
+                self.resources.close()
+
+    def _begin(self) -> None:
+        if self._saved is not None:
+            restore_stages(self, self._saved)
+            self._saved.clear()  # it holds a second copy of the replay
+        elif "checkpointer" in self.stages:
+            self.stages.built_in["checkpointer"].save(self.ctx)
+        write_text(self.folder.config, self.header["config"])
+        if not self.config.log.quiet:
+            replay = self.stages.built_in["learner"].replay
+            print(banner(self.config, self._env_title, self.ctx, replay), file=sys.stderr, flush=True)
+
+    def _iterate(self) -> None:
+        ctx = self.ctx
+        self._start_new_stages()
+        ctx.previous_env_step, ctx.episodes, ctx.evaluation, ctx.metrics = ctx.env_step, None, None, {}
+        ctx.iteration += 1
+        for _, stage in self.stages:
+            self._call(stage)
+
+    def _start_new_stages(self) -> None:
+        self._check_budget()
+        for stage in self.stages.with_hooks():
+            if not any(stage is each for each in self._started):
+                self._started.append(stage)
+                if isinstance(stage, Logger):
+                    self.resources.callback(stage.close)
+                self._call(getattr(stage, "start", None))
+
+    def _finish(self) -> None:
+        self.ctx.interrupted = self.ctx.stop_reason is None
+        self._clock_origin = time.perf_counter() - self.ctx.wall_seconds
+        self._start_new_stages()
+        for stage in self.stages.with_hooks():
+            self._call(getattr(stage, "finish", None))
+
+    def _call(self, method: Stage | None) -> None:
+        if method is not None:
+            self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
+            method(self.ctx)
+            self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
+            self._check_budget()
+
+    def _check_budget(self) -> None:
+        if self.ctx.env_step >= self.config.max_env_step:
+            self.ctx.stop("max_env_step")
+        if self.ctx.train_iter >= (self.config.max_train_iter or math.inf):
+            self.ctx.stop("max_train_iter")
 
 
 def serial_pipeline(
@@ -55,15 +311,19 @@ def serial_pipeline(
 
     `input_cfg` is a zoo name, a file's path, a mapping, or the pair (main_config, create_config).
     `env_fn` makes one environment from `env.kwargs`. `model` is a module, or a function of the
-    environment's spec that returns one. `stages` are called with the Context after each iteration.
+    environment's spec that returns one. `stages` are called with the Context in each iteration, just
+    before the logger.
     """
-    overrides = _given(seed=seed, max_env_step=max_env_step, max_train_iter=max_train_iter)
-    config = load_config(input_cfg, overrides).with_fixed_horizons()
-    folder = None if out_dir is None else RunFolder(out_dir)
-    if folder is not None:
-        folder.require_unused()
-    config.note_odd_horizons()
-    return _run(config, folder, None, model, env_fn, stages)
+    return Trainer(
+        input_cfg,
+        seed,
+        model=model,
+        env_fn=env_fn,
+        stages=stages,
+        max_env_step=max_env_step,
+        max_train_iter=max_train_iter,
+        out_dir=out_dir,
+    ).run()
 
 
 def resume(
@@ -75,173 +335,38 @@ def resume(
     stages: Sequence[Stage] = (),
     max_train_iter: int | None = None,
 ) -> Policy:
-    """Continue a run from its latest checkpoint, to its own budget or to a larger one."""
-    folder = RunFolder.existing(run)
-    with folder.locked():
-        saved = folder.load_latest()
-        require_again(saved["header"], model=model, env_fn=env_fn)
-        config = config_to_continue(
-            folder, saved, _given(max_env_step=max_env_step, max_train_iter=max_train_iter)
-        )
-        return _run(config, folder, saved, model, env_fn, stages)
+    """Continue a run from its latest checkpoint, to its own budget or to a larger one.
+
+    If its list of stages was edited, each of `stages` goes back to its place, and what was removed stays out.
+    """
+    with Trainer.resume(
+        run, max_env_step, model, env_fn, stages=stages, max_train_iter=max_train_iter
+    ) as trainer:
+        trainer.stages.arrange_as((trainer._saved or {}).get("pipeline"))
+        return trainer.run()
 
 
 def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | None = None) -> None:
     """Raise the ConfigError that a run would for its environment, policy or model, without training."""
-    if config.collector.type == "ray":
-        import_extra("ray", "ray")
+    _collector_class(config)
     with seeded_globals(config.seed), contextlib.closing(EnvSource(config.env, env_fn)) as source:
         _build_policy(config, source, model, np.random.SeedSequence(0))
 
 
-def _run(
-    config: Config,
-    folder: RunFolder | None,
-    saved: dict[str, Any] | None,
-    model: UserModel | None,
-    env_fn: EnvFn | None,
-    extra: Sequence[Stage],
-) -> Policy:
-    if callable(extra) or not all(map(callable, extra := list(extra or ()))):
-        raise ConfigError("`stages` is a list of callables, each of which takes the Context.")
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(seeded_globals(config.seed))
-        source = stack.enter_context(contextlib.closing(EnvSource(config.env, env_fn)))
-        if saved is not None:
-            check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
-        stack.enter_context(torch_threads(1))
-        stack.enter_context(fast_arithmetic())
-        seeds = np.random.SeedSequence(config.seed).spawn(4)
-        policy_seed, collector_seed, replay_seed, curiosity_seed = seeds
-        policy = _build_policy(config, source, model, policy_seed)
-        config = config.changed({"threads": stack.enter_context(training_threads(config.threads, policy))})
-        collector, evaluation_envs = _start_envs(config, policy, source, env_fn, collector_seed, stack)
-        curiosity = [Curiosity(config.reward_model, policy, curiosity_seed)] if config.reward_model else []
-        learner = Learner(policy, collector.storage, replay_seed, [each.add_bonus for each in curiosity])
-        extra = [*map(_build_stage, config.stages), *extra]
-        if saved is None and config.init_from is not None:
-            start_from_weights(policy, config.init_from)
+def _collector_class(config: Config) -> type[Collector]:
+    if config.collector.type != "ray":
+        return Collector
+    import_extra("ray", "ray")
+    from ding_marl.distributed.collector import RayCollector
 
-        # Only now, so that a refused run leaves no folder.
-        folder = folder or RunFolder.numbered(str(config.exp_name))
-        if saved is None:
-            stack.enter_context(folder.locked())
-            folder.require_unused()
-        logger = stack.enter_context(contextlib.closing(Logger(folder, config.log.every_steps or 1)))
-        display = stack.enter_context(contextlib.closing(ProgressDisplay(config.max_env_step)))
-        stages: list[Stage] = [
-            collector,
-            RewardCheck(),
-            learner,
-            *curiosity,
-            Budget(config.max_env_step, config.max_train_iter),
-            Evaluator(evaluation_envs, config.env, config.policy.eval.every_steps or 0, config.seed),
-            *extra,
-            logger,
-            *([] if config.log.quiet else [display]),
-        ]
-        header = _header(config, policy.spec, model, env_fn)
-        facts = dict(exp_name=config.exp_name, seed=config.seed, eval_seed=EVAL_SEED_OFFSET + config.seed)
-        checkpointer = Checkpointer(folder, config.checkpoint, header, facts, stateful(stages))
-
-        ctx, policy.run_dir = Context(policy), folder.path
-        if saved is None:
-            checkpointer.save(ctx)
-        else:
-            checkpointer.restore(ctx, saved)
-            saved.clear()  # it holds a second copy of the replay
-            checkpointer.rewrite_best()
-        write_text(folder.config, header["config"])
-        logger.open()
-        if not config.log.quiet:
-            print(banner(config, source.title, ctx, collector.quota, learner), file=sys.stderr, flush=True)
-        run_pipeline([*stages, checkpointer], ctx)
-    return policy
+    return RayCollector
 
 
 def _build_policy(
     config: Config, source: EnvSource, model: UserModel | None, seed: np.random.SeedSequence
 ) -> Policy:
-    policy = POLICY_REGISTRY.get(config.policy.type)(
-        team_spec(source.spec, config.env), config.policy, config.env, model, seed
-    )
-    policy.prepare_to_learn()
-    return policy
-
-
-def _build_stage(options: Component) -> Stage:
-    try:
-        return STAGE_REGISTRY.get(options.type)(**options.arguments())
-    except TypeError as error:
-        raise ConfigError(
-            f"stages: could not build '{options.type}': {error}. Register a class whose constructor takes "
-            "the section's other keys."
-        ) from error
-
-
-def _start_envs(
-    config: Config,
-    policy: Policy,
-    source: EnvSource,
-    env_fn: EnvFn | None,
-    seed: np.random.SeedSequence,
-    stack: contextlib.ExitStack,
-) -> tuple[Any, Runner]:
-    """The collector, and a runner for evaluation. `stack` closes them."""
-    options, manager = config.env, ENV_MANAGER_REGISTRY.get(config.env_manager.type)
-    held_out = source
-    if options.eval_kwargs:
-        held_out = stack.enter_context(contextlib.closing(EnvSource(options, env_fn, evaluation=True)))
-        held_out.spec.require_agents_of(
-            source.spec, "the environment of env.eval_kwargs", "the training environment"
-        )
-        if held_out.spec.agents != source.spec.agents:
-            raise ConfigError(
-                f"With env.eval_kwargs the agents are {held_out.spec.agents}, not {source.spec.agents}. "
-                "Keep the same agents."
-            )
-    make = functools.partial(
-        _make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
-    )
-
-    def start_here(each: EnvSource, copies: int, global_seed: int) -> Runner:
-        runner = make(each, copies, global_seed % 2**32)
-        stack.callback(runner.env.close)
-        return runner
-
-    collector: Any
-    if config.collector.type == "ray":
-        import_extra("ray", "ray")
-        from ding_marl.distributed.collector import ray_collector
-
-        make_there = functools.partial(make, source)
-        collector = stack.enter_context(
-            ray_collector(policy, make_there, options.collector_env_num, config.collector, seed)
-        )
-    else:
-        collector = Collector(policy, start_here(source, options.collector_env_num, config.seed), seed)
-    copies = min(options.evaluator_env_num, options.n_evaluator_episode)
-    evaluation_envs = start_here(held_out, copies, EVAL_SEED_OFFSET + config.seed)
-    source.close()
-    held_out.close()
-    return collector, evaluation_envs
-
-
-def _make_runner(
-    manager: Any,
-    manager_options: Component,
-    options: EnvOptions,
-    narrow: Callable[[BatchedEnv], BatchedEnv],
-    source: EnvSource,
-    copies: int,
-    seed: int,
-) -> Runner:
-    env = manager.make(source, copies, manager_options, seed)
-    try:
-        return Runner(narrow(env), options)
-    except BaseException:
-        env.close()
-        raise
+    spec = team_spec(source.spec, config.env)
+    return POLICY_REGISTRY.get(config.policy.type)(spec, config.policy, config.env, model, seed)
 
 
 def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvFn | None) -> dict[str, Any]:

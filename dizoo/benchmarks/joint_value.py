@@ -21,9 +21,9 @@ from ding_marl.envs.episodes import play_episodes
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.model import TeamInput
-from ding_marl.model.team_value import Situation
+from ding_marl.model.mixers import TeamState
 from ding_marl.policy.acting import NetworkPlayer, to_device
-from ding_marl.policy.joint_q import JointQLearning
+from ding_marl.policy.value.joint_q import JointQLearning
 from ding_marl.runs.folder import RunFolder
 from ding_marl.studies.report.reading import read_summary
 from dizoo.benchmarks.references import EPISODES
@@ -57,7 +57,7 @@ class JointPlayer:
         q, _ = joint.agents(TeamInput(obs, acts, None, None), torch.zeros(*acts.shape[1:], 0))
         q, where = tree.map_arrays(
             lambda each: each.expand(len(self._actions), *each.shape[1:]),
-            (q, Situation(seen.mask, acts, policy.state(seen, obs))),
+            (q, TeamState(seen.mask, acts, policy.state(seen, obs))),
         )
         tried = self._actions[:, None, :, None].expand(*where.acts.shape, 1)
         value = joint(q, [tried], where)[..., 0]  # [J, B]

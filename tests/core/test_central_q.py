@@ -13,8 +13,9 @@ from torch import distributions, nn
 from ding_marl import ConfigError, load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.data import tree
 from ding_marl.data.replay import Replay, ReplayOptions
+from ding_marl.data.transition_store import TransitionSpec
 from ding_marl.exploration import GaussianNoise, SquashedSampling
-from ding_marl.model import ActorCritic, TeamInput
+from ding_marl.model import HAVAC, TeamInput
 from ding_marl.rl.distributions import squashed_draw
 from tests import tasks
 from tests.core.test_exploration import draw
@@ -53,11 +54,16 @@ def brief(name, settings=None):
     return config(name, quick | (settings or {}))
 
 
+def drawn_for(policy):
+    options = policy.options
+    return TransitionSpec(options.nstep, options.collect.unroll_len if policy.recurrent else None)
+
+
 def trained(tmp_path, name, task, settings=None, size=24):
     """A policy whose online and target networks differ, and a sample of its last rollout."""
     fast = {"policy.learn.learning_rate": 0.02}
     policy, kept = rollouts(brief(name, fast | (settings or {})), tmp_path, 2, env_fn=task)
-    replay = Replay(ReplayOptions(), kept[-1], policy.replayed, np.random.SeedSequence(0))
+    replay = Replay(ReplayOptions(), kept[-1], drawn_for(policy), np.random.SeedSequence(0))
     replay.add(kept[-1])
     return policy, tensors(replay.sample(size, 0))
 
@@ -292,7 +298,7 @@ def test_a_recurrent_replay_gives_the_outputs_that_were_collected(tmp_path):
     policy, (rollout,) = rollouts(brief("masac", settings), tmp_path, env_fn=tasks.Nim)
     # Each step's reward becomes its name, and there is no discounted remainder.
     rollout.steps.team_reward[:] = np.arange(56).reshape(14, 4)
-    replay = Replay(ReplayOptions(burn_in=1), rollout, policy.replayed, np.random.SeedSequence(0))
+    replay = Replay(ReplayOptions(burn_in=1), rollout, drawn_for(policy), np.random.SeedSequence(0))
     replay.add(rollout)
     batch = tensors(replay.sample(600, 0))
     rows = policy.prepare(batch).rows
@@ -383,7 +389,7 @@ def with_actions(space):
         ("maddpg", {"policy.collect.unroll_len": 4}, {}, "no network is recurrent"),
         ("maddpg", {"policy.model.type": "havac"}, {}, "policy.model.type=maqac"),
         ("mappo", {"policy.model.type": "maqac"}, {}, "policy.model.type=havac"),
-        ("masac", {}, dict(model=ActorCritic(nn.Linear(3, 1), nn.Linear(9, 1))), "only the actor"),
+        ("masac", {}, dict(model=HAVAC(3, 9, 3, 3)), "values the joint action"),
     ],
 )
 def test_refusals(tmp_path, name, settings, arguments, message):

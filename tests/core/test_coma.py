@@ -11,7 +11,7 @@ from torch import nn
 
 from ding_marl import ConfigError, serial_pipeline
 from ding_marl.data import tree
-from ding_marl.policy.coma import COMA
+from ding_marl.policy.on_policy.coma import COMA
 from ding_marl.rl.losses import counterfactual_advantage
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
@@ -28,7 +28,7 @@ def played(tmp_path, task, settings=None, iterations=1):
             nn.init.normal_(head[-1].weight)
     batch = tensors(batches[-1])
     observed = tree.index(batch.observed, slice(-1))
-    return policy, batch, policy.situation(observed, batch.memory[:-1], batch.steps.action)
+    return policy, batch, policy.critic_input(observed, batch.memory[:-1], batch.steps.action)
 
 
 def test_the_advantage_in_numbers():
@@ -149,7 +149,7 @@ def test_targets_bootstrap_from_the_true_final_observation_and_memory(tmp_path, 
                 memory, greedy = torch.tensor(actor.memory), list(act(following, t, b).values())
                 action = torch.tensor(greedy)[:, None] if t == end - 1 else batch.steps.action[0][t + 1, b]
                 seen = tree.map_arrays(lambda each: each[t, b][None, None], following)  # noqa: B023
-                value = target.taken(policy.situation(seen, memory[None], [action[None, None]])).mean()
+                value = target.taken(policy.critic_input(seen, memory[None], [action[None, None]])).mean()
                 values.append(target.scale.denormalize(value).item())
             expected = values[-1]
             for t in reversed(range(start, end)):

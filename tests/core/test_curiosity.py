@@ -8,7 +8,7 @@ from ding_marl import ConfigError, RunError, load_metrics, serial_pipeline
 from ding_marl.middleware.curiosity import Curiosity
 from ding_marl.middleware.learner import Learner
 from ding_marl.model.shapes import InputShape, OutputShape
-from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.reward_model import ICM, RND
 from ding_marl.reward_model.transitions import AgentScope, TeamScope
 from dizoo.sparse.envs.switch_door import SwitchDoor
@@ -111,15 +111,15 @@ def test_in_turns_a_pair_runs_from_one_decision_to_the_next(tmp_path):
 
 def test_the_replay_keeps_task_rewards_and_each_sample_gets_a_fresh_bonus(tmp_path, monkeypatch):
     learners, bonuses = [], []
-    call, add_bonus = Learner.__call__, Curiosity.add_bonus
+    call, transform_batch = Learner.__call__, Curiosity.transform_batch
     monkeypatch.setattr(Learner, "__call__", lambda self, ctx: (learners.append(self), call(self, ctx)))
 
     def record(self, batch, ctx):
-        changed = add_bonus(self, batch, ctx)
+        changed = transform_batch(self, batch, ctx)
         bonuses.append((changed.steps.team_reward - batch.steps.team_reward)[batch.steps.valid].mean().item())
         return changed
 
-    monkeypatch.setattr(Curiosity, "add_bonus", record)
+    monkeypatch.setattr(Curiosity, "transform_batch", record)
     settings = {"reward_model": dict(type="rnd", normalize=False, obs_norm=False, weight=1, batch_size=16)}
     serial_pipeline(brief("qmix", settings), env_fn=tasks.Constant, max_env_step=640, out_dir=tmp_path)
     steps = learners[0].replay.sample(100, 0).steps

@@ -9,7 +9,7 @@ from torch import distributions, nn
 
 from ding_marl import ConfigError, RunError, load_metrics, serial_pipeline
 from ding_marl.model.auxiliary import WithLosses, set_aside_losses
-from ding_marl.policy.hatrpo import HATRPO, fisher_product
+from ding_marl.policy.on_policy.hatrpo import HATRPO, fisher_product
 from ding_marl.rl.losses import kl_divergence
 from ding_marl.rl.trust_region import conjugate_gradient, natural_step
 from tests import tasks

@@ -13,8 +13,8 @@ from ding_marl.model import HAVAC, QMixer, TeamInput
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
 from ding_marl.model.layers import MLP
-from ding_marl.model.team import Seat, SeatedNetworks
-from ding_marl.policy.ppo import ActorSamples, actor_loss
+from ding_marl.model.team import AgentNetworks, AgentSlice
+from ding_marl.policy.on_policy.base import ActorSamples, ppo_loss
 from ding_marl.registry import POLICY_REGISTRY
 from dizoo.games.envs.matrix import MatrixGame
 from tests import tasks
@@ -81,9 +81,9 @@ def test_teams_of_odd_shapes_with_resets_and_holds(seed):
     for parameter in havac.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     spans = [slice(0, agents)] if shared else [slice(i, i + 1) for i in range(agents)]
-    team = SeatedNetworks(
+    team = AgentNetworks(
         [havac.agent_models[span.start].actor for span in spans],
-        [Seat(0, span, span, shared) for span in spans],
+        [AgentSlice(0, span, span, shared) for span in spans],
     )
     x, hidden = (
         torch.randn(length, batch, agents, features, requires_grad=True),
@@ -115,7 +115,7 @@ def test_several_critics_of_one_state(recurrent):
     critics = [agent.critic for agent in HAVAC(2, 5, 2, 3, recurrent).agent_models]
     for parameter in torch.nn.ModuleList(critics).parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    team = SeatedNetworks(critics, [Seat(0, slice(0, 1), slice(k, k + 1)) for k in range(3)])
+    team = AgentNetworks(critics, [AgentSlice(0, slice(0, 1), slice(k, k + 1)) for k in range(3)])
     x, hidden = torch.randn(4, 6, 1, 5, requires_grad=True), torch.randn(6, 3, team.hidden_size)
     assert_twins_agree(team, lambda module: module(TeamInput([[x]], None, None, None), hidden)[0], x)
 
@@ -151,7 +151,7 @@ def test_the_ppo_loss(seed):
     groups = MatrixGame(1, np.zeros((choices, choices))).spec.groups
 
     def plain():
-        return actor_loss([logits], samples, groups, 0.2, 0.3)
+        return ppo_loss([logits], samples, groups, 0.2, 0.3)
 
     results = []
     for loss, metrics in (plain(), categorical_ppo_loss(logits, mask, others, 0.2, 0.3, lambda: plain()[0])):
@@ -202,7 +202,7 @@ def test_a_checkpoint_of_one_path_goes_on_in_the_other(tmp_path, first):
     assert same_weights(load_actor(tmp_path).network, policy.acting)
     config = tmp_path / "config.yaml"
     config.write_text(config.read_text().replace(f"fused: {first}", f"fused: {first == 'false'}"))
-    assert resume(tmp_path, 128).fused != policy.fused
+    assert resume(tmp_path, 128).backend.fused != policy.backend.fused
 
 
 def test_results_do_not_depend_on_the_number_of_threads(tmp_path):

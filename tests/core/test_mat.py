@@ -16,8 +16,8 @@ from ding_marl.exploration import Sampling
 from ding_marl.model import TeamInput
 from ding_marl.model.mat import MultiAgentTransformer
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
-from ding_marl.policy.mat import MAT
-from ding_marl.policy.ppo import log_probs, log_ratios
+from ding_marl.policy.on_policy.base import log_probs, log_ratios
+from ding_marl.policy.on_policy.mat import MAT
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
 
@@ -182,7 +182,7 @@ def test_junk_in_a_dead_agents_slot_changes_nothing(tmp_path):
         ("mat", {"policy.critic": "per_agent"}, None, "Unknown or unused key"),
         ("mat", {"policy.learn.critic_learning_rate": 0.1}, None, "Unknown or unused key"),
         ("mat", {}, nn.Linear(3, 3), "cannot use a model of your own"),
-        ("mappo", {"policy.model.type": "mat"}, None, "only policy.type=mat"),
+        ("mappo", {"policy.model.type": "mat"}, None, "policy.model.type=havac"),
     ],
 )
 def test_what_it_cannot_use_is_refused(tmp_path, name, settings, model, message):

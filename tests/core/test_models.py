@@ -4,7 +4,7 @@ from torch import nn
 
 from ding_marl import ConfigError
 from ding_marl.model import HAVAC, QMixer, RNNLayer, VDNMixer
-from ding_marl.model.network import Spread
+from ding_marl.model.layers import GaussianHead
 from ding_marl.model.shapes import OutputShape
 
 MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
@@ -154,7 +154,7 @@ def test_havac_refuses_bad_arguments(arguments, words):
 
 
 def test_a_deviation_pushed_past_its_bound_can_come_back():
-    spread = Spread(OutputShape((), 1))
+    spread = GaussianHead(OutputShape((), 1))
     spread.raw_sigma.data.fill_(3)
     log_sigma = spread(torch.zeros(1))[1]
     assert (log_sigma.item(), torch.autograd.grad(log_sigma, spread.raw_sigma)[0].item()) == (0, 1)

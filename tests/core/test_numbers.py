@@ -8,7 +8,7 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from ding_marl import RunError
-from ding_marl.policy.optimizer import Optimizer
+from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.rl.distributions import chosen_value, greedy, log_prob_and_entropy
 from ding_marl.rl.losses import clipped_surrogate, clipped_value_error, standardize
 from ding_marl.rl.normalizers import Standardizer, ValueNormalizer

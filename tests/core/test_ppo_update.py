@@ -8,8 +8,8 @@ import torch
 
 from ding_marl import serial_pipeline
 from ding_marl.policy import HAPPO
-from ding_marl.policy.critic import Critic
-from ding_marl.policy.ppo import PPO, log_ratios
+from ding_marl.policy.on_policy.base import OnPolicy, log_ratios
+from ding_marl.policy.on_policy.critic import Critic
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
 
@@ -39,7 +39,7 @@ def test_every_ratio_is_one_before_the_first_update(tmp_path, monkeypatch, name,
         outputs, _ = policy.acting.network(samples.inputs, samples.hidden[0])
         gaps.append(log_ratios(outputs, samples, policy.spec.groups)[0].abs().max().item())
 
-    spy(monkeypatch, PPO, "prepare", after=check)
+    spy(monkeypatch, OnPolicy, "prepare", after=check)
     settings = {
         "policy.collect.unroll_len": 4,
         "policy.collect.n_sample": 28,
@@ -93,7 +93,7 @@ def test_a_recurrent_critic_bootstraps_from_the_true_final_observation(tmp_path,
     """The oracle plays each episode through the critic from its start, across the rollouts' edges."""
     estimates = []
     settings = {"policy.obs_norm": False, "policy.learn.value_norm": False, "policy.collect.n_sample": 16}
-    monkeypatch.setattr(PPO, "update_critic", lambda *_: None)
+    monkeypatch.setattr(OnPolicy, "update_critic", lambda *_: None)
     spy(monkeypatch, Critic, "estimate", after=lambda *seen: estimates.append(seen[-1]))
     policy, batches = rollouts(brief(name, settings), tmp_path, 4, env_fn=tasks.Ragged)
     batches = tensors(batches)
@@ -130,8 +130,8 @@ def test_in_turns_each_move_is_learned_once_with_the_games_outcome(tmp_path, mon
                 )
             )
 
-    spy(monkeypatch, PPO, "prepare", after=collect)
-    monkeypatch.setattr(PPO, "update_critic", lambda *_: None)
+    spy(monkeypatch, OnPolicy, "prepare", after=collect)
+    monkeypatch.setattr(OnPolicy, "update_critic", lambda *_: None)
     settings = {
         "env.collector_env_num": 1,
         "policy.collect.n_sample": rollout_len,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from ding_marl.model.team_value import Situation
+from ding_marl.model.mixers import TeamState
 from tests import tasks
 from tests.core.test_q_update import NO_LEARNING, sample, scramble_target
 from tests.helpers import brief, rollouts, tensors
@@ -90,7 +90,7 @@ def test_the_agents_best_legal_actions_are_the_best_for_qplex_too(tmp_path):
     policy, _ = scrambled(tmp_path, "qplex", {})
     q, mask = torch.randn(1, 200, 2, 3), torch.rand(1, 200, 2, 3) < 0.7
     mask[..., 1] = True
-    where = Situation([mask], torch.ones(1, 200, 2, dtype=torch.bool), [3 * torch.randn(1, 200, 1, 6)])
+    where = TeamState([mask], torch.ones(1, 200, 2, dtype=torch.bool), [3 * torch.randn(1, 200, 1, 6)])
     best = q.masked_fill(~mask, -np.inf).argmax(-1, keepdim=True)
     top = policy.target([q], [best], where)
     for pair in itertools.product(range(3), repeat=2):
@@ -127,7 +127,7 @@ def test_pqn_learns_each_decision_once_however_short_the_rollout(tmp_path):
     """With one step in a rollout, the other side's reply always lies in the next."""
     settings = {"env.team": ["first"], "policy.collect.n_sample": 4, "policy.learn.value_norm": False}
     policy, batches = rollouts(brief("pqn", settings), tmp_path, 30, env_fn=tasks.Nim)
-    policy.pending.load_state_dict([])
+    policy.pending.held = []
     learned = []
     for batch in batches:
         _, target, counted = policy.targets(tensors(batch))

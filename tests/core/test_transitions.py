@@ -9,7 +9,7 @@ import torch
 from ding_marl.data import tree
 from ding_marl.data.replay import PrioritizedReplay, Replay, ReplayOptions
 from ding_marl.data.sum_tree import SumTree
-from ding_marl.data.transition_store import Transitions
+from ding_marl.data.transition_store import TransitionSpec
 from ding_marl.policy.acting import to_device
 from ding_marl.rl.returns import n_step_returns
 from tests.core.test_replay import filled, sequences, stream
@@ -21,7 +21,7 @@ def test_every_step_is_drawn_equally_with_the_steps_that_follow_it(rollout_len, 
     """The last episodes are still running, and their newest steps reach only as far as is known."""
     lengths = [3, 5, 10**6]
     found = Counter(
-        sequences(filled(lengths, rollout_len, 14 // rollout_len, Transitions(nstep)).sample(4200, 0))
+        sequences(filled(lengths, rollout_len, 14 // rollout_len, TransitionSpec(nstep)).sample(4200, 0))
     )
     assert set(found) == {
         (copy, t // length, t % length, min(nstep, length - t % length, 14 - t), 0)
@@ -33,7 +33,7 @@ def test_every_step_is_drawn_equally_with_the_steps_that_follow_it(rollout_len, 
 
 @pytest.mark.parametrize("rollout_len", [1, 4, 12])
 def test_a_chunk_has_its_burn_in_before_it_and_its_returns_after_it(rollout_len):
-    replay = filled([10], rollout_len, 12 // rollout_len, Transitions(2, 4), burn_in=3)
+    replay = filled([10], rollout_len, 12 // rollout_len, TransitionSpec(2, 4), burn_in=3)
     batch = replay.sample(300, 0)
     assert len(batch.weight) == 100  # 12 steps are in 4 chunks
     # The first is followed as far as the longest sample needs.
@@ -41,7 +41,7 @@ def test_a_chunk_has_its_burn_in_before_it_and_its_returns_after_it(rollout_len)
 
 
 def test_steps_on_which_nobody_acts_are_passed_through_and_not_drawn():
-    replay = filled([11], 2, 6, Transitions(2), period=3)
+    replay = filled([11], 2, 6, TransitionSpec(2), period=3)
     assert {sample[1:4] for sample in sequences(replay.sample(100, 0))} == {
         *[(0, 0, 6), (0, 3, 6), (0, 6, 5), (0, 9, 2)],
         (1, 0, 1),
@@ -49,7 +49,7 @@ def test_steps_on_which_nobody_acts_are_passed_through_and_not_drawn():
 
 
 def test_an_episode_that_a_restart_abandons_is_not_joined_to_the_next():
-    replay = filled([10], 4, 1, Transitions(3))
+    replay = filled([10], 4, 1, TransitionSpec(3))
     replay.add(next(stream([10], 2, 1)))
     assert {sample[2:4] for sample in sequences(replay.sample(200, 0))} == {
         *[(0, 3), (1, 3), (2, 2), (3, 1)],
@@ -61,7 +61,7 @@ def test_a_copy_that_idles_after_its_episode_adds_nothing():
     rollout = next(stream([2, 5], 5, 1))
     rollout.steps.valid[2:, 0] = rollout.steps.done[2:, 0] = False
     rollout = rollout._replace(final=tree.index(rollout.final, [0, 2]))
-    replay = Replay(ReplayOptions(), rollout, Transitions(9), np.random.SeedSequence(0))
+    replay = Replay(ReplayOptions(), rollout, TransitionSpec(9), np.random.SeedSequence(0))
     replay.add(rollout)
     assert set(sequences(replay.sample(200, 0))) == {
         (copy, 0, t, length - t, 0) for copy, length in enumerate([2, 5]) for t in range(length)
@@ -73,7 +73,7 @@ def test_a_copy_that_idles_after_its_episode_adds_nothing():
 def test_a_full_replay_forgets_the_oldest_and_tears_nothing(seed, kind):
     rng = np.random.default_rng(seed)
     lengths, rollout_len = rng.integers(1, 20, 3), int(rng.integers(1, 60))
-    wanted = Transitions(int(rng.integers(1, 6)), [None, 4][seed % 2])
+    wanted = TransitionSpec(int(rng.integers(1, 6)), [None, 4][seed % 2])
     replay = filled(lengths, rollout_len, 300 // rollout_len, wanted, kind=kind, replay_buffer_size=40)
     times = [episode * lengths[copy] + first for copy, episode, first, *_ in sequences(replay.sample(300, 0))]
     assert min(times) >= 300 // rollout_len * rollout_len - 20
@@ -85,7 +85,7 @@ def test_a_full_replay_forgets_the_oldest_and_tears_nothing(seed, kind):
 def test_a_resumed_replay_kept_as_tensors_gives_the_same_samples(kind, device):
     *early, last = stream([3, 20], 7, 12)
     plain, resumed = (
-        kind(kind.Options(replay_buffer_size=50), last, Transitions(3, 4), np.random.SeedSequence(seed))
+        kind(kind.Options(replay_buffer_size=50), last, TransitionSpec(3, 4), np.random.SeedSequence(seed))
         for seed in range(2)
     )
     for rollout in early:

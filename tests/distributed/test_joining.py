@@ -1,5 +1,7 @@
 """Workers' rollouts, side by side. No Ray is started here."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from ray_tasks import Tagged, check_transitions, tags_and_steps
@@ -11,7 +13,7 @@ from ding_marl.exploration import Exploration
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import hand_over
 from ding_marl.middleware.learner import Learner
-from ding_marl.middleware.rollouts import Quota, Rollouts, allocate_rollout
+from ding_marl.middleware.rollouts import Quota, Rollouts
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import read_checkpoint, write_checkpoint
@@ -24,14 +26,13 @@ class Team:
         self.config = config = load_config(brief(name, settings))
         self.source, self.seed = EnvSource(config.env, Tagged), np.random.SeedSequence(0)
         self.policy = POLICY_REGISTRY.get(name)(self.source.spec, config.policy, config.env, None, self.seed)
-        self.policy.prepare_to_learn()
 
     def worker(self, quota, seed, exploration=None):
         player = NetworkPlayer(self.policy.acting, quota.copies, exploration or self.policy.exploration, seed)
         return Rollouts(player, Runner(self.source.make(quota.copies), self.config.env), quota)
 
-    def learner(self, copies):
-        return Learner(self.policy, allocate_rollout(self.policy.acting, 1, copies), self.seed)
+    def learner(self):
+        return Learner(SimpleNamespace(policy=self.policy, stages=[], seed_for=lambda _: self.seed))
 
 
 @pytest.mark.parametrize("quotas", [[(3, 12, None), (2, 12, None), (1, 12, None)], [(2, 9, 7), (3, 9, 1)]])
@@ -62,7 +63,7 @@ def test_a_rollout_in_which_only_one_worker_ends_an_episode_or_none_does():
 def test_unequal_whole_episodes_are_learned_from(name):
     team = Team(name, {"policy.model.use_lstm": True})
     workers = [team.worker(Quota(2, 9, 6), 0), team.worker(Quota(2, 9, 1), 1)]
-    learner, ctx = team.learner(4), Context(team.policy)
+    learner, ctx = team.learner(), Context(team.policy)
     for _ in range(3):
         hand_over(join_played([worker.play(ctx.env_step) for worker in workers]), ctx)
         learner(ctx)
@@ -72,7 +73,7 @@ def test_unequal_whole_episodes_are_learned_from(name):
 
 def test_the_replay_never_joins_an_episode_to_that_of_a_replacement():
     team = Team("qmix", {"policy.learn.learning_starts": 10**6, "policy.collect.unroll_len": 4})
-    quota, learner, ctx = Quota(2, 3, None), team.learner(4), Context(team.policy)
+    quota, learner, ctx = Quota(2, 3, None), team.learner(), Context(team.policy)
     workers = [team.worker(quota, 0), team.worker(quota, 1)]
     for iteration in range(20):
         if iteration % 3 == 2:
@@ -89,7 +90,7 @@ def test_a_replacement_does_not_inherit_the_critics_memory():
         for other in (team.worker(quota, earlier), team.worker(quota, 9)):
             rollout = tensors(join_played([kept.play(0), other.play(0)]).rollout)
             estimate = critic.estimate(rollout, rollout.observed.obs, lambda obs: obs)
-            critic.carry_on(estimate, None)
+            critic.keep_state(estimate, None)
         values.append(estimate)
     assert values[0].before[0, :2].any() and values[0].output.equal(values[1].output)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ding_marl import load_metrics, serial_pipeline
-from ding_marl.model.team_value import Situation
+from ding_marl.model.mixers import TeamState
 from ding_marl.training.config import load_config
 from tests import tasks
 from tests.helpers import config, tensors
@@ -21,7 +21,7 @@ def team_values(policy, stage):
         (q,), _ = policy.acting([[observed.obs[0][0][0]]], observed.acts[0], torch.zeros(4, 2, 0))
         taken = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])[None, ..., None]
         value = policy.online(
-            [q[None]], [taken], Situation([None], observed.acts, policy.state(observed, obs))
+            [q[None]], [taken], TeamState([None], observed.acts, policy.state(observed, obs))
         )
     return policy.online.scale.denormalize(value).view(2, 2).numpy()
 

@@ -6,11 +6,14 @@ this file copied in. So this file may use only what that release has.
 
 import hashlib
 import json
+import math
+import platform
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import threadpoolctl
 import torch
 from llvmlite import binding
 from torch import nn
@@ -63,7 +66,13 @@ def arithmetic():
     packages = ("torch", "numpy", "scipy", "numba")
     features = hashlib.sha256(binding.get_host_cpu_features().flatten().encode()).hexdigest()[:8]
     processor = [binding.get_host_cpu_name(), features, torch.backends.cpu.get_cpu_capability()]
-    return [*processor, *(f"{name} {version(name)}" for name in packages)]
+    blas = {each["architecture"] for each in threadpoolctl.threadpool_info() if "architecture" in each}
+    return [
+        *processor,
+        *sorted(blas),
+        *platform.libc_ver(),
+        *(f"{name} {version(name)}" for name in packages),
+    ]
 
 
 def leaves(state, path=""):
@@ -93,7 +102,7 @@ def train(name, folder):
         "rows": [{k: v for k, v in row.items() if not k.startswith("time/")} for row in load_metrics(folder)],
         "keys": keys.hexdigest()[:16],
         "contents": contents.hexdigest()[:16],
-        "weights": sum(float(np.abs(each).sum(dtype=np.float64)) for each in weights),
+        "weights": math.fsum(float(np.abs(each).sum(dtype=np.float64)) for each in weights),
     }
 
 

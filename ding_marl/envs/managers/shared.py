@@ -1,8 +1,7 @@
-"""What the training process and its workers share: a block of memory, and a way to send messages."""
+"""The block of memory that the training process and its workers share."""
 
 import mmap
-import pickle
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +21,6 @@ def lay_out(record: Any, memory: mmap.mmap) -> Any:
         views.append(np.ndarray(array.shape, array.dtype, memory, offset))
         offset += _padded(array.nbytes)
     return tree.refill(record, views)
-
-
-def send(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
 
 
 def _padded(size: int) -> int:

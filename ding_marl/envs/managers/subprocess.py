@@ -1,18 +1,13 @@
 """Copies of an environment in worker processes that write into shared memory.
 
-Workers are new interpreters that never import the user's `__main__`, so scripts need no main
-guard, and lambdas and classes defined there, or in a notebook, travel by value.
+Lambdas, and classes defined in a script or a notebook, travel to the workers by value.
 """
 
 import contextlib
 import mmap
 import os
-import pickle
-import queue
-import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +16,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from ding_marl.children import Child, ChildExited, ChildFailed, ChildSilent
 from ding_marl.config import Component, option
 from ding_marl.config.imports import file_modules
 from ding_marl.data import tree
@@ -30,11 +26,10 @@ from ding_marl.envs.managers.worker import main
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import cpu_allowance
-from ding_marl.processes import kill_tree, python_calling
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 
 _START_SECONDS = 120  # at least; a worker imports the environment's packages first
-_CLOSE_SECONDS = 3
+_CLOSE_SECONDS, _GRACE_SECONDS = 3, 5
 
 
 class SubprocessOptions(Component):
@@ -126,86 +121,35 @@ class SubprocessEnvs(BatchedEnv):
             worker.ask_to_stop()
         deadline = time.monotonic() + _CLOSE_SECONDS
         for worker in self._workers:
-            worker.wait_or_kill(deadline)
+            worker.end(deadline - time.monotonic())
         self._workers = []
         self._remove_file()
 
     def _replies(self, workers: Sequence["_Worker"], seconds: float) -> list[Any]:
-        return [worker.receive(seconds) for worker in workers]
+        return [worker.reply(seconds) for worker in workers]
 
     def _remove_file(self) -> None:
         with contextlib.suppress(OSError):  # Windows refuses while it is mapped
             self._file.unlink()
 
 
-class _Worker:
+class _Worker(Child):
     def __init__(self, number: int, span: slice, inherited: tuple[int, ...]) -> None:
-        self.span = span
-        self._name = f"Worker {number} (env copies {span.start} to {span.stop - 1})"
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        self._process: Any = subprocess.Popen(
-            python_calling(main),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=one_thread | os.environ,
-            pass_fds=inherited,
-        )
-        # A thread reads the pipe, because Windows cannot wait on one with a time-out.
-        self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
+        super().__init__(main, _GRACE_SECONDS, env=one_thread | os.environ, pass_fds=inherited)
+        self.span, self._name = span, f"Worker {number} (env copies {span.start} to {span.stop - 1})"
 
-    def send(self, message: Any) -> None:
-        with contextlib.suppress(OSError):  # a dead worker is reported by `receive`
-            shared.send(self._process.stdin, message)
-
-    def receive(self, seconds: float) -> Any:
+    def reply(self, seconds: float) -> Any:
         try:
-            status, payload = self._inbox.get(timeout=seconds)
-        except queue.Empty:
-            self.send(("where",))
-            with contextlib.suppress(queue.Empty):
-                status, payload = self._inbox.get(timeout=1)
-                if status != "stuck":
-                    return self._unpack(status, payload)
-                raise self._stuck(seconds, f"It was here:\n{payload}") from None
-            raise self._stuck(seconds, "") from None
-        return self._unpack(status, payload)
-
-    def ask_to_stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._process.stdin.close()
-
-    def wait_or_kill(self, deadline: float) -> None:
-        try:
-            self._process.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            kill_tree(self._process.pid)
-            self._process.wait()
-
-    def _unpack(self, status: str, payload: Any) -> Any:
-        if status == "stuck":  # the late answer to a question asked just as a slow step finished
-            return self.receive(_START_SECONDS)
-        if status == "exited":
-            self.wait_or_kill(time.monotonic() + _CLOSE_SECONDS)
+            return self.receive(seconds)
+        except ChildFailed as error:
+            raise EnvError(f"{self._name} failed.\n{error}") from None
+        except ChildExited as error:
+            raise EnvError(f"{self._name} {error}: the environment crashed, exited or was killed.") from None
+        except ChildSilent as stack:
+            self.end()
+            where = f"It was here:\n{stack}" if str(stack) else ""
             raise EnvError(
-                f"{self._name} exited with status {self._process.returncode}: "
-                "the environment crashed, exited or was killed."
-            )
-        if status == "raised":
-            raise EnvError(f"{self._name} failed.\n{payload}")
-        return payload
-
-    def _stuck(self, seconds: float, stack: str) -> EnvError:
-        self.wait_or_kill(0)
-        return EnvError(
-            f"{stack}{self._name} is stuck: no answer in {seconds:g} s. "
-            "If it is only slow, raise env_manager.step_timeout."
-        )
-
-    def _listen(self) -> None:
-        with self._process.stdout as pipe:
-            try:
-                while True:
-                    self._inbox.put(pickle.load(pipe))
-            except (EOFError, OSError, pickle.UnpicklingError):
-                self._inbox.put(("exited", None))
+                f"{where}{self._name} is stuck: no answer in {seconds:g} s. "
+                "If it is only slow, raise env_manager.step_timeout."
+            ) from None

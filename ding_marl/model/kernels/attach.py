@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from ding_marl.model.kernels.mixing import fused_mix
 from ding_marl.model.kernels.stack import Stack
-from ding_marl.model.layers import MLP, Encoder
+from ding_marl.model.layers import MLP, Encoder, Network
 from ding_marl.model.mixers import QMixer
-from ding_marl.model.network import Network
-from ding_marl.model.team import Seat, SeatedNetworks, TeamInput, seat_parts
+from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, inputs_of
 from ding_marl.rl.distributions import join
 
 
@@ -25,10 +24,12 @@ def fuse(root: nn.Module) -> None:
             module.fused = None if stack is None else FusedMLP(module, stack)
         elif isinstance(module, QMixer):
             module.fused = fused_mix
-        elif isinstance(module, SeatedNetworks):
-            pairs = itertools.groupby(zip(module.seats, module.networks), lambda pair: pair[0].group)
+        elif isinstance(module, AgentNetworks):
+            pairs = itertools.groupby(zip(module.slices, module.networks), lambda pair: pair[0].group)
             groups = [FusedGroup.of(*zip(*members)) for _, members in pairs]
             module.fused = None if None in groups else FusedTeam(groups)  # type: ignore[arg-type]
+            for single in module.singles:
+                fuse(single)
 
 
 def _is_standard(network: Any) -> bool:
@@ -54,16 +55,16 @@ class FusedGroup:
 
     def __init__(
         self,
-        seats: Sequence[Seat],
+        slices: Sequence[AgentSlice],
         networks: Sequence[Any],
         stack: Stack,
         endings: Sequence[nn.Module | None],
     ) -> None:
-        self.seats, self.networks, self.stack, self.endings = seats, networks, stack, endings
-        self.span = slice(seats[0].span.start, seats[-1].span.stop)
+        self.slices, self.networks, self.stack, self.endings = slices, networks, stack, endings
+        self.span = slice(slices[0].span.start, slices[-1].span.stop)
 
     @classmethod
-    def of(cls, seats: Sequence[Seat], networks: Sequence[Any]) -> "FusedGroup | None":
+    def of(cls, slices: Sequence[AgentSlice], networks: Sequence[Any]) -> "FusedGroup | None":
         if not all(map(_is_standard, networks)):
             return None
         chains, endings = [], []
@@ -72,17 +73,17 @@ class FusedGroup:
             chains.append([*network.encoder.mlp, *([network.rnn] if network.rnn else []), *head])
             endings.append(ending)
         stack = Stack.of(chains)
-        return None if stack is None else cls(seats, networks, stack, endings)
+        return None if stack is None else cls(slices, networks, stack, endings)
 
     def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        first, parts = self.seats[0], inputs.obs[self.seats[0].group]
+        first, parts = self.slices[0], inputs.obs[self.slices[0].group]
         # The group's vectors serve as they are, unless several critics read one state. The kernel adds ids.
         if len(parts) == 1 and parts[0].shape[2] == self.span.stop - self.span.start:
             x, ids = parts[0], first.with_id * parts[0].shape[2]
         else:
-            pairs = zip(self.seats, self.networks)
+            pairs = zip(self.slices, self.networks)
             x, ids = (
-                join([network.encoder.features(seat_parts(inputs, seat)) for seat, network in pairs], 2),
+                join([network.encoder.features(inputs_of(inputs, served)) for served, network in pairs], 2),
                 0,
             )
         leading, hidden = x.shape[:3], hidden[:, self.span]

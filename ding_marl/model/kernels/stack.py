@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ding_marl.model.kernels import stack_kernels as kernels
 from ding_marl.model.kernels.threads import PARTS, run_parts
 from ding_marl.model.kernels.twin import is_covered, twin_gradients
-from ding_marl.model.rnn import RNNLayer
+from ding_marl.model.layers import RNNLayer
 
 _ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.Tanh: kernels.TANH}
 _BLOCK_ROWS = 240  # a block's activations then stay in the second-level cache

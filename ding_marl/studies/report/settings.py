@@ -12,19 +12,6 @@ Settings = dict[str, Any]
 
 # These decide what a score means, so runs that differ in one are not ranked together.
 _TASK_KEYS = ("type", "env_id", "team_reward", "time_limit", "team", "others")
-# None of these changes what is learned.
-_INCIDENTAL = (
-    "exp_name",
-    "seed",
-    "threads",
-    "import_names",
-    "log.",
-    "checkpoint.",
-    "policy.eval.",
-    "collector.address",
-    "collector.max_restarts",
-    "collector.placement_timeout",
-)
 
 
 def task_settings(config: Mapping[str, Any]) -> Settings:
@@ -40,7 +27,14 @@ def defines_task(key: str) -> bool:
 
 
 def learning_settings(config: Mapping[str, Any]) -> Settings:
-    return {key: value for key, value in flatten(config) if not key.startswith(_INCIDENTAL) and value != {}}
+    """An empty value counts as absent, as it is in a run that is older than its key."""
+    from ding_marl.training.config import Config  # loads PyTorch
+
+    return {
+        key: value
+        for key, value in flatten(config)
+        if key != "seed" and not Config.is_marked(key, "incidental") and value not in ({}, [])
+    }
 
 
 def differing(many: Sequence[Settings]) -> list[str]:

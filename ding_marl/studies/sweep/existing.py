@@ -10,11 +10,9 @@ from ding_marl.runs.folder import RunFolder
 from ding_marl.studies.report.reading import has_finished, read_summary
 from ding_marl.studies.report.settings import show_value
 from ding_marl.studies.sweep.plan import PlannedRun
+from ding_marl.training.config import Config
 
-# A run that exists keeps its own values of these.
-_FREE = ("exp_name", "threads", "log.", "checkpoint.")
-# A run writes these out when it starts, if they were left open.
-_DERIVED = ("policy.eval.every_steps", "policy.learn.anneal_steps")
+_DERIVED = "policy.learn.anneal_steps"  # a run writes it out when it starts, if it was left open
 
 
 def is_finished(run: PlannedRun) -> bool:
@@ -33,11 +31,12 @@ def require_agreement(run: PlannedRun, given: Mapping[str, Any]) -> None:
         for name, value in given.items():
             if (value is not None) != (name in header["given"]):
                 raise _contradiction(run, f"{'a' if value is None else 'no'} `{name}`", "the opposite")
-    then = dict(flatten(parse_yaml(header["config"]) if header else read_file(folder.config)))
+    recorded = parse_yaml(header["config"]) if header else read_file(folder.config)
+    then = dict(flatten(Config.parse(recorded).recordable()[0]))  # with any keys that are newer than the run
     now = dict(flatten(run.config.recordable()[0]))
     for key in now | then:
         before, after = then.get(key), now.get(key)
-        if before == after or key.startswith(_FREE) or (key in _DERIVED and after is None):
+        if before == after or Config.is_marked(key, "incidental") or (key == _DERIVED and after is None):
             continue
         if key != "max_env_step" or (before or 0) > run.config.max_env_step:
             raise _contradiction(run, f"{key}={show_value(before)}", show_value(after))

@@ -56,7 +56,7 @@ def train_locally(
                 except OSError as error:
                     on_end(run, f"It could not start: {error}")
                 else:
-                    running[run].send(sys.path, file_modules(), pack_job(run, env_fn, model))
+                    running[run].train(sys.path, file_modules(), pack_job(run, env_fn, model))
                 continue
             time.sleep(_POLL_SECONDS)
             for run in [run for run, process in running.items() if process.has_ended()]:

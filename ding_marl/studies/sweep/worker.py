@@ -1,40 +1,38 @@
-"""The program of a sweep's process: train one run, and save and stop if standard input closes."""
+"""The program of a sweep's process: train one run, and save and stop when asked."""
 
-import os
 import pickle
 import signal
 import sys
 import threading
-import time
 import traceback
 from typing import Any
 
+from ding_marl.children import Parent
 from ding_marl.errors import DingMarlError
-from ding_marl.processes import STOP_SIGNALS, kill_tree
+from ding_marl.processes import STOP_SIGNALS
 
 GRACE_SECONDS = 60  # to end the iteration and save it
-FAILURE = "error: "
 
 
-def main() -> None:
-    # Moved aside, so that neither the environment nor a program that it starts reads from the sweep.
-    pipe = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def main(parent: Parent) -> None:
+    """If the run fails, the reply is its message."""
     stop = _StopOnce()
     try:
-        with os.fdopen(pipe, "rb", closefd=False) as orders:
-            sys.path[:], modules, job, path = pickle.load(orders)
-        threading.Thread(target=_stop_when_closed, args=(pipe,), daemon=True).start()
+        sys.path[:], modules, job, path = parent.receive()
+        threading.Thread(target=_signal_when_asked, args=(parent,), daemon=True).start()
         _train(modules, job, path, stop)
+        return
     except KeyboardInterrupt as error:
-        _fail(str(error) or "Stopped by a signal before it trained.")
+        message = str(error) or "Stopped by a signal before it trained."
     except DingMarlError as error:
         if error.__cause__ is not None:
             traceback.print_exception(error.__cause__)
-        _fail(str(error))
+        message = str(error)
     except Exception as error:
         traceback.print_exc()
-        _fail(f"{type(error).__name__}: {error}")
+        message = f"{type(error).__name__}: {error}"
+    parent.send(message)
+    sys.exit(f"\nerror: {message}")
 
 
 class _StopOnce:
@@ -87,13 +85,6 @@ def _train(modules: dict[str, str], job: bytes, path: str, stop: _StopOnce) -> N
         serial_pipeline(values, model=model, env_fn=env_fn, stages=[stop], out_dir=path)
 
 
-def _stop_when_closed(pipe: int) -> None:
-    """The sweep closes the pipe to ask for a stop, and the system closes it if the sweep dies."""
-    os.read(pipe, 1)
+def _signal_when_asked(parent: Parent) -> None:
+    parent.asked_to_stop.wait()
     signal.raise_signal(signal.SIGTERM)
-    time.sleep(GRACE_SECONDS)
-    kill_tree(os.getpid())
-
-
-def _fail(message: str) -> None:
-    sys.exit(f"\n{FAILURE}{message}")

@@ -1,0 +1,200 @@
+"""What MADDPG, MATD3, MASAC and HASAC share: actors that climb the team's critics of the joint action.
+
+    target  y = r_0 + discount * r_1 + ... + discount^n * V'(s_n)
+    loss    mean over decisions and critics of (Q_k(s, a) - y)^2
+
+Each algorithm supplies V' and its actors' step.
+"""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import SerializeAsAny
+from torch import Tensor
+
+from ding_marl.config import Component, option
+from ding_marl.config.options import chosen_from
+from ding_marl.data import Batch, tree
+from ding_marl.envs import Group
+from ding_marl.envs.codec import leaves
+from ding_marl.exploration import Exploration
+from ding_marl.model import TeamNetwork
+from ding_marl.model.auxiliary import collecting_losses
+from ding_marl.model.maqac import JointCritics, Squashed
+from ding_marl.model.shapes import OutputShape
+from ding_marl.policy.actor_critic.replayed_rows import Rows, pick, rows_at
+from ding_marl.policy.base import Behavior, Policy, Update
+from ding_marl.policy.parts.replay import OffPolicyLearnOptions, TransitionOptions
+from ding_marl.policy.parts.target import Target
+from ding_marl.registry import MODEL_REGISTRY
+from ding_marl.rl.distributions import join, one_hot
+from ding_marl.rl.returns import n_step_returns
+
+
+class CentralQLearnOptions(OffPolicyLearnOptions):
+    learning_rate: float = option(1e-3, "Of the actors.", gt=0)
+    critic_learning_rate: float = option(3e-3, "Of the critics.", gt=0)
+    update_per_collect: int = option(8, "Gradient steps of the critics in an iteration.", ge=1)
+    batch_size: int = option(256, "Steps in a gradient step; with recurrent chunks, on average.", ge=1)
+    actor_update_freq: int = option(1, "Actors and targets move once in so many steps of the critics.", ge=1)
+    grad_clip_value: float | None = option(10.0, "The largest gradient norm.", gt=0)
+
+
+class CentralQOptions(TransitionOptions):
+    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "maqac")] = option({}, "")
+    learn: CentralQLearnOptions = option({}, "")
+
+
+class Samples(NamedTuple):
+    """The R decisions of a replayed batch."""
+
+    rows: Rows
+    action: Tensor  # [R, A] the joint action taken
+    target: Tensor  # [R]
+    item: Tensor  # [R] the column of the batch that each came from
+
+
+class CentralQ(Policy):
+    Options: ClassVar[type[Any]] = CentralQOptions
+    options: CentralQOptions
+    default_n_sample = 128
+    twin_critic: ClassVar[bool] = True  # unless the model's options say otherwise
+
+    def build(self) -> Behavior:
+        learn, groups = self.options.learn, self.spec.groups
+        self.actors: TeamNetwork = self.networks.actor("squashed")
+        twin = self.networks.critic_option("twin_critic")
+        critics = self.networks.critic("joint_action", 1 + (self.twin_critic if twin is None else twin))
+        self.critics: JointCritics = self.add_module("critics", critics)
+        self.targets: dict[str, Target] = {"critics": self.add_target(self.critics, learn, "critics")}
+        self.add_optimizer("critics", self.critics, learn.critic_learning_rate, learn.grad_clip_value)
+        for name, network in self.actor_networks().items():
+            self.add_optimizer(name, network, learn.learning_rate, learn.grad_clip_value)
+        self._updates = 0
+        self.add_state("updates", self, "_updates")
+
+        widths = [g.action.choices + g.action.continuous for g in groups for _ in g.agents]
+        self.edges = [0, *itertools.accumulate(widths)]  # of each agent's columns in the joint action
+        self._recurrent = bool(self.actors.hidden_size or self.critics.hidden_size)
+        if not self._recurrent:
+            self.options.collect.refuse_unused("no network is recurrent", "unroll_len")
+        shapes = [OutputShape(group.action.branches, group.action.continuous) for group in groups]
+        continuous = any(shape.continuous for shape in shapes)
+        return Behavior(Squashed(self.actors, shapes) if continuous else self.actors, self.make_exploration())
+
+    @abstractmethod
+    def make_exploration(self) -> Exploration: ...
+
+    def actor_networks(self) -> dict[str, TeamNetwork]:
+        """The actors that have an optimiser each."""
+        return {"actor": self.actors}
+
+    @abstractmethod
+    def next_value(self, rows: Rows) -> Tensor:
+        """[R] V', in units of `reward_unit`."""
+
+    @abstractmethod
+    def update_actors(self, samples: Samples, features: Tensor) -> None:
+        """Take the actors' step. `features` [K, R, W] are the critics' of the state."""
+
+    def reward_unit(self) -> float:
+        """The amount of reward that the critics count as 1."""
+        return 1.0
+
+    def update(self, batch: Batch) -> Update:
+        learn, scale, errors = (
+            self.options.learn,
+            self.critics.scale,
+            torch.full_like(batch.weight, torch.nan),
+        )
+        if (samples := self.prepare(batch)) is None:
+            return Update({}, 0, errors)
+        scale.update(
+            samples.target[None, :, None], torch.ones_like(samples.item, dtype=torch.bool)[None, :, None]
+        )
+        features = samples.rows.features(self.critics)
+        value = self.critics(features, samples.action)
+        error = value - scale.normalize(samples.target)
+        loss = (error.square() * batch.weight[samples.item]).mean()
+
+        # The actors go first, so that one pass through the critics' encoders serves both steps.
+        self._updates += 1
+        actors_turn = self._updates % learn.actor_update_freq == 0
+        if actors_turn:
+            with collecting_losses():  # a critic's own losses, from valuing the actors' actions, end here
+                self.update_actors(samples, features.detach())
+        self.meter.add(critic_grad_norm=self.descend("critics", loss))
+        if actors_turn:
+            for target in self.targets.values():
+                target.update(self.env_step)
+
+        error, unit = error.detach().abs().mean(0), self.reward_unit()
+        self.meter.add(
+            critic_loss=loss,
+            td_error_abs=unit * (error.mean() * scale.deviation).item(),
+            q_taken_mean=unit * scale.denormalize(value.detach().mean()).item(),
+            target_mean=unit * samples.target.mean().item(),
+        )
+        return Update(
+            self.meter.take(),
+            errors=errors.scatter_reduce_(0, samples.item, error, "mean", include_self=False),
+        )
+
+    @torch.no_grad()
+    def prepare(self, batch: Batch) -> Samples | None:
+        """The batch's own decisions and their targets; None if no decision's outcome is known yet."""
+        steps, decides = batch.steps, batch.observed.acts.any(-1)
+        since = torch.arange(len(steps.valid), device=self.device)[:, None] - batch.burn_in
+        own = (
+            decides[:-1]
+            & steps.valid
+            & (since >= 0)
+            & (since < (self.options.collect.unroll_len if self._recurrent else 1))
+        )
+        time, item = own.nonzero(as_tuple=True)
+        reward, terminated, _ = (each[..., 0] for each in self.rewards(steps))
+        columns = tree.map_arrays(
+            lambda each: each.index_select(1, item), (reward, terminated, steps.valid, decides)
+        )
+        returns = n_step_returns(*columns, time, self.options.learn.discount_factor, self.options.nstep)
+        if not returns.known.any():
+            return None
+        if not returns.known.all():
+            time, item, returns = tree.index((time, item, returns), returns.known)
+        places = [row * own.shape[1] + item for row in (time, returns.row)]
+        rows, following = rows_at(batch, places, self.acting, self.state, self._recurrent)
+        taken = [
+            one_hot(a, g.action.branches) for g, a in zip(self.spec.groups, pick(steps.action, places[0]))
+        ]
+        target = returns.reward / self.reward_unit() + returns.discount * self.next_value(following)
+        return Samples(rows, flat_actions(taken, rows.acts), target, item)
+
+    def target_value(self, rows: Rows, action: Tensor) -> Tensor:
+        """[R] the lowest of the target critics' values of the joint `action`."""
+        critics = self.targets["critics"].network
+        return critics.scale.denormalize(critics(rows.features(critics), action).amin(0))
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard noise from the policy's own stream, which checkpoints hold."""
+        return torch.from_numpy(self.rng.standard_normal(shape, np.float32)).to(self.device)
+
+    @classmethod
+    def why_unsupported(cls, group: Group) -> str | None:
+        boxes = [leaf for _, leaf in leaves(group.action.description) if leaf["kind"] == "box"]
+        if any(None in (*box["low"], *box["high"]) for box in boxes):
+            return "is unbounded, and tanh reaches only so far. Give the Box finite bounds, or use mappo"
+        if boxes and group.action.branches and "discrete" not in cls.action_kinds:
+            return "has a discrete part. Use masac, or use mappo"
+        return None
+
+
+def flat_actions(actions: Sequence[Tensor], acts: Tensor) -> Tensor:
+    """[R, A] from each group's encoded `actions` [R, n, ...], with zeros where `acts` [R, N] is False."""
+    if not acts.all():
+        acting = acts.split([action.shape[1] for action in actions], 1)
+        actions = [torch.where(own[..., None], action, 0.0) for own, action in zip(acting, actions)]
+    return join([action.flatten(1) for action in actions], -1)

@@ -1,0 +1,1 @@
+"""Policy gradients on fresh rollouts: a base for the family, then a file for each algorithm."""

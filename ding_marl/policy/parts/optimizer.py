@@ -1,0 +1,76 @@
+"""One gradient step, with clipping and a guard against non-finite gradients."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ding_marl.data import tree
+from ding_marl.errors import RunError
+from ding_marl.model.auxiliary import take_losses
+
+_EPSILON, _RMSPROP_DECAY = 1e-5, 0.99
+
+
+class Optimizer:
+    """Adam or RMSprop, on one flat vector.
+
+    PyTorch's optimiser classes take seconds to import, and on small networks most of their step goes on
+    handling the tensors one by one.
+    """
+
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], learning_rate: float, clip: float | None, kind: str = "adam"
+    ) -> None:
+        self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
+        self._learning_rate, self._clip, self._kind = learning_rate, clip, kind
+        sizes = [parameter.numel() for parameter in self.parameters]
+        device = self.parameters[0].device if self.parameters else None
+        self._flat = [torch.zeros(sum(sizes), device=device) for _ in range(4)]
+        self._steps = torch.zeros((), device=device)
+        self._gradients, self._changes, mean, square = (
+            [part.view_as(parameter) for part, parameter in zip(flat.split(sizes or 1), self.parameters)]
+            for flat in self._flat
+        )
+        self._state = {"mean": mean * (kind == "adam"), "square": square, "steps": [self._steps] * len(sizes)}
+
+    def step(self, loss: Tensor, rate_factor: float = 1.0) -> float:
+        """Descend `loss`, and return the gradient's norm before clipping."""
+        if not self.parameters:  # a frozen partner or critic
+            return 0.0
+        loss = sum(take_losses(self.parameters), loss)
+        gradient, change, mean, square = self._flat
+        torch._foreach_copy_(
+            self._gradients, torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        )
+        norm = float(torch.linalg.vector_norm(gradient))
+        if not math.isfinite(norm):
+            raise RunError(
+                f"The gradient is not finite (the loss is {float(loss.detach())}), so the weights were left "
+                "as they were. Lower the learning rate, or check a model of your own."
+            )
+        if self._clip is not None and norm > self._clip:
+            gradient.mul_(self._clip / norm)
+        rate = self._learning_rate * rate_factor
+        self._steps.add_(1)
+        change.zero_()
+        if self._kind == "adam":
+            settings: Any = dict(beta1=0.9, beta2=0.999, weight_decay=0.0, amsgrad=False, maximize=False)
+            torch._fused_adam_(
+                [change], [gradient], [mean], [square], [], [self._steps], lr=rate, eps=_EPSILON, **settings
+            )
+        else:
+            square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
+            change.addcdiv_(gradient, square.sqrt().add_(_EPSILON), value=-rate)
+        with torch.no_grad():
+            torch._foreach_add_(self.parameters, self._changes)
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, tensors in self._state.items():
+            tree.restore(tensors, [torch.as_tensor(saved) for saved in state[name]])

@@ -1,0 +1,1 @@
+"""Q-learning: a base for the family, then a file for each algorithm."""
