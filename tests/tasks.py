@@ -94,6 +94,14 @@ class Ragged(Task):
         return super().reset(seed)
 
 
+class Reporting(Ragged):
+    """Odd steps report their number, 1 higher from one agent than from the other."""
+
+    def step(self, actions):
+        *result, _ = super().step(actions)
+        return *result, {agent: {"cost": self.t + n} if self.t % 2 else {} for n, agent in enumerate("ab")}
+
+
 class Lock(Task):
     """Only the last step pays, and only if every action of the episode was right. Optimum: 2."""
 

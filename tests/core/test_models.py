@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from ding_marl import ConfigError
-from ding_marl.model import HAVAC, QMixer, RNNLayer, VDNMixer
+from ding_marl.model import HAVAC, HAVACAgent, QMixer, RNNLayer, VDNMixer
 from ding_marl.model.layers import GaussianHead
 from ding_marl.model.shapes import OutputShape
 
@@ -158,3 +158,51 @@ def test_a_deviation_pushed_past_its_bound_can_come_back():
     spread.raw_sigma.data.fill_(3)
     log_sigma = spread(torch.zeros(1))[1]
     assert (log_sigma.item(), torch.autograd.grad(log_sigma, spread.raw_sigma)[0].item()) == (0, 1)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_di_engines_call_of_the_recurrent_layer(kind):
+    layer, x = RNNLayer(kind, 4, 5), torch.randn(6, 3, 4)
+    expected, last = layer.rnn(x)
+    whole = layer(x, [None] * 3)
+    assert whole.keys() == {"output", "next_state", "hidden_state"}
+    torch.testing.assert_close(
+        [whole["output"], layer(x, None)["output"], layer(x, None, False)["output"]], [expected] * 3
+    )
+    torch.testing.assert_close(whole["next_state"][2]["h"], (last if kind == "gru" else last[0])[:, 2:])
+    for state in (None, [None] * 3):
+        for t in range(6):
+            step = layer(x[t], state, inference=True)
+            assert step.keys() == {"output", "next_state"}
+            torch.testing.assert_close(step["output"], expected[t])
+            state = step["next_state"]
+    state[1] = None  # one episode ends
+    again = layer(x[0], state, True)["output"]
+    assert torch.allclose(again[1], expected[0, 1], atol=1e-6) and not torch.allclose(
+        again[0], expected[0, 0]
+    )
+    with pytest.raises(ConfigError, match="2 states for a batch of 3"):
+        layer(x, [None] * 2)
+
+
+def test_di_engines_calls_of_havac():
+    assert HAVAC.mode == HAVACAgent.mode == list(MODES)
+    agent = HAVACAgent(agent_obs_shape=4, global_obs_shape=[7], action_shape=3, use_lstm=True)
+    obs = dict(agent_state=torch.randn(5, 2, 4), global_state=torch.randn(5, 2, 7), action_mask=None)
+    inputs = dict(obs=obs, actor_prev_state=[None] * 2, critic_prev_state=[None] * 2)
+    both, plain = agent.compute_actor_critic(inputs), agent(dict(obs=obs), "compute_actor_critic")
+    assert (
+        both["logit"].shape == (5, 2, 3)
+        and both["value"].shape == (5, 2)
+        and len(both["actor_next_state"]) == 2
+    )
+    torch.testing.assert_close(
+        [agent.compute_actor(inputs)["logit"], agent.compute_critic(inputs)["value"], both["logit"]],
+        [plain["logit"], plain["value"], plain["logit"]],
+    )
+    for t in range(5):
+        step = agent.compute_actor(inputs | dict(obs=dict(agent_state=obs["agent_state"][t])), inference=True)
+        torch.testing.assert_close(step["logit"], both["logit"][t])
+        inputs["actor_prev_state"] = step["next_state"]
+    rebuilt = HAVACAgent(agent.actor, agent.critic, agent.output)
+    torch.testing.assert_close(rebuilt(dict(obs=obs), "compute_critic")["value"], both["value"])

@@ -170,3 +170,26 @@ def test_anothers_tensorboard_events_are_not_replaced(tmp_path):
     (tmp_path / "tensorboard/events.out.tfevents.1").touch()
     with pytest.raises(ConfigError, match="already exists"):
         serial_pipeline(brief("vdn", GAME), out_dir=tmp_path)
+
+
+MISFITS = {
+    "a stage": lambda state: state["stages"].pop("Learner"),
+    "an array of the replay": lambda state: state["stages"]["Learner"]["replay"]["rows"].pop(),
+    "an array's shape": lambda state: state["stages"]["Collector"]["runner"]["arrays"].__setitem__(
+        -1, np.zeros(1)
+    ),
+    "an optimiser": lambda state: state["policy"]["optimizers"].clear(),
+    "a counter": lambda state: state["policy"].pop("copied_at"),
+    "an unknown part": lambda state: state["policy"].update(multiplier=1),
+}
+
+
+@pytest.mark.parametrize("kind", MISFITS)
+def test_a_checkpoint_that_lacks_or_adds_state_is_refused_and_kept(run, kind):
+    state = checkpoint.read_checkpoint(run / "ckpt/latest.safetensors")
+    MISFITS[kind](state)
+    checkpoint.write_checkpoint(run / "ckpt/latest.safetensors", state)
+    before = contents(run)
+    with pytest.raises(ConfigError, match="does not fit this run"):
+        resume(run, 1000)
+    assert contents(run) == before
