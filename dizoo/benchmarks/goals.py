@@ -1,18 +1,9 @@
-"""What the results are held against: our targets, and the figures that others published."""
+"""The benchmark's seeds and tasks, with each task's baselines and the figures that others published."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 SEEDS = [101, 102, 103]
-MOST_MINUTES = 20  # for each seed, if a target is to count as met
-
-
-class Target(NamedTuple):
-    """The least median score."""
-
-    score: float
-    within_steps: float = math.inf
 
 
 class Task(NamedTuple):
@@ -23,20 +14,6 @@ class Task(NamedTuple):
     source: str = ""
     baselines: tuple[float, float] | None = None  # a random team's score, and the scripted team's
 
-
-TARGETS = {
-    "spread_qmix_long": Target(-26),
-    "spread_happo_long": Target(-25),
-    "spread_mappo_long": Target(-23.5),
-    "speaker_listener_happo": Target(-16),
-    "lbf_8x8_coop_qmix": Target(0.96, 2e6),
-    "lbf_8x8_coop_mappo": Target(0.99),
-    "rware_tiny_2ag_mappo": Target(17, 20e6),
-    "smax_2s3z_qmix": Target(0.7),
-    "smax_2s3z_mappo": Target(0.7),
-    "smax_2s3z_happo": Target(0.7),
-    "halfcheetah_2x3_happo": Target(2700, 1e6),
-}
 
 _HARL_MPE = "Published figures are HARL's, on an older version of the task."
 _EPYMARL = "Published figures are the EPyMARL paper's, on an older version of the task."
@@ -79,12 +56,7 @@ TASKS = [
     ),
     Task("Tiny warehouse, 2 robots", "rware/rware-tiny-2ag-v2", {}, {"mappo": "17 at 20M (plot)"}, _MAVA),
     Task("Tiny warehouse, 4 robots", "rware/rware-tiny-4ag-v2", {}, {"mappo": "42 at 20M (plot)"}, _MAVA),
-    Task(
-        "SMAX 2s3z",
-        "smax/2s3z",
-        published={"mappo": "95% to 100% at 10M (plot)"},
-        source=f"{_SMAX} Beyond the targets, one policy should reach 90%.",
-    ),
+    Task("SMAX 2s3z", "smax/2s3z", {}, {"mappo": "95% to 100% at 10M (plot)"}, _SMAX),
     Task("SMAX 3s5z", "smax/3s5z", {}, {"mappo": "70% to 98% at 10M (plot)"}, _SMAX),
     Task("SMAX 3s_vs_5z", "smax/3s_vs_5z", {}, {"mappo": "0% to 93% at 10M (plot)"}, _SMAX),
     Task(

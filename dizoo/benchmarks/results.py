@@ -18,14 +18,13 @@ from ding_marl.runs.files import write_text
 from ding_marl.studies.report.comparison import RETURN, SECONDS, STEPS, Comparison, Entry, Section
 from ding_marl.studies.report.estimates import estimate
 from ding_marl.studies.report.reading import Run
-from dizoo.benchmarks.goals import MOST_MINUTES, SEEDS, TARGETS, TASKS, Task, task_of
+from dizoo.benchmarks.goals import SEEDS, TASKS, Task, task_of
 from dizoo.benchmarks.references import Reference, reference_of, task_id
 from dizoo.benchmarks.trials import RECORD, Record, difference, read_record, trial_config
 
 DATA, PAGE, FIGURES = "results.jsonl", "results.md", "images/results"
 _BEGIN, _END = "<!-- Generated from results.jsonl: begin -->", "<!-- Generated from results.jsonl: end -->"
 _CURVE_POINTS = 20
-_LAST_ITERATION = 1.01  # a run passes its budget by up to one iteration
 
 ByConfig = dict[str, list[Record]]
 
@@ -113,10 +112,11 @@ def _section(task: Task, configs: ByConfig) -> str:
     largest = np.abs(_scores(every)).max()
     style = ".1%" if reference.info_key else ",.0f" if largest >= 1000 else ".1f" if largest > 2 else ".3f"
     rows = [_row(task, name, runs, lambda score: format(score, style)) for name, runs in configs.items()]
-    table = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    table = [columns, ["---"] * len(columns), *([row[column] for column in columns] for row in rows)]
 
     episodes = " or ".join(map(str, sorted({run["episodes"] for run in every})))
-    about = f"The {'win rate' if reference.info_key else 'mean return'} over {episodes} episodes"
+    about = f"The score is the {'win rate' if reference.info_key else 'mean return'} over {episodes} episodes"
     about += f" of {reference.package}." if reference.package else "."
     if task.baselines:
         about += " Share is the median's part of the way from a random team ({}) to the scripted one ({})."
@@ -126,7 +126,7 @@ def _section(task: Task, configs: ByConfig) -> str:
             f"### {task.title}",
             _with_minus_signs(textwrap.fill(f"{about} {task.source}", 120)),
             _with_minus_signs("\n".join(f"| {' | '.join(cells)} |" for cells in table)),
-            "\n".join(["```sh", *(_command(name, runs, reference) for name, runs in configs.items()), "```"]),
+            *(textwrap.fill(note, 120) for note in _departures(configs)),
             f"![Learning curves: {task.title}]({_figure_path(task)})",
         ]
     )
@@ -139,20 +139,14 @@ def _row(task: Task, name: str, runs: list[Record], show: Callable[[float], str]
     if task.baselines:
         random, scripted = task.baselines
         row["Share"] = f"{(middle - random) / (scripted - random):.0%}"
-    interval = "" if low is None or high is None else f" ({show(float(low))} to {show(float(high))})"
-    verdict = ""
-    if (target := TARGETS.get(name)) is not None:
-        in_budget = steps <= _LAST_ITERATION * target.within_steps
-        in_time = max(run["cpu_minutes"] for run in runs) <= MOST_MINUTES
-        verdict = show(target.score)
-        verdict += f" in {_count(target.within_steps)}" if np.isfinite(target.within_steps) else ""
-        verdict += ": met" if middle >= target.score and in_budget and in_time else ": **missed**"
+    interval = ""
+    if low is not None and high is not None:
+        interval = f"{show(float(iqm))} ({show(float(low))} to {show(float(high))})"
     return row | {
-        "Seeds": ", ".join(map(show, scores)),
-        "IQM (95%)": show(float(iqm)) + interval,
+        "Each seed": ", ".join(map(show, scores)) if len(runs) > 1 else "",
+        "IQM (95%)": interval,
         "Steps": _count(steps),
         "Minutes": f"{median(run['cpu_minutes'] for run in runs):.1f}",
-        "Target": verdict,
         "Published": task.published.get(runs[0]["policy"], ""),
     }
 
@@ -165,13 +159,23 @@ def _with_minus_signs(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "\N{MINUS SIGN}", text)
 
 
-def _command(name: str, runs: list[Record], reference: Reference) -> str:
-    words = ["python -m dizoo.benchmarks.scores", name, "--out runs/scores"]
-    if (seeds := [run["seed"] for run in runs]) != SEEDS:
-        words += ["--seeds", *map(str, seeds)]
-    if limits := [run["cpu_limit"] for run in runs if run["cpu_limit"] is not None]:
-        words.append(f"--cpu-minutes {max(limits):g}")
-    return " ".join(words + ["--jax-python PYTHON"] * reference.needs_jax)
+def _departures(configs: ByConfig) -> list[str]:
+    """A sentence for each set of configs that ran with other seeds than usual, or with a limit on time."""
+    names: dict[str, list[str]] = {}
+    for name, runs in configs.items():
+        ways = []
+        if (seeds := [run["seed"] for run in runs]) != SEEDS:
+            ways.append(f"seeds {_listed(seeds)}" if len(seeds) > 1 else f"seed {seeds[0]} only")
+        if limits := [run["cpu_limit"] for run in runs if run["cpu_limit"] is not None]:
+            ways.append(f"`--cpu-minutes {max(limits):g}`")
+        if ways:
+            names.setdefault(", and with ".join(ways), []).append(f"`{name}`")
+    return [f"{_listed(alike)} ran with {way}." for way, alike in names.items()]
+
+
+def _listed(items: Sequence[object]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _figure_path(task: Task) -> str:

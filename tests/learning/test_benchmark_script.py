@@ -94,7 +94,7 @@ def test_publishing_replaces_a_configs_runs_and_keeps_the_others(script, tmp_pat
     assert other == earlier[1] and (tiny["seed"], tiny["score"]) == (1, record_of(1)["score"])
     assert len(tiny["curve"]) == 20 and tiny["curve"][-1] == record_of(1)["curve"][-1]
     page = (docs / "results.md").read_text(encoding="utf-8")
-    assert "scores tiny --out runs/scores --seeds 1\n" in page and "## With default settings" in page
+    assert "`tiny` ran with seed 1 only.\n" in page and "## With default settings" in page
     assert ">tiny<" in (docs / "images/results/games_two_step.svg").read_text(encoding="utf-8")
 
 
@@ -112,26 +112,26 @@ def tables(records):
     return page.replace("\N{MINUS SIGN}", "-")
 
 
-def test_a_row_shows_the_median_its_spread_and_a_miss():
+def test_a_task_gets_a_table_of_measurements_and_a_figure_and_nothing_else():
     runs = [made_up("spread_mappo_long", 101 + i, score) for i, score in enumerate([-40.0, -20.0, -30.0])]
-    row = (
-        "| -30.0 | 93% | -40.0, -20.0, -30.0 | -30.0 (-40.0 to -20.0) | 2M | 2.0 | -23.5: **missed** | -22 at"
-    )
-    assert row in tables(runs)
+    _, _, table, figure, *_ = tables(runs).partition("### Spread")[2].split("\n\n")
+    header, _, row = table.splitlines()
+    assert header == "| Config | Median | Share | Each seed | IQM (95%) | Steps | Minutes | Published |"
+    assert "| -30.0 | 93% | -40.0, -20.0, -30.0 | -30.0 (-40.0 to -20.0) | 2M | 2.0 | -22 at" in row
+    assert figure.startswith("![Learning curves")
 
 
-@pytest.mark.parametrize(
-    "changes, verdict",
-    [
-        ({}, "met"),
-        (dict(score=0.95), "**missed**"),
-        (dict(steps=3e6), "**missed**"),
-        (dict(cpu_minutes=21), "**missed**"),
-    ],
-)
-def test_a_target_is_met_only_within_its_budget(changes, verdict):
-    run = made_up("lbf_8x8_coop_qmix", 101, 0.96, env_id="lbf/Foraging-8x8-2p-2f-coop-v3") | changes
-    assert f"| 0.960 in 2M: {verdict} |" in tables([run])
+def test_a_single_score_stands_once_and_empty_columns_are_left_out():
+    page = tables([made_up("alone", 101, 7.0, env_id="games/two_step")])
+    assert "| Config | Median | Steps | Minutes |\n" in page and "| `alone` | 7.0 | 2M | 2.0 |\n" in page
+
+
+def test_other_seeds_and_time_limits_are_named_once_for_the_configs_that_share_them():
+    runs = [made_up(name, 101, -30.0, cpu_limit=15.0) for name in "abc"]
+    runs += [made_up("d", seed, -40.0) for seed in (104, 105, 106)]
+    page = tables(runs)
+    assert "\n`a`, `b` and `c` ran with seed 101 only, and with `--cpu-minutes 15`.\n" in page
+    assert "\n`d` ran with seeds 104, 105 and 106.\n" in page
 
 
 @pytest.mark.parametrize(
