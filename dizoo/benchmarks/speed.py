@@ -18,8 +18,9 @@ from typing import NamedTuple
 import psutil
 
 _MFLOP_PER_STEP = {"qmix": 3.3, "mappo": 0.65, "happo": 3.4}
+_COMPILED, _MPE2 = "env.env_id=mpe/simple_spread", "env.env_id=mpe2.simple_spread_v4:parallel_env"
 # The workloads' state is the observations concatenated; mpe2's `state()` would compute them all again.
-_MPE2 = "env.env_id=mpe2.simple_spread_v4:parallel_env env.global_state=observations"
+_WORKLOAD_ON_MPE2 = f"{_MPE2} env.global_state=observations"
 _PEAK = "matrix multiply (MFLOP)"
 
 
@@ -47,8 +48,12 @@ def our_jobs() -> dict[str, Job]:
         jobs[plain] = ours(f"{train} threads=1 policy.fused=false")
         jobs[f"{name} AVX2"] = ours(f"{train} threads=1", plain, avx2=True)
         jobs[f"{name} 2 threads"] = ours(f"{train} threads=2", name, one_core=False)
-        jobs[f"{name} on mpe2"] = ours(f"{train} threads=1 {_MPE2}", "bare mpe2")
-    workers = f"collect speed_mappo threads=1 {_MPE2} env_manager.type=subprocess env_manager.worker_num="
+        jobs[f"{name} on mpe2"] = ours(f"{train} threads=1 {_WORKLOAD_ON_MPE2}", "bare mpe2")
+        defaults = f"train defaults policy.type={name} threads=1"
+        jobs[f"{name} defaults"] = ours(f"{defaults} {_COMPILED}")
+        jobs[f"{name} defaults on mpe2"] = ours(f"{defaults} {_MPE2}")
+    collect = f"collect speed_mappo threads=1 {_WORKLOAD_ON_MPE2}"
+    workers = f"{collect} env_manager.type=subprocess env_manager.worker_num="
     return jobs | {
         "1 worker": ours(f"{workers}1", one_core=False),
         "2 workers": ours(f"{workers}2", "1 worker", one_core=False),

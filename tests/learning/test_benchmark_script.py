@@ -12,7 +12,7 @@ from ding_marl import evaluate, load_actor
 from ding_marl.config.files import to_yaml
 from ding_marl.envs.options import EnvOptions
 from ding_marl.registry import CONFIG_REGISTRY
-from dizoo.benchmarks import references, results, scores, step_rates, trials
+from dizoo.benchmarks import references, results, scores, speed, step_rates, trials
 from tests.helpers import ROOT, brief
 
 DOCS = ROOT / "docs"
@@ -176,6 +176,11 @@ def test_step_rates_are_printed_for_the_tasks_that_exist(capsys):
     step_rates.main(["mpe/simple_tag", "mpe/nothing", "--seconds", "0.01"])
     out, err = capsys.readouterr()
     assert out.splitlines()[-1].startswith("| `mpe/simple_tag` | ") and "Skipping mpe/nothing" in err
+
+
+def test_default_settings_are_timed_with_their_own_number_of_updates():
+    found = speed.measure(speed.our_jobs()["mappo defaults"], 0.01)
+    assert found["steps_per_second"] > 0 and found["updates_per_step"] == 4 * 4 / 1024
 
 
 def test_the_page_is_that_of_the_data_file():
