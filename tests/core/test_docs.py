@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from ding_marl.config.files import parse_overrides
 from ding_marl.training.config import load_config
 from tests.helpers import ROOT
 
@@ -69,3 +70,33 @@ def test_links_lead_to_files_and_headings():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.parametrize(
+    "heading, choice",
+    [
+        ("QMIX", "policy.type=qmix"),
+        ("MAPPO", "policy.type=mappo"),
+        ("MASAC", "policy.type=masac"),
+        ("ICM", "policy.type=mappo reward_model.type=icm"),
+    ],
+)
+def test_the_defaults_on_the_switching_page_are_ours(heading, choice):
+    section = (DOCS / "switching.md").read_text(encoding="utf-8").split(f"### {heading}\n")[1].split("###")[0]
+    stated = re.findall(r"`([a-z_.]+=[^`]+)`", section)
+    assert stated
+    assert load_config(parse_overrides([*choice.split(), *stated])).as_dict() == (
+        load_config(parse_overrides(choice.split())).as_dict()
+    )
+
+
+def test_rllibs_curiosity_on_the_switching_page_trains(cli, tmp_path):
+    (tmp_path / "icm.yaml").write_text(blocks("switching.md", "yaml")[0])
+    words = ["env.env_id=games/two_step", "policy.type=mappo", "max_env_step=1024"]
+    assert cli("train", tmp_path / "icm.yaml", *words).status == 0
+
+
+def test_no_page_holds_a_result_against_an_aim_of_ours():
+    verdict = re.compile(r"\*\*missed\*\*|: met\b|\bour (aim|target)s?\b|\| Target \|", re.IGNORECASE)
+    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
+    assert [page.name for page in pages if verdict.search(page.read_text(encoding="utf-8"))] == []

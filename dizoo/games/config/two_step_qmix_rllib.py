@@ -1,4 +1,4 @@
-"""QMIX with RLlib's defaults, on the two-step game. RLlib's own test asks for 8 within 70,000 steps."""
+"""QMIX with RLlib's defaults, on the two-step game."""
 
 from easydict import EasyDict
 
