@@ -61,7 +61,7 @@ def rows(section: type[Options], prefix: str) -> Iterator[tuple[str, str, str]]:
             yield f"`{prefix}{name}`", f"`{json.dumps(field.default)}`", field.description + allowed(field)
         elif (
             isinstance(field.annotation, type)
-            and not field.metadata
+            and "choice" not in (field.json_schema_extra or ())
             and issubclass(field.annotation, Options)
         ):
             yield from rows(field.annotation, f"{prefix}{name}.")

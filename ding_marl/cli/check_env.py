@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from ding_marl.cli.shared import (
-    results_only,
-)
+from ding_marl.cli.shared import results_only
 from ding_marl.errors import ConfigError, table
 
 if TYPE_CHECKING:

@@ -5,12 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ding_marl.cli.shared import (
-    Env,
-    Which,
-    results_only,
-    split_words,
-)
+from ding_marl.cli.shared import Env, Which, results_only, split_words
 
 
 def command(

@@ -5,11 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ding_marl.cli.shared import (
-    Run,
-    Which,
-    results_only,
-)
+from ding_marl.cli.shared import Run, Which, results_only
 
 
 def command(

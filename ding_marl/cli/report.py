@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ding_marl.cli.shared import (
-    results_only,
-)
+from ding_marl.cli.shared import results_only
 
 
 def command(

@@ -1,12 +1,6 @@
 """`ding-marl resume`."""
 
-from ding_marl.cli.shared import (
-    MaxEnvStep,
-    Run,
-    outcome,
-    results_only,
-    typed_value,
-)
+from ding_marl.cli.shared import MaxEnvStep, Run, outcome, results_only, typed_value
 
 
 def command(run: Run, max_env_step: MaxEnvStep = None) -> None:

@@ -1,12 +1,6 @@
 """`ding-marl config`."""
 
-from ding_marl.cli.shared import (
-    ConfigWords,
-    Env,
-    PolicyName,
-    config_from,
-    results_only,
-)
+from ding_marl.cli.shared import ConfigWords, Env, PolicyName, config_from, results_only
 
 
 def command(words: ConfigWords = None, env: Env = None, policy: PolicyName = None) -> None:

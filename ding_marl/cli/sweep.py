@@ -5,12 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ding_marl.cli.shared import (
-    Env,
-    MaxEnvStep,
-    results_only,
-    typed_value,
-)
+from ding_marl.cli.shared import Env, MaxEnvStep, results_only, typed_value
 from ding_marl.errors import RunError
 
 

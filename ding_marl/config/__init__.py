@@ -1,5 +1,5 @@
 """Typed options, and reading them from files and the command line."""
 
-from ding_marl.config.options import Component, Options, option
+from ding_marl.config.options import Component, Options, choice, option
 
-__all__ = ["Component", "Options", "option"]
+__all__ = ["Component", "Options", "choice", "option"]

@@ -5,12 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_marl.config.lenient.reader import SUFFIXES, read_layers
-from ding_marl.config.lenient.text import (
-    MOST_LEVELS,
-    TOO_DEEP,
-    TextError,
-    check_nesting,
-)
+from ding_marl.config.lenient.text import MOST_LEVELS, TOO_DEEP, TextError, check_nesting
 from ding_marl.config.lenient.yaml_text import parse_yaml, read_yaml, to_yaml
 from ding_marl.errors import ConfigError
 

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic import ValidationInfo as _Info
 
 from ding_marl.config.lenient.text import SPLIT_NUMBER, is_split_number
@@ -17,6 +17,15 @@ from ding_marl.registry import Registry
 def option(default: Any, meaning: str, **limits: Any) -> Any:
     """Declare an option. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`, `min_length`."""
     return Field(default, description=meaning, **limits)
+
+
+def choice(
+    registry: Registry, default: str | None, meaning: str = "", optional: bool = False, **marks: Any
+) -> Any:
+    """Declare a section whose `type` names an entry of `registry`, and whose other keys are that entry's."""
+    return option(
+        None if optional else {}, meaning, json_schema_extra={"choice": (registry, default), **marks}
+    )
 
 
 def editable(default: Any, meaning: str, **limits: Any) -> Any:
@@ -39,14 +48,21 @@ class Options(BaseModel):
     def _read_loosely_typed(cls, value: Any, info: _Info) -> Any:
         field = cls.model_fields[str(info.field_name)]
         kinds = typing.get_args(field.annotation) or (field.annotation,)
+        chosen: Any = (
+            field.json_schema_extra.get("choice") if isinstance(field.json_schema_extra, dict) else None
+        )
         if isinstance(value, bool) and bool not in kinds and (int in kinds or float in kinds):
             raise ValueError(f"Expected a number, got {str(value).lower()}")
         if value is None and field.default == {}:  # a YAML section whose lines are all commented out
-            return {}
-        if not isinstance(value, str):
-            return value
-        if type(None) in kinds and (value == "None" or (value.lower() == "none" and str not in kinds)):
+            value = {}
+        if (
+            isinstance(value, str)
+            and type(None) in kinds
+            and (value == "None" or (value.lower() == "none" and str not in kinds))
+        ):
             return None
+        if chosen or not isinstance(value, str):
+            return validate_choice(chosen[0], value, chosen[1]) if chosen else value
         names = [name for name in _literals(field.annotation) if str(name).lower() == value.lower()]
         return names[0] if len(names) == 1 else value
 
@@ -94,10 +110,6 @@ class _UncheckedComponent(Component):
     """For parts that declare no `Options`: their constructor gets the keys as they are."""
 
     model_config = ConfigDict(extra="allow")
-
-
-def chosen_from(registry: Registry, default: str | None = None) -> BeforeValidator:
-    return BeforeValidator(lambda section: validate_choice(registry, section, default))
 
 
 def validate_choice(registry: Registry, section: Any, default: str | None = None) -> Any:
@@ -154,7 +166,12 @@ def _explain(schema: type[Options], values: Mapping[str, Any], error: Validation
 def _nearest(key: str, schema: type[Options], values: Mapping[str, Any]) -> str:
     """The real key most like `key`. Its last part counts most, since keys get put in the wrong section."""
     try:
-        real = [name for name, _ in flatten(schema.model_validate(_types_only(values)).model_dump())]
+        real = [
+            name
+            for name, _ in flatten(
+                schema.model_validate(_types_only(values)).model_dump(serialize_as_any=True)
+            )
+        ]
     except ValidationError:
         real = list(schema.model_fields)
 

@@ -71,9 +71,8 @@ class Batch(NamedTuple):
                 f"The bonus has shape {tuple(bonus.shape)}. Give {tuple(steps.team_reward.shape)} for "
                 f"everyone, or {tuple(steps.reward.shape)} for each agent."
             )
-        reward, team_reward = (
-            each * 1 for each in (steps.reward, steps.team_reward)
-        )  # copies, of their types
+        # copies, of their types
+        reward, team_reward = (each * 1 for each in (steps.reward, steps.team_reward))
         reward += bonus if bonus.ndim == 3 else bonus[..., None]
         team_reward += bonus.mean(-1) if bonus.ndim == 3 else bonus
         return self._replace(steps=steps._replace(reward=reward, team_reward=team_reward))

@@ -87,8 +87,7 @@ class Replay:
         if self.nbytes > 0.9 * available:
             raise ConfigError(
                 f"A replay of {self.capacity:,} steps needs {self.nbytes:,} bytes "
-                f"({format_bytes(self.nbytes)}), "
-                f"but only {format_bytes(available)} of memory is free. Lower "
+                f"({format_bytes(self.nbytes)}), but only {format_bytes(available)} of memory is free. Lower "
                 "policy.other.replay_buffer.replay_buffer_size to "
                 f"{int(self.capacity * 0.5 * available / self.nbytes):,} or less."
             )

@@ -17,7 +17,7 @@ from ding_marl.deploy.export_template import name_inputs, nothing_given, open_se
 from ding_marl.errors import ConfigError
 from ding_marl.exploration import Exploration
 from ding_marl.policy.acting import ActingNetwork, to_device
-from ding_marl.rl.distributions import greedy
+from ding_marl.rl import greedy
 
 OPSET = 18
 _TOLERANCE = 1e-3  # of an array's largest value, or of 1; float32 rounding is about a thousandth of this

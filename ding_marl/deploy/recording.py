@@ -55,10 +55,8 @@ class Video:
             margins = (0, height - frame.shape[0]), (0, width - frame.shape[1]), (0, 0)
             frames[len(self._frames)] = np.pad(frame, margins, "edge")
         suffix = self._path.suffix.lower()
-        gif, mp4 = (
-            dict(duration=1000 / _FRAMES_PER_SECOND, loop=0),
-            dict(fps=_FRAMES_PER_SECOND, macro_block_size=2),
-        )
+        gif = dict(duration=1000 / _FRAMES_PER_SECOND, loop=0)
+        mp4 = dict(fps=_FRAMES_PER_SECOND, macro_block_size=2)
         encoded = self._imageio.imwrite(
             "<bytes>", frames, extension=suffix, **(gif if suffix == ".gif" else mp4)
         )

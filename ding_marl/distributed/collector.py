@@ -16,8 +16,8 @@ from ding_marl.distributed.cluster import connected, release, reserve, sharing_a
 from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
 from ding_marl.distributed.rollout_worker import Orders, Recipe, RolloutWorker, WorkerFailure
 from ding_marl.errors import ConfigError, EnvError, notice
+from ding_marl.middleware import Context
 from ding_marl.middleware.collector import Collector, note_restarts, quota_of
-from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout
 

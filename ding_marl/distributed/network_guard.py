@@ -20,11 +20,9 @@ _CHECKED_VERSION = "2.61"
 def note_unchecked_version() -> None:
     if not version("ray").startswith(f"{_CHECKED_VERSION}."):
         notice(
-            "ding-marl keeps Ray off the network by changing private parts of Ray "
-            f"{_CHECKED_VERSION}, and this is "
-            f"Ray {version('ray')}. If one of those parts has gone, Ray will not start; if "
-            "this version makes "
-            "new connections, they are not stopped."
+            f"ding-marl keeps Ray off the network by changing private parts of Ray {_CHECKED_VERSION}, and "
+            f"this is Ray {version('ray')}. If one of those parts has gone, Ray will not start; if this "
+            "version makes new connections, they are not stopped."
         )
 
 

@@ -33,10 +33,8 @@ class Checkpointer:
 
     def __call__(self, ctx: Context) -> None:
         self._save_if_best(ctx)
-        if (
-            ctx.stop_reason is None
-            and ctx.wall_seconds - self._saved_at >= self._trainer.config.checkpoint.every_seconds
-        ):
+        due = ctx.wall_seconds - self._saved_at >= self._trainer.config.checkpoint.every_seconds
+        if due and ctx.stop_reason is None:
             self.save(ctx)
 
     def finish(self, ctx: Context) -> None:

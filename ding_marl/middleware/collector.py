@@ -13,9 +13,8 @@ from ding_marl.errors import ConfigError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Played, Quota, Rollouts
-from ding_marl.policy import Policy
+from ding_marl.policy import Policy, PolicyOptions
 from ding_marl.policy.acting import NetworkPlayer
-from ding_marl.policy.options import PolicyOptions
 from ding_marl.registry import POLICY_REGISTRY
 
 if TYPE_CHECKING:

@@ -39,9 +39,8 @@ class _Watcher(nn.Module):
         self.model = REWARD_MODEL_REGISTRY.build(
             options.type, InputShape.of(scope.parts), scope.actions, options
         )
-        self.register_buffer(
-            "moments", torch.zeros(2, dtype=torch.float64)
-        )  # the weight, and the weighted squares
+        # the weight, and the weighted squares
+        self.register_buffer("moments", torch.zeros(2, dtype=torch.float64))
 
     def forward(self, rows: Transitions) -> Surprise:
         return self.model(self.normalizer(rows.obs), rows.actions, rows.acted, self.normalizer(rows.next_obs))
@@ -153,6 +152,5 @@ class Curiosity:
     def _failure(self, problem: str, ctx: Context) -> RunError:
         return RunError(
             f"Curiosity (reward model '{self._options.type}') {problem} at step {ctx.env_step:,}. The last "
-            "checkpoint "
-            "is intact. Lower reward_model.learning_rate or reward_model.eta."
+            "checkpoint is intact. Lower reward_model.learning_rate or reward_model.eta."
         )

@@ -174,9 +174,7 @@ class Stages:
         for key in states.keys() & stages.keys():
             stages[key].load_state_dict(states[key])
         then = [] if described is None else described["stages"]
-        gone = {source for _, source in then if not source.startswith("_")} - {
-            source for _, source in self._sources()
-        }
+        gone = {source for _, source in then} - {source for _, source in self._sources()}
         for name in sorted(gone | (states.keys() - stages.keys())):
             notice(f"The run had a stage '{name}', which is not given now. Pass it in `stages` to keep it.")
         if described is not None and not gone and then not in (described["configured"], self._sources()):

@@ -35,7 +35,10 @@ class PlainModule(nn.Module):
 def adopt(module: nn.Module, role: Role) -> nn.Module:
     """`module` in the form in which a policy calls that role's network."""
     if isinstance(module, HAVAC):
-        return _half_of(module, role)
+        half = _half_of(module, role)
+        if not role.is_critic:
+            _try_out(half, role)  # its user may have replaced any layer
+        return half
     if role.action_size:
         critics = [
             _joint_q(each, role) for each in _one_each(module, role.count, "critic", _with_new_weights)
@@ -50,11 +53,8 @@ def adopt(module: nn.Module, role: Role) -> nn.Module:
                 "team. Give a plain module."
             )
         _try_out(module, role)
-        return (
-            TeamCritic(module, 1 if role.kind == "team" else role.spec.agent_num)
-            if role.is_critic
-            else module
-        )
+        width = 1 if role.kind == "team" else role.spec.agent_num
+        return TeamCritic(module, width) if role.is_critic else module
     slices = role.slices()
     outputs = [OutputShape() if role.is_critic else role.shapes(served)[1] for served in slices]
     team = AgentNetworks(
@@ -75,15 +75,10 @@ def _half_of(havac: HAVAC, role: Role) -> AgentNetworks:
             "This policy's critic values the joint action, which a HAVAC's does not. Give it an actor, or "
             "ActorCritic(actor, critic)."
         )
-    shapes: list[tuple[str, Sequence[Any], Sequence[Any]]] = [
-        ("global_obs_shape", havac.critic_inputs, role.inputs)
-    ]
+    shapes: dict[str, Any] = {"global_obs_shape": (havac.critic_inputs, role.inputs)}
     if not role.is_critic:
-        shapes = [
-            ("agent_obs_shape", havac.inputs, role.inputs),
-            ("action_shape", havac.outputs, role.outputs),
-        ]
-    for name, given, wanted in shapes:
+        shapes = dict(agent_obs_shape=(havac.inputs, role.inputs), action_shape=(havac.outputs, role.outputs))
+    for name, (given, wanted) in shapes.items():
         if given != wanted:
             raise ConfigError(
                 f"The model's {name} is {list(map(str, given))}, but agents {role.spec.agents} need "
@@ -103,9 +98,8 @@ def _joint_q(module: nn.Module, role: Role) -> JointQ:
         return JointQ(network, role)
     if module.hidden_size:
         raise ConfigError(
-            "A critic of the joint action is also asked about actions that were not taken, "
-            "so one of your own "
-            "cannot keep a recurrent state. Set its hidden_size to 0."
+            "A critic of the joint action is also asked about actions that were not taken, so one of your "
+            "own cannot keep a recurrent state. Set its hidden_size to 0."
         )
     _try_out(module, role)
     return JointQ(TeamCritic(module, 1), role)

@@ -103,19 +103,13 @@ class Networks:
         return actor if self._given is None else self._given
 
     def _note_unused(self, section: ModelOptions) -> None:
-        used = {role.is_critic for role, _, source in self._built if source is section}
-        defaults = {key: f.default for key, f in type(section).model_fields.items()}
-        changed = [
-            key for key, value in section if key != "type" and value != defaults[key] and key not in CHECKED
-        ]
-        unused = [
-            key
-            for key in changed
-            if not used
-            or (False not in used and key in section.actor_keys)
-            or (True not in used and key.startswith("critic_"))
-        ]
-        if unused := [key for key in unused if key != "twin_critic"]:
+        built = {role.is_critic for role, _, source in self._built if source is section}
+        keys = {key for key, value in section if value != type(section).model_fields[key].default}
+        if True in built:
+            keys &= set() if False in built else {*section.actor_keys}
+        elif built:
+            keys = {key for key in keys if key.startswith("critic_")}
+        if unused := sorted(keys - {"type", "twin_critic", *CHECKED}):
             notice(
                 "Another model replaces the config's, so these keys of policy.model are unused: "
                 f"{', '.join(unused)}."
@@ -161,11 +155,8 @@ def _function_of(section: Component) -> Callable[..., Any] | None:
 
 def _takes_role(make: Any) -> bool:
     """One with a default is the user's own argument, which happens to have that name."""
-    role = (
-        None
-        if isinstance(make, nn.Module) or not callable(make)
-        else inspect.signature(make).parameters.get("role")
-    )
+    is_function = callable(make) and not isinstance(make, nn.Module)
+    role = inspect.signature(make).parameters.get("role") if is_function else None
     return role is not None and role.default is role.empty
 
 

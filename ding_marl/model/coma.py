@@ -129,10 +129,8 @@ class COMACritic(CounterfactualCritic):
         )
         self.heads, self.local_heads = nn.ModuleList(), nn.ModuleList()
         for branch in self.branches:
-            encoder, choices = (
-                cast(Encoder, self.encode_obs[branch.group]),
-                branch.choices.stop - branch.choices.start,
-            )
+            encoder = cast(Encoder, self.encode_obs[branch.group])
+            choices = branch.choices.stop - branch.choices.start
             own = encoder.output_size + memory_size + spec.groups[branch.group].size + 1
             sizes = [self.encode_state.output_size + own + self._joint_size, *options.critic_hidden_size_list]
             self.heads.append(_head(sizes, 1 + choices, options))

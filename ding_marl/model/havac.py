@@ -117,18 +117,14 @@ class HAVACAgent(nn.Module):
         actor: Any = None,
         critic: Any = None,
         output: Any = None,
-        **named_settings: Any,
+        **named: Any,
     ) -> None:
         super().__init__()
-        shapes = [
-            tuple(s) if isinstance(s, list) else s for s in (agent_obs_shape, global_obs_shape, action_shape)
-        ]
         if isinstance(agent_obs_shape, nn.Module):
             actor, critic, output = agent_obs_shape, critic or global_obs_shape, output or action_shape
         elif actor is None:
-            agent: Any = HAVAC(shapes[0], shapes[1], shapes[2], 1, *settings, **named_settings).agent_models[
-                0
-            ]
+            team = HAVAC([agent_obs_shape], [global_obs_shape], [action_shape], 1, *settings, **named)
+            agent: Any = team.agent_models[0]
             actor, critic, output = agent.actor, agent.critic, agent.output
         self.actor, self.critic, self.output = actor, critic, output
 
@@ -230,17 +226,8 @@ class HAVAC(nn.Module):
         model = cls.__new__(cls)
         nn.Module.__init__(model)
         model.agent_num, model.outputs = roles[0].spec.agent_num, roles[0].outputs
-        halves = []
-        for team, role in zip((actor, critic), roles):
-            pairs = [
-                (network, role.shapes(served)[0])
-                for network, served in zip(team.networks, team.slices)
-                for _ in range(
-                    model.agent_num if role.kind == "team" else served.span.stop - served.span.start
-                )
-            ]
-            halves.append(list(map(list, zip(*pairs))))
-        (actors, model.inputs), (critics, model.critic_inputs) = halves
+        actors, model.inputs = _by_agent(actor, roles[0])
+        critics, model.critic_inputs = _by_agent(critic, roles[1])
         model.agent_models = nn.ModuleList(map(HAVACAgent, actors, critics, model.outputs))
         return model
 
@@ -253,6 +240,12 @@ class HAVAC(nn.Module):
         `actor_prev_state`, `critic_prev_state` and `reset`, which marks the first steps of episodes.
         """
         return self.agent_models[agent_idx](inputs, mode, inference)
+
+
+def _by_agent(team: AgentNetworks, role: Role) -> tuple[list[nn.Module], list[InputShape]]:
+    owners = [k for k, served in enumerate(team.slices) for _ in range(served.size)]
+    owners *= role.spec.agent_num // len(owners)  # the team's one critic is every agent's
+    return [team.networks[k] for k in owners], [role.shapes(team.slices[k])[0] for k in owners]
 
 
 def _shared(

@@ -91,10 +91,8 @@ class GlobalState(nn.Module):
                         for part in parts
                     ]
                 groups.append([part.flatten(2, 3) for part in parts])
-            vector, images = (
-                join([parts[0] for parts in groups], -1),
-                [image for parts in groups for image in parts[1:]],
-            )
+            vector = join([parts[0] for parts in groups], -1)
+            images = [image for parts in groups for image in parts[1:]]
         if self._spec.turn_based:
             vector = torch.cat([vector, observed.acts.float()], -1)
         return self.clock([part[:, :, None] for part in (vector, *images)], observed.clock)

@@ -208,10 +208,8 @@ class RNNLayer(nn.Module):
 
 def _gru_step(from_input: Tensor, from_state: Tensor, state: Tensor) -> Tensor:
     sizes = [2 * state.shape[1], state.shape[1]]
-    (input_gates, input_new), (state_gates, state_new) = (
-        from_input.split(sizes, 1),
-        from_state.split(sizes, 1),
-    )
+    (input_gates, input_new) = from_input.split(sizes, 1)
+    (state_gates, state_new) = from_state.split(sizes, 1)
     forget, keep = torch.sigmoid(input_gates + state_gates).chunk(2, 1)
     return torch.lerp(torch.tanh(torch.addcmul(input_new, forget, state_new)), state, keep)
 
@@ -257,11 +255,9 @@ class GaussianHead(nn.Module):
             raise ConfigError(f"Unknown sigma_type '{sigma_type}'. Choose independent or happo.")
         if bound_type not in (None, "tanh"):
             raise ConfigError(f"Unknown bound_type '{bound_type}'. Choose tanh or none.")
-        self.choices, self.is_sigmoid, self.is_bounded = (
-            sum(shape.branches),
-            sigma_type == "happo",
-            bound_type == "tanh",
-        )
+        self.choices = sum(shape.branches)
+        self.is_sigmoid = sigma_type == "happo"
+        self.is_bounded = bound_type == "tanh"
         self.raw_sigma = nn.Parameter(torch.full((shape.continuous,), 1.0 if self.is_sigmoid else -0.5))
 
     def forward(self, x: Tensor) -> Tensor:

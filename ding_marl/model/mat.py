@@ -22,7 +22,7 @@ from ding_marl.model.layers import (
 from ding_marl.model.options import ModelOptions
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
-from ding_marl.model.team import AgentNetworks, AgentSlice, AutoregressiveNetwork, TeamInput, acting_or_all
+from ding_marl.model.team import AgentNetworks, AutoregressiveNetwork, TeamInput, acting_or_all
 from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import join, one_hot
 
@@ -114,15 +114,9 @@ class MultiAgentTransformer(AutoregressiveNetwork):
         super().__init__()
         self.options = options = TransformerOptions.parse(keys)
         self._groups, width = spec.groups, options.n_embd
-        slices = [
-            AgentSlice(number, slice(0, group.size), group.span, options.agent_id and group.size > 1)
-            for number, group in enumerate(spec.groups)
-        ]
-        inputs = [
-            InputShape.of(group.observation.parts).widened(served.with_id * group.size)
-            for group, served in zip(spec.groups, slices)
-        ]
-        outputs = [OutputShape(group.action.branches, group.action.continuous) for group in spec.groups]
+        role = Role("in_order", spec, InputShape(0), share_params=True)
+        slices = role.slices(options.agent_id)
+        inputs, outputs = zip(*map(role.shapes, slices))
         self.embed_obs = AgentNetworks([_embedding(shape, options) for shape in inputs], slices)
         self.hidden_size = self.embed_obs.hidden_size
         self.embed_action = nn.ModuleList(

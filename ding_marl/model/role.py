@@ -92,8 +92,8 @@ class Role:
 
     def shapes(self, served: AgentSlice) -> tuple[InputShape, OutputShape]:
         """Of the network for one of `slices`."""
-        first, size = served.span.start, served.span.stop - served.span.start
-        return self.inputs[first].widened(served.with_id * size), self.outputs[first]
+        first = served.span.start
+        return self.inputs[first].widened(served.with_id * served.size), self.outputs[first]
 
 
 def central_slices(count: int) -> list[AgentSlice]:

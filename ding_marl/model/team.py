@@ -77,6 +77,10 @@ class AgentSlice(NamedTuple):
     span: slice  # within the team
     with_id: bool = False  # append a one-hot of the member, so that a shared network can tell them apart
 
+    @property
+    def size(self) -> int:
+        return self.span.stop - self.span.start
+
 
 class AgentNetworks(TeamNetwork):
     """A network for each slice of the team, in the team's order."""

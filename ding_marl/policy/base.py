@@ -223,9 +223,8 @@ class Policy(ABC):
         for name, tensors in held.items():
             if not saved.issuperset(tensors):
                 raise ConfigError(
-                    f"The {name} of {type(self).__name__} holds weights that no checkpoint "
-                    "would. In build(), "
-                    "pass their module to self.add_module(name, module)."
+                    f"The {name} of {type(self).__name__} holds weights that no checkpoint would. In "
+                    "build(), pass their module to self.add_module(name, module)."
                 )
 
     @classmethod

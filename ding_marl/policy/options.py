@@ -1,11 +1,11 @@
 """The options that every policy has."""
 
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
-from pydantic import SerializeAsAny, model_validator
+from pydantic import model_validator
 
-from ding_marl.config import Component, Options, option
-from ding_marl.config.options import chosen_from, editable, incidental
+from ding_marl.config import Component, Options, choice, option
+from ding_marl.config.options import editable, incidental
 from ding_marl.registry import MODEL_REGISTRY
 
 
@@ -63,11 +63,13 @@ class PolicyOptions(Component):
     fused: bool = editable(True, "On a CPU, use the compiled kernels where they cover the networks.")
     obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
     share_params: bool = option(True, "Agents with equal spaces use one network.")
-    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "havac")] = option({}, "")
-    critic_model: Annotated[SerializeAsAny[Component] | None, chosen_from(MODEL_REGISTRY)] = option(
+    model: Component = choice(MODEL_REGISTRY, "havac")
+    critic_model: Component | None = choice(
+        MODEL_REGISTRY,
         None,
         "A section like `policy.model` that builds the critic, if there is one. Default: "
         "`policy.model` does.",
+        optional=True,
     )
     learn: LearnOptions = option({}, "")
     collect: CollectOptions = option({}, "")

@@ -17,8 +17,8 @@ from ding_marl.model.options import Sizes
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.registry import REWARD_MODEL_REGISTRY
 from ding_marl.reward_model.base import CuriosityOptions, Surprise
+from ding_marl.rl import masked_mean
 from ding_marl.rl.distributions import one_hot
-from ding_marl.rl.losses import masked_mean
 
 
 class ICMOptions(CuriosityOptions):
@@ -39,10 +39,8 @@ class ICM(nn.Module):
         super().__init__()
         self.options, self.actions = options, actions
         self.sizes = [sum(shape.branches) + shape.continuous for shape in actions]
-        width, encoder = (
-            options.feature_dim,
-            Encoder(inputs, options.feature_hidden_size_list, options.feature_activation),
-        )
+        width = options.feature_dim
+        encoder = Encoder(inputs, options.feature_hidden_size_list, options.feature_activation)
         self.features = nn.Sequential(encoder, MLP([encoder.output_size], width))
         self.inverse = MLP(
             [2 * width, *options.inverse_hidden_size_list], sum(self.sizes), options.inverse_activation

@@ -81,7 +81,6 @@ class TeamScope:
     def _state(self, observed: Observed, valid: Tensor) -> list[Tensor]:
         if self._spec.state is not None:
             return tree.index(observed.state, valid)
-        groups = [
-            [part[valid].flatten(1, 2) for part in parts] for parts in observed.obs
-        ]  # absent agents' are zero
+        # absent agents' are zero
+        groups = [[part[valid].flatten(1, 2) for part in parts] for parts in observed.obs]
         return [join([parts[0] for parts in groups], -1), *(image for parts in groups for image in parts[1:])]

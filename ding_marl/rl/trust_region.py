@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Product = Callable[
-    [Tensor], Tensor
-]  # a symmetric positive definite matrix, known by what it does to a vector
+# a symmetric positive definite matrix, known by what it does to a vector
+Product = Callable[[Tensor], Tensor]
 
 _SOLVED = 1e-12  # of the first squared residual; below this, float32 has only rounding left to fit
 

@@ -62,8 +62,7 @@ class RunFolder:
         if self.holds_a_run() or any(self.tensorboard.glob("events.out.tfevents.*")):
             raise ConfigError(
                 f"'{self.path}' already exists and holds a run, or a file that a run would write. Choose "
-                "another "
-                f"output folder, or continue it with: ding-marl resume {self.path}"
+                f"another output folder, or continue it with: ding-marl resume {self.path}"
             )
 
     @contextlib.contextmanager

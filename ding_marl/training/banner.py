@@ -3,8 +3,8 @@
 from ding_marl.data.replay import Replay
 from ding_marl.errors import table
 from ding_marl.machine import format_bytes
+from ding_marl.middleware import Context
 from ding_marl.middleware.collector import quota_of
-from ding_marl.middleware.context import Context
 from ding_marl.training.config import Config
 
 

@@ -3,17 +3,17 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import SerializeAsAny, model_validator
+from pydantic import model_validator
 
-from ding_marl.config import Component, Options, option
+from ding_marl.config import Component, Options, choice, option
 from ding_marl.config.di_engine import is_di_engine, translate
 from ding_marl.config.files import SUFFIXES, merge, nest, read_file, read_mappings
 from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.lenient.text import likely_typo, members
-from ding_marl.config.options import chosen_from, editable, flatten, incidental
+from ding_marl.config.options import editable, flatten, incidental
 from ding_marl.config.sent_files import relocated
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
@@ -22,12 +22,7 @@ from ding_marl.middleware.collector import CollectorOptions
 from ding_marl.middleware.logger import LogOptions
 from ding_marl.middleware.stages import StageSection
 from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
-from ding_marl.registry import (
-    CONFIG_REGISTRY,
-    ENV_MANAGER_REGISTRY,
-    POLICY_REGISTRY,
-    REWARD_MODEL_REGISTRY,
-)
+from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REGISTRY, REWARD_MODEL_REGISTRY
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 
@@ -52,14 +47,10 @@ class Config(Options):
     )
     init_from: str | None = editable(None, "A run folder whose latest weights this run starts from.")
     env: EnvOptions = option({}, "")
-    env_manager: Annotated[SerializeAsAny[Component], chosen_from(ENV_MANAGER_REGISTRY, "base")] = editable(
-        {}, ""
-    )
+    env_manager: Component = choice(ENV_MANAGER_REGISTRY, "base", editable=True)
     collector: CollectorOptions = option({}, "")
-    policy: Annotated[SerializeAsAny[PolicyOptions], chosen_from(POLICY_REGISTRY)] = option({}, "")
-    reward_model: Annotated[SerializeAsAny[Component] | None, chosen_from(REWARD_MODEL_REGISTRY)] = option(
-        None, ""
-    )
+    policy: PolicyOptions = choice(POLICY_REGISTRY, None)
+    reward_model: Component | None = choice(REWARD_MODEL_REGISTRY, None, optional=True)
     stages: list[StageSection] = editable(
         [],
         "Registered stages of your own, each a section with a `type`, and optionally `before` or `after` "

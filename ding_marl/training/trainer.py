@@ -217,9 +217,8 @@ class Trainer:
         ctx = self.ctx
         if not self._open:
             raise RunError(
-                f"This run has ended ({ctx.stop_reason or 'its Trainer is closed'}). To "
-                "train it further, use "
-                "Trainer.resume with a larger budget."
+                f"This run has ended ({ctx.stop_reason or 'its Trainer is closed'}). To train it further, "
+                "use Trainer.resume with a larger budget."
             )
         self._open = False  # if a stage raises, the run is in the middle of an iteration and is not saved
         try:

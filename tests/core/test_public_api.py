@@ -23,10 +23,29 @@ PACKAGES = (
     ".model",
     ".policy",
     ".reward_model",
+    ".rl",
 )
 METHODS = {
     "ding_marl.policy.Actor": ("act", "reset"),
-    "ding_marl.policy.Policy": ("actor",),
+    "ding_marl.policy.Policy": (
+        "actor",
+        "build",
+        "update",
+        "add_module",
+        "add_optimizer",
+        "add_target",
+        "add_state",
+        "descend",
+    ),
+    "ding_marl.Trainer": ("__init__", "resume", "step", "run", "close", "seed_for"),
+    "ding_marl.middleware.Stages": ("names", "insert_before", "insert_after", "replace", "remove"),
+    "ding_marl.data.Batch": ("with_bonus", "next_observed"),
+    "ding_marl.policy.MAPPO": ("add_critic", "advantages", "actor_loss"),
+    "ding_marl.model.HAVACAgent": ("compute_actor", "compute_critic", "compute_actor_critic"),
+    **{
+        f"ding_marl.middleware.{name}": ("__init__",)
+        for name in ("Collector", "Learner", "Curiosity", "Evaluator", "Logger", "Checkpointer")
+    },
     "ding_marl.middleware.Context": ("stop",),
     "ding_marl.envs.EnvSpec": ("from_spaces",),
     "ding_marl.envs.BatchedEnv": ("__init__", "reset", "step", "render", "state_dict", "load_state_dict"),

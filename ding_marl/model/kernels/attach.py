@@ -82,10 +82,8 @@ class FusedGroup:
             x, ids = parts[0], first.with_id * parts[0].shape[2]
         else:
             pairs = zip(self.slices, self.networks)
-            x, ids = (
-                join([network.encoder.features(inputs_of(inputs, served)) for served, network in pairs], 2),
-                0,
-            )
+            x = join([network.encoder.features(inputs_of(inputs, served)) for served, network in pairs], 2)
+            ids = 0
         leading, hidden = x.shape[:3], hidden[:, self.span]
         reset = None if inputs.reset is None else inputs.reset[..., None]
         hold = None if inputs.hold is None else inputs.hold[:, :, self.span]

@@ -124,10 +124,8 @@ class Stack:
         length, rows = x.shape[:2]
         layout = _lay_out(length, rows // self.networks, self.networks, self._size)
         flags = np.zeros((length, rows), np.uint8) if flags is None else flags
-        y, states = (
-            np.empty((length, rows, self.output_size), np.float32),
-            np.empty((length, rows, self.hidden_size), np.float32),
-        )
+        y = np.empty((length, rows, self.output_size), np.float32)
+        states = np.empty((length, rows, self.hidden_size), np.float32)
         work = np.empty(
             (layout.blocks if keep else len(layout.parts), layout.longest * self._columns), np.float32
         )

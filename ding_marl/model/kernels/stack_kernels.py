@@ -133,10 +133,8 @@ def transposed(weights: np.ndarray, layers: np.ndarray) -> np.ndarray:
         for layer in range(len(layers)):
             inputs, outputs, at = layers[layer, INPUTS], layers[layer, OUTPUTS], layers[layer, WEIGHTS]
             for _ in range(1 + (layers[layer, KIND] >= GRU)):
-                source, target = (
-                    _matrix(weights[k], at, outputs, inputs),
-                    _matrix(turned[k], at, inputs, outputs),
-                )
+                source = _matrix(weights[k], at, outputs, inputs)
+                target = _matrix(turned[k], at, inputs, outputs)
                 for i in range(inputs):
                     for j in range(outputs):
                         target[i, j] = source[j, i]
@@ -234,10 +232,8 @@ def forward(
             _activate(result, _matrix(weights, bias_at, 1, outputs), kind)
             if kind >= GRU:
                 at, size = at + outputs * (inputs + 1), outputs // 3
-                weight, bias = (
-                    _matrix(weights, at, size, outputs),
-                    _matrix(weights, at + size * outputs, 1, outputs),
-                )
+                weight = _matrix(weights, at, size, outputs)
+                bias = _matrix(weights, at + size * outputs, 1, outputs)
                 _scan(space, writes, weight, bias, hidden, flags, states, first, stride, rows)
                 result = _matrix(space, writes + 5 * m * size, m, size)
                 if kind == RESIDUAL_GRU:
@@ -263,11 +259,9 @@ def _unscan(
     gates = work[at : at + 3 * m * size].reshape(m, 3, size)
     share, before = _matrix(work, at + 3 * m * size, m, size), _matrix(work, at + 4 * m * size, m, size)
     by_input, by_state = d_input.reshape(m, 3, size), d_state.reshape(m, 3, size)
-    carried, through_weight, total = (
-        np.empty((rows, size), np.float32),
-        np.empty((rows, size), np.float32),
-        np.empty((1, size), np.float32),
-    )
+    carried = np.empty((rows, size), np.float32)
+    through_weight = np.empty((rows, size), np.float32)
+    total = np.empty((1, size), np.float32)
     for t in range(len(flags) - 1, -1, -1):
         for i in range(rows):
             row, held = t * rows + i, flags[t, first + i * stride] & 2
@@ -320,12 +314,10 @@ def backward(
     stride = len(weights)
     for block in range(len(blocks)):
         first, rows = blocks[block, 0], blocks[block, 1]
-        m, space, own, d_own = (
-            len(d_y) * rows,
-            work[block],
-            weights[first % stride],
-            d_weights[first % stride],
-        )
+        m = len(d_y) * rows
+        space = work[block]
+        own = weights[first % stride]
+        d_own = d_weights[first % stride]
         delta = _matrix(scratch[len(layers) % 2], 0, m, d_y.shape[2])
         _exchange(d_y, delta, first, stride, False)
         for layer in range(len(layers) - 1, -1, -1):

@@ -9,15 +9,13 @@ Each algorithm supplies V' and its actors' step.
 import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import SerializeAsAny
 from torch import Tensor
 
-from ding_marl.config import Component, option
-from ding_marl.config.options import chosen_from
+from ding_marl.config import Component, choice, option
 from ding_marl.data import Batch, tree
 from ding_marl.envs import Group
 from ding_marl.envs.codec import leaves
@@ -45,7 +43,7 @@ class CentralQLearnOptions(OffPolicyLearnOptions):
 
 
 class CentralQOptions(TransitionOptions):
-    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "maqac")] = option({}, "")
+    model: Component = choice(MODEL_REGISTRY, "maqac")
     learn: CentralQLearnOptions = option({}, "")
 
 
@@ -106,11 +104,8 @@ class CentralQ(Policy):
         return 1.0
 
     def update(self, batch: Batch) -> Update:
-        learn, scale, errors = (
-            self.options.learn,
-            self.critics.scale,
-            torch.full_like(batch.weight, torch.nan),
-        )
+        learn, scale = self.options.learn, self.critics.scale
+        errors = torch.full_like(batch.weight, torch.nan)
         if (samples := self.prepare(batch)) is None:
             return Update({}, 0, errors)
         scale.update(

@@ -26,7 +26,7 @@ from ding_marl.policy.actor_critic.replayed_rows import Rows
 from ding_marl.policy.base import Behavior
 from ding_marl.policy.options import CollectOptions
 from ding_marl.registry import POLICY_REGISTRY
-from ding_marl.rl.losses import masked_mean
+from ding_marl.rl import masked_mean
 
 
 class NoiseRange(Options):
@@ -73,9 +73,8 @@ class DeterministicGradient(CentralQ):
         behavior = super().build()
         self.targets["actors"] = self.add_target(self.actors, self.options.learn, "actors")
         widths = torch.tensor(self.edges).diff()
-        self._owns = (
-            torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, 1).to(self.device)
-        )  # [N, A]
+        # [N, A]
+        self._owns = torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, 1).to(self.device)
         return behavior
 
     def make_exploration(self) -> GaussianNoise:

@@ -33,8 +33,8 @@ from ding_marl.policy.actor_critic.base import (
 from ding_marl.policy.actor_critic.replayed_rows import Rows
 from ding_marl.policy.base import Behavior
 from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.rl import masked_mean
 from ding_marl.rl.distributions import Draw, join, squashed_draw
-from ding_marl.rl.losses import masked_mean
 from ding_marl.rl.normalizers import Standardizer
 
 _LOG_ALPHA_BOUNDS = (-14.0, 7.0)  # so that it comes back soon after a stretch in which it had no effect

@@ -26,6 +26,7 @@ from ding_marl.policy.on_policy.critic import Critic, CriticSamples, FurtherRewa
 from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
 from ding_marl.policy.parts.chunks import actor_chunks, count_minibatches, minibatches
 from ding_marl.policy.parts.pending import PendingDecisions
+from ding_marl.rl import lambda_returns
 from ding_marl.rl.distributions import join, log_prob_and_entropy
 from ding_marl.rl.losses import (
     LARGEST_LOG_RATIO,
@@ -34,7 +35,6 @@ from ding_marl.rl.losses import (
     masked_mean,
     standardize,
 )
-from ding_marl.rl.returns import lambda_returns
 
 _ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
 

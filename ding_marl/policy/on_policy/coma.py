@@ -10,14 +10,12 @@ A prime on Q marks the target network, and a' is the joint action that came next
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import SerializeAsAny
 from torch import Tensor
 
-from ding_marl.config import Component, option
-from ding_marl.config.options import chosen_from
+from ding_marl.config import Component, choice, option
 from ding_marl.data import Batch, Observed, tree
 from ding_marl.exploration import Sampling
 from ding_marl.model.coma import COMAInput, CounterfactualCritic
@@ -27,9 +25,9 @@ from ding_marl.policy.options import LearnOptions, PolicyOptions
 from ding_marl.policy.parts.chunks import actor_chunks, chunk, count_minibatches, minibatches
 from ding_marl.policy.parts.target import TargetOptions
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_marl.rl import lambda_returns
 from ding_marl.rl.distributions import greedy, join, log_prob_and_entropy
 from ding_marl.rl.losses import counterfactual_advantage, masked_mean, standardize
-from ding_marl.rl.returns import lambda_returns
 
 
 class COMALearnOptions(TargetOptions, LearnOptions):
@@ -49,7 +47,7 @@ class COMALearnOptions(TargetOptions, LearnOptions):
 
 
 class COMAOptions(PolicyOptions):
-    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "coma")] = option({}, "")
+    model: Component = choice(MODEL_REGISTRY, "coma")
     learn: COMALearnOptions = option({}, "")
 
 
@@ -155,10 +153,8 @@ class COMA(Policy):
         )
         # An absent agent's stored action may be illegal, and its log-probability would overflow a product.
         log_prob = torch.where(counted, join(log_probs, 2), 0.0)
-        policy_loss, entropy = (
-            -masked_mean(advantage * log_prob, counted),
-            masked_mean(join(entropies, 2), counted),
-        )
+        policy_loss = -masked_mean(advantage * log_prob, counted)
+        entropy = masked_mean(join(entropies, 2), counted)
         loss = policy_loss - self.annealing * self.options.learn.entropy_weight * entropy
         self.meter.add(policy_loss=policy_loss, entropy=entropy, actor_grad_norm=self.descend("actor", loss))
 

@@ -7,14 +7,13 @@ The team's value is the mean of the V_i. A is its generalised advantage, and G =
 """
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Self
+from typing import Self
 
 import torch
-from pydantic import SerializeAsAny, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
-from ding_marl.config import Component, option
-from ding_marl.config.options import chosen_from
+from ding_marl.config import Component, choice, option
 from ding_marl.data import Batch, Observed
 from ding_marl.envs import Group
 from ding_marl.model import TeamInput, TeamNetwork
@@ -25,7 +24,7 @@ from ding_marl.policy.on_policy.base import ActorSamples, OnPolicy, OnPolicyLear
 from ding_marl.policy.on_policy.critic import Critic, CriticSamples, Parts, ValueEstimate
 from ding_marl.policy.parts.chunks import minibatches
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from ding_marl.rl.losses import masked_mean
+from ding_marl.rl import masked_mean
 
 
 class MATLearnOptions(OnPolicyLearnOptions):
@@ -36,7 +35,7 @@ class MATLearnOptions(OnPolicyLearnOptions):
 
 class MATOptions(OnPolicyOptions):
     share_params: bool = option(True, "Must be true: the team is one network.")
-    model: Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "mat")] = option({}, "")
+    model: Component = choice(MODEL_REGISTRY, "mat")
     learn: MATLearnOptions = option({}, "")
 
     @model_validator(mode="after")

@@ -1,14 +1,11 @@
 """The options of every policy that learns from a replay, and the replay that they describe."""
 
 import functools
-from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import SerializeAsAny
 
-from ding_marl.config import Component, Options, option
-from ding_marl.config.options import chosen_from
+from ding_marl.config import Component, Options, choice, option
 from ding_marl.data import Batch
 from ding_marl.data.replay import Replay
 from ding_marl.data.transition_store import TransitionSpec
@@ -26,9 +23,7 @@ class OffPolicyLearnOptions(TargetOptions, LearnOptions):
 
 
 class ReplayOtherOptions(Options):
-    replay_buffer: Annotated[SerializeAsAny[Component], chosen_from(BUFFER_REGISTRY, "uniform")] = option(
-        {}, ""
-    )
+    replay_buffer: Component = choice(BUFFER_REGISTRY, "uniform")
 
 
 class OffPolicyOptions(PolicyOptions):

@@ -37,12 +37,10 @@ class Rewards(nn.Module):
         self.per_agent, self.centre = per_agent, centre and not standardize
         self.width = agent_num if per_agent else 1
         self.standardizer = Standardizer((self.width,), limit=None) if standardize else None
-        self.register_buffer(
-            "offset", torch.full((self.width,), torch.nan if self.centre else 0.0)
-        )  # NaN: not yet known
-        self.register_buffer(
-            "horizon", torch.tensor(0)
-        )  # the one length of all episodes so far; -1 for endless
+        # NaN: not yet known
+        self.register_buffer("offset", torch.full((self.width,), torch.nan if self.centre else 0.0))
+        # the one length of all episodes so far; -1 for endless
+        self.register_buffer("horizon", torch.tensor(0))
 
     def forward(self, steps: Steps) -> Signal:
         signal = self._select(steps)

@@ -6,14 +6,13 @@
 A prime on Q marks the target networks.
 """
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
-from pydantic import SerializeAsAny, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
-from ding_marl.config import Component, Options, option
-from ding_marl.config.options import chosen_from
+from ding_marl.config import Component, Options, choice, option
 from ding_marl.data import Batch, tree
 from ding_marl.errors import RunError
 from ding_marl.exploration import EpsilonOptions, Exploration
@@ -26,8 +25,6 @@ from ding_marl.policy.parts.replay import OffPolicyLearnOptions, OffPolicyOption
 from ding_marl.registry import EXPLORATION_REGISTRY, MIXER_REGISTRY, MODEL_REGISTRY
 from ding_marl.rl.normalizers import ValueNormalizer
 from ding_marl.rl.returns import closes_after, lambda_returns
-
-QModel = Annotated[SerializeAsAny[Component], chosen_from(MODEL_REGISTRY, "q_agent")]
 
 
 class QLearnOptions(OffPolicyLearnOptions):
@@ -51,9 +48,7 @@ class QCollectOptions(CollectOptions):
 
 
 class QExplorationOptions(Options):
-    exploration: Annotated[SerializeAsAny[Component], chosen_from(EXPLORATION_REGISTRY, "eps_greedy")] = (
-        option({}, "")
-    )
+    exploration: Component = choice(EXPLORATION_REGISTRY, "eps_greedy")
     eps: EpsilonOptions = option({}, "")
 
     @model_validator(mode="after")
@@ -78,7 +73,7 @@ class QOtherOptions(ReplayOtherOptions, QExplorationOptions):
 
 class QOptions(OffPolicyOptions):
     last_action: bool = option(False, "Give each agent its own last action as an input.")
-    model: QModel = option({}, "")
+    model: Component = choice(MODEL_REGISTRY, "q_agent")
     learn: QLearnOptions = option({}, "")
     collect: QCollectOptions = option({}, "")
     other: QOtherOptions = option({}, "")

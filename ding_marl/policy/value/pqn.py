@@ -13,18 +13,17 @@ import torch
 from pydantic import field_validator
 from torch import Tensor
 
-from ding_marl.config import option
+from ding_marl.config import Component, choice, option
 from ding_marl.data import Batch, Observed, tree
 from ding_marl.model.mixers import agent_values, best_actions
 from ding_marl.policy.base import Behavior, Policy, Update
 from ding_marl.policy.options import LearnOptions, PolicyOptions
 from ding_marl.policy.parts.chunks import actor_chunks, count_minibatches, minibatches
 from ding_marl.policy.parts.pending import PendingDecisions
-from ding_marl.policy.value.base import QExplorationOptions, QModel
-from ding_marl.registry import POLICY_REGISTRY
-from ding_marl.rl.losses import masked_mean
+from ding_marl.policy.value.base import QExplorationOptions
+from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_marl.rl import lambda_returns, masked_mean
 from ding_marl.rl.normalizers import ValueNormalizer
-from ding_marl.rl.returns import lambda_returns
 
 
 class PQNLearnOptions(LearnOptions):
@@ -36,7 +35,7 @@ class PQNLearnOptions(LearnOptions):
 
 
 class PQNOptions(PolicyOptions):
-    model: QModel = option({}, "")
+    model: Component = choice(MODEL_REGISTRY, "q_agent")
     learn: PQNLearnOptions = option({}, "")
     other: QExplorationOptions = option({}, "")
 

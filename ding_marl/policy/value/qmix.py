@@ -5,12 +5,7 @@ VDN   Q_tot = sum_i Q_i
 IQL   each Q_i has its own target, from that agent's reward
 """
 
-from typing import Annotated
-
-from pydantic import SerializeAsAny
-
-from ding_marl.config import Component, option
-from ding_marl.config.options import chosen_from
+from ding_marl.config import Component, choice, option
 from ding_marl.model import TeamNetwork
 from ding_marl.model.mixers import TeamValue
 from ding_marl.policy.value.base import QLearning, QOptions
@@ -19,7 +14,7 @@ from ding_marl.rl.normalizers import ValueNormalizer
 
 
 class QMIXOptions(QOptions):
-    mixer: Annotated[SerializeAsAny[Component], chosen_from(MIXER_REGISTRY, "qmix")] = option({}, "")
+    mixer: Component = choice(MIXER_REGISTRY, "qmix")
 
 
 @POLICY_REGISTRY.register("qmix")

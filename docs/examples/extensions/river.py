@@ -25,7 +25,7 @@ class River(ParallelEnv):
     def step(self, actions):
         was, self.steps = self.at, self.steps + 1
         # 0 is a fall back to the bank, 1 a step and 2 a leap. Which action is which differs by stone.
-        moves = {a: (action + was[a]) % 3 for a, action in actions.items()}
+        moves = {a: (action + was[a].bit_count()) % 3 for a, action in actions.items()}
         self.at = {a: min(was[a] + move, self.stones) if move else 0 for a, move in moves.items()}
         over, late = min(self.at.values()) == self.stones, self.steps > self.stones
         self.agents = [] if over or late else self.agents
