@@ -1,6 +1,7 @@
 """`ding-marl check-env`."""
 
 import contextlib
+import time
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
@@ -19,23 +20,28 @@ def command(
         str, typer.Argument(metavar="ENV", help="package.module:factory, file.py:factory, or a Gymnasium id.")
     ],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[env.KEY=VALUE]...")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="About how long the check may take.")] = 20,
 ) -> None:
     """Play random episodes; print the inferred spec, the step rate, the policies that fit, and any faults."""
     with results_only() as results:
-        _check(env, overrides or [], results)
+        _check(env, overrides or [], seconds, results)
 
 
-def _check(env_id: str, overrides: list[str], results: TextIO) -> None:
+def _check(env_id: str, overrides: list[str], seconds: float, results: TextIO) -> None:
+    deadline = time.perf_counter() + seconds
     from ding_marl.config.files import merge, parse_overrides
     from ding_marl.envs.checker import check_env
+    from ding_marl.envs.notes import Notes
     from ding_marl.envs.options import EnvOnly
     from ding_marl.envs.source import EnvSource
 
     options = EnvOnly.parse(merge({"env": {"env_id": env_id}}, parse_overrides(overrides))).env
-    with contextlib.closing(EnvSource(options)) as source:
-        findings = check_env(source, options)
+    with contextlib.closing(EnvSource(options, notes=Notes(quiet=True))) as source:
+        policies = _policies(source)  # first, since its imports count towards the time
+        # However slow the environment was to make, it is played for a while.
+        findings = check_env(source, options, max(deadline - time.perf_counter(), seconds / 4))
     lines = [("env", f"{env_id} ({source.title})"), *source.spec.summary(), *findings.facts]
-    lines.append(("policies", _policies(source)))
+    lines.append(("policies", policies))
     lines += [("warning", warning) for warning in findings.warnings]
     print(table(lines if findings.faults else [*lines, ("faults", "none found")]), file=results, flush=True)
     if findings.faults:
@@ -60,7 +66,7 @@ def _policies(source: "EnvSource") -> str:
         if leaf["kind"] == "box"
         for bound in (*leaf["low"], *leaf["high"])
     ]
-    if not bounds or None in bounds or source.batched:
+    if not bounds or None in bounds or source.title == "batched":
         return ", ".join(fitting)
     others = [
         n for n, policy in policies.items() if n not in fitting and "multi_discrete" in policy.action_kinds

@@ -26,7 +26,17 @@ from ding_marl.training.process import seeded_globals, torch_threads
 
 _LONGEST_EPISODE = 10_000
 _BATCHED_COPIES = 64
-_HOW_TO_SCORE = ("team_reward", "time_limit", "action_bins", "image_size", "info_metrics", "team", "others")
+_HOW_TO_SCORE = (
+    "team_reward",
+    "time_limit",
+    "action_bins",
+    "image_size",
+    "image_layout",
+    "respawn",
+    "info_metrics",
+    "team",
+    "others",
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,8 @@ def evaluate(
 
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
-    `team_reward`, `time_limit`, `action_bins`, `image_size`, `info_metrics`, `team` and `others`.
+    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `respawn`, `info_metrics`,
+    `team` and `others`.
     """
     values = (
         {key: getattr(actor.env_options, key) for key in _HOW_TO_SCORE} if isinstance(actor, Actor) else {}

@@ -10,7 +10,7 @@ from typing import Any
 Import = ast.Import | ast.ImportFrom
 
 # In order of dependence. These import nothing of the library but each other.
-_MODULES = ("envs.codec", "envs.translator", "exploration.base", "deploy.export_template")
+_MODULES = ("envs.codec", "envs.masks", "envs.translator", "exploration.base", "deploy.export_template")
 _SLOT = "TEAM: dict[str, Any] = {}"
 _STAMP = "# Written by `ding-marl export`, which replaces this file only while it is unedited. Checksum: "
 

@@ -1,17 +1,20 @@
 """Ordinary environments, stepped one after another, as a BatchedEnv."""
 
 import contextlib
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_marl.config.imports import describe_failure
-from ding_marl.envs.adapters.base import Adapter, Tick
+from ding_marl.envs.adapters.base import Adapter, Tick, reward_of
+from ding_marl.envs.adapters.mask_method import MaskMethod
 from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.blame import Unusable, blame, is_ours
+from ding_marl.envs.info import info_numbers
+from ding_marl.envs.seeding import SeedWatch
 from ding_marl.envs.spec import EnvSpec
-from ding_marl.errors import EnvError
+from ding_marl.errors import RunError, suggest
 
 
 class AdaptedEnvs(BatchedEnv):
@@ -20,6 +23,9 @@ class AdaptedEnvs(BatchedEnv):
         super().__init__(spec, len(adapters))
         self.adapters = adapters
         self._first_copy = first_copy
+        self._notes, self._seed_watch = adapters[0].notes, SeedWatch(adapters[0].notes)
+        method = spec.description.get("mask_method")
+        self._mask_methods = [MaskMethod(adapter, method) for adapter in adapters] if method else None
         self._steps = [0] * len(adapters)
         self.ticks = [Tick({}, {}, (), ())] * len(adapters)
         self.write_into(self.observed, self.outcome)
@@ -51,26 +57,23 @@ class AdaptedEnvs(BatchedEnv):
         for index, seed in zip(indices.tolist(), seeds.tolist()):
             self._steps[index] = 0
             try:
-                self._observe(index, self.adapters[index].reset(seed))
+                self._observe(index, self._seed_watch.call(self.adapters[index].reset, seed))
+                self._seed_watch.began(seed, self.observed.obs, index)
             except Exception as error:
                 raise self._fault(index, error) from error
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         logged: dict[str, np.ndarray] = {}
-        groups, places = self.spec.groups, self.spec.places
         for index in np.flatnonzero(active).tolist():
             self._steps[index] += 1
-            chosen = {}
-            for agent in self.ticks[index].acting:
-                number, member, _ = places[agent]
-                chosen[agent] = groups[number].action.decode(actions[number][index, member])
             try:
-                tick = self.adapters[index].step(chosen)
+                tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions))
                 self._score(index, tick)
                 self._observe(index, tick)
+                numbers = info_numbers(tick.team_info, tick.infos)
             except Exception as error:
                 raise self._fault(index, error) from error
-            for name, value in _numbers(tick).items():
+            for name, value in numbers.items():
                 if name not in logged:
                     logged[name] = np.full(self.num_envs, np.nan)
                 logged[name][index] = value
@@ -80,7 +83,7 @@ class AdaptedEnvs(BatchedEnv):
         """What in the tick of a reset does not fit the spec, if anything."""
         try:
             self._observe(0, tick)
-        except _Unusable as error:
+        except Unusable as error:
             return str(error)
         return None
 
@@ -104,7 +107,16 @@ class AdaptedEnvs(BatchedEnv):
         for adapter in self.adapters:
             adapter.close()
 
+    def _chosen(self, index: int, actions: Sequence[np.ndarray]) -> dict[Any, Any]:
+        groups, places, chosen = self.spec.groups, self.spec.places, {}
+        for agent in self.ticks[index].acting:
+            number, member, _ = places[agent]
+            chosen[agent] = groups[number].action.decode(actions[number][index, member])
+        return chosen
+
     def _observe(self, index: int, tick: Tick) -> None:
+        if self._mask_methods:
+            tick = self._mask_methods[index].add_to(tick)
         previous, self.ticks[index] = self.ticks[index], tick
         if (
             tick.alive != previous.alive
@@ -120,7 +132,7 @@ class AdaptedEnvs(BatchedEnv):
         slots = self._slots[index]
         for agent in tick.acting:
             self._encode(agent, tick, *slots[agent])
-        for agent in tick.observations if self.spec.turn_based else tick.truncated:
+        for agent in (*tick.alive, *tick.truncated) if self.spec.turn_based else tick.truncated:
             if agent not in tick.acting and agent in tick.observations:
                 self._encode(agent, tick, *slots[agent])
         if self.spec.state is not None:
@@ -129,10 +141,10 @@ class AdaptedEnvs(BatchedEnv):
     def _observe_if_possible(self, index: int, tick: Tick) -> None:
         """After a termination only curiosity reads the observation, and some environments give none."""
         for agent in tick.terminated:
-            with contextlib.suppress(_Unusable, KeyError):
+            with contextlib.suppress(Unusable, KeyError):
                 self._encode(agent, tick, *self._slots[index][agent])
         if self.spec.state is not None:
-            with contextlib.suppress(_Unusable):
+            with contextlib.suppress(Unusable):
                 self._encode_state(index, tick)
 
     def _encode(
@@ -142,9 +154,9 @@ class AdaptedEnvs(BatchedEnv):
         try:
             group.observation.encode(value, parts)
             if mask is not None:
-                group.action.encode_mask(group.observation.find_mask(value, tick.infos.get(agent)), mask)
+                self.spec.mask_readers[agent].read(value, tick.infos.get(agent), mask, self._notes.say)
         except ValueError as error:
-            raise _Unusable(f"agent {agent!r}: {error}") from None
+            raise Unusable(f"agent {agent!r}: {error}") from None
 
     def _encode_state(self, index: int, tick: Tick) -> None:
         try:
@@ -152,70 +164,50 @@ class AdaptedEnvs(BatchedEnv):
         except Exception as error:
             if tick.done and not tick.truncated:
                 return
-            raise _Unusable(
+            if is_ours(error):
+                raise
+            raise Unusable(
                 f"state() raised {describe_failure(error)}. Mend it, or set env.global_state=observations"
             ) from error
         try:
             self.spec.state.encode(state, self._states[index], "state")  # type: ignore[union-attr]
         except ValueError as error:
-            raise _Unusable(str(error)) from None
+            raise Unusable(str(error)) from None
 
     def _score(self, index: int, tick: Tick) -> None:
         outcome = self.outcome
         if isinstance(tick.rewards, float):
             outcome.reward[index], outcome.shared[index] = tick.rewards * self.observed.alive[index], True
         else:
-            row = outcome.reward[index]
-            if tick.rewards and self.spec.places.keys().isdisjoint(tick.rewards):
-                raise _Unusable(
-                    f"rewards are given to {list(tick.rewards)}. Key them by the agents {self.spec.agents}"
-                )
-            for agent, (_, _, place) in self.spec.places.items():
-                reward = tick.rewards.get(agent, 0.0)
-                try:
-                    row[place] = reward if type(reward) is not np.ndarray else reward.item()
-                except (TypeError, ValueError):
-                    raise _Unusable(f"agent {agent!r}: reward is {reward!r}, not one number") from None
+            row, places = outcome.reward[index], self.spec.places
+            for agent, reward in tick.rewards.items():
+                if agent in places:
+                    row[places[agent][2]] = reward_of(agent, reward)
+                else:
+                    self._name_stray_reward(agent, tick.rewards, self.ticks[index].acting)
         if tick.terminated or tick.truncated or tick.done:
             self._flag(outcome.terminated[index], tick.terminated)
             self._flag(outcome.truncated[index], tick.truncated)
             outcome.done[index] = tick.done
 
+    def _name_stray_reward(self, key: Any, rewards: Mapping, acted: Any) -> None:
+        guess = suggest(str(key), [str(agent) for agent in acted if agent not in rewards])
+        if guess or self.spec.places.keys().isdisjoint(rewards):
+            raise Unusable(
+                f"rewards are given to {list(rewards)}, and {key!r} is no agent.{guess} Key them by the "
+                f"agents {self.spec.agents}"
+            )
+        self._notes.say(
+            "stray reward", f"There is a reward for {key!r}, which is no agent. It does not count."
+        )
+
     def _flag(self, row: np.ndarray, agents: Any) -> None:
         row[:] = False
         for agent in agents:
             if agent not in self.spec.places:
-                raise _Unusable(f"agent {agent!r} is not in possible_agents. Add it there")
+                raise Unusable(f"agent {agent!r} is not in possible_agents. Add it there")
             row[self.spec.places[agent][2]] = True
 
-    def _fault(self, index: int, error: Exception) -> EnvError:
+    def _fault(self, index: int, error: Exception) -> RunError:
         place = f"Env copy {self._first_copy + index}, step {self._steps[index]} of its episode"
-        if isinstance(error, _Unusable):
-            return EnvError(f"{place}: {error}.")
-        return EnvError(f"{place}: the environment raised {describe_failure(error)}")
-
-
-class _Unusable(Exception):
-    """The environment gave a value that does not fit its spec."""
-
-
-def _numbers(tick: Tick) -> dict[str, float]:
-    """The numbers in a step's info; the mean where several agents report one name."""
-    reports: dict[str, list[float]] = {}
-    for info in (tick.team_info, *tick.infos.values()):
-        if info is not None and isinstance(info, (dict, Mapping)) and info:  # dict first, for speed
-            _gather(info, "", reports)
-    if not all(isinstance(info, dict) for info in tick.infos.values()):
-        beside_agents = {key: value for key, value in tick.infos.items() if not isinstance(value, Mapping)}
-        _gather(beside_agents, "", reports)
-    return {name: sum(values) / len(values) for name, values in reports.items()}
-
-
-def _gather(info: Mapping, prefix: str, reports: dict[str, list[float]]) -> None:
-    for key, value in info.items():
-        if not isinstance(key, str) or key.startswith("_") or key in ("action_mask", "TimeLimit.truncated"):
-            continue
-        if isinstance(value, float | numbers.Real | np.bool_):
-            reports.setdefault(prefix + key, []).append(float(value))
-        elif isinstance(value, Mapping):
-            _gather(value, f"{prefix}{key}.", reports)
+        return blame(place, error, advice=self.adapters[index].advice(error))

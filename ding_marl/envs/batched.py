@@ -46,6 +46,7 @@ class BatchedEnv(ABC):
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
         """Advance the copies where `active` [B] holds, with one [B, n, K] array of actions for each group.
 
+        The others wait for a reset, so they may be advanced too; what they write is ignored.
         May return named numbers to log, each [B], with NaN where a copy has none.
         """
 

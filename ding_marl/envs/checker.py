@@ -14,15 +14,18 @@ from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import RandomPlayer
 from ding_marl.envs.runner import Runner
+from ding_marl.envs.seeding import SEED_IGNORED
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.spaces import children, kind_of
 from ding_marl.errors import EnvError
 
 _EPISODES, _STEPS = 200, 3000  # play until either is reached, but finish the episode
 _LONGEST_EPISODE = 10_000
-_SECONDS = 20
-_COMPARED_STEPS = 50
+_PLAYING_SHARE = 0.75  # of the time; the rest is for playing the same seeds again
+_COMPARED_EPISODES, _COMPARED_STEPS = 8, 50
 _ONE_COPY = np.arange(1)
+
+Opening = list[list[bytes]]  # the first moments of an episode
 
 
 @dataclass
@@ -32,15 +35,21 @@ class Findings:
     faults: list[str] = field(default_factory=list)
 
 
-def check_env(source: EnvSource, options: EnvOptions) -> Findings:
-    findings = Findings()
+def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20) -> Findings:
+    """Stops after about `seconds`, since a call of the environment is never interrupted."""
+    findings, began = Findings(), time.perf_counter()
     with contextlib.closing(source.make_one()) as env:
         runner = Runner(env, options)
         try:
-            _check_episodes(runner, findings)
-            _check_seeds(runner, findings)
+            openings = _check_episodes(runner, findings, began + _PLAYING_SHARE * seconds)
+            repeats = _seeds_repeat(runner, openings, began + seconds)
+            if repeats is None:
+                findings.warnings.append("There was no time to check the seeds. Raise --seconds.")
+            elif not repeats:
+                source.notes.say("seed", SEED_IGNORED)
         except EnvError as error:
             findings.faults.append(str(error))
+    findings.warnings += source.notes.said.values()
     return findings
 
 
@@ -57,42 +66,64 @@ def _play(runner: Runner, seed: int) -> Iterator[None]:
             return
 
 
-def _check_episodes(runner: Runner, findings: Findings) -> None:
+def _moment(runner: Runner, step: int) -> list[bytes]:
+    return [
+        array.tobytes() for array in tree.arrays((runner.observed, runner.outcome.reward if step else None))
+    ]
+
+
+def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list[Opening]:
     returns: list[float] = []
     rewards: list[np.ndarray] = []
     team_rewards: list[float] = []
-    outside: dict[Any, str] = {}
+    outside: dict[str, str] = {}
+    openings: list[Opening] = []
     began, inspecting = time.perf_counter(), 0.0
     limit = max(_LONGEST_EPISODE, 2 * (runner.env.spec.time_limit or 0))
-    while len(returns) < _EPISODES and len(rewards) < _STEPS and time.perf_counter() - began < _SECONDS:
+    while True:
+        opening: Opening = []
         for step, _ in enumerate(_play(runner, len(returns))):
             paused = time.perf_counter()
-            for agent, problem in _values_outside(runner.env):
-                outside.setdefault(
-                    agent, f"Agent {agent!r}, step {step}: {problem}. Mend the value or widen the space."
+            for agent, name, problem in _values_outside(runner.env):
+                outside.setdefault(  # once for each field, however many agents share the mistake
+                    name, f"Agent {agent!r}, step {step}: {problem}. Mend the value or widen the space."
                 )
+            if step < _COMPARED_STEPS and len(openings) < _COMPARED_EPISODES:
+                opening.append(_moment(runner, step))
             if step:
                 rewards.append(runner.outcome.reward[0].copy())
                 team_rewards.append(runner.team_reward[0])
             inspecting += time.perf_counter() - paused
-            if step >= limit or (step and paused - began > 3 * _SECONDS):
+            if step >= limit or (step and paused > deadline):
                 break
+        openings += [opening] if opening else []
         if not runner.outcome.done[0]:
-            findings.faults.append(
-                f"An episode had not ended after {step:,} random steps, and may never end. "
-                "Set env.time_limit."
-            )
             break
         returns.append(float(runner.finished(_ONE_COPY).returns[0]))
+        if len(returns) >= _EPISODES or len(rewards) >= _STEPS or time.perf_counter() > deadline:
+            break
 
+    if not runner.outcome.done[0] and step >= limit:
+        findings.faults.append(
+            f"An episode had not ended after {step:,} random steps, and may never end. Set env.time_limit."
+        )
+    elif not returns:
+        findings.warnings.append(
+            f"Time ran out after {step:,} steps, so no episode's end was checked. Raise --seconds; if "
+            "episodes never end, set env.time_limit."
+        )
     findings.faults += outside.values()
     rate = len(rewards) / (time.perf_counter() - began - inspecting)
-    findings.facts.append(("step rate", f"{rate:,.0f} steps/s for one copy, with these checks"))
+    findings.facts.append(
+        ("step rate", f"{rate:,.{0 if rate >= 10 else 2}f} steps/s for one copy, with these checks")
+    )
     if returns:
         findings.facts.append(
             ("random play", f"mean return {np.mean(returns):.4g} over {len(returns)} episodes")
         )
-    _check_rewards(np.array(rewards), np.array(team_rewards), findings)
+    if returns or np.any(rewards):  # the reward may come at an end that was not reached
+        _check_rewards(np.array(rewards), np.array(team_rewards), findings)
+    return openings
 
 
 def _check_rewards(paid: np.ndarray, team: np.ndarray, findings: Findings) -> None:
@@ -109,31 +140,30 @@ def _check_rewards(paid: np.ndarray, team: np.ndarray, findings: Findings) -> No
         findings.warnings.append("The rewards sum to zero. Use ippo or iql, or name one side with env.team.")
 
 
-def _check_seeds(runner: Runner, findings: Findings) -> None:
-    def trajectory(seed: int) -> list[bytes]:
-        moments = zip(range(_COMPARED_STEPS), _play(runner, seed))
-        return [
-            array.tobytes()
-            for t, _ in moments
-            for array in tree.arrays((runner.observed, runner.outcome.reward if t else None))
-        ]
+def _seeds_repeat(runner: Runner, openings: list[Opening], deadline: float) -> bool | None:
+    """Whether the same seeds and actions give the same episodes; None if there was no time to see."""
+    repeats = None
+    for seed, opening in enumerate(openings):
+        moments = _play(runner, seed)
+        for step, moment in enumerate(opening):
+            if time.perf_counter() > deadline:
+                return repeats
+            next(moments, None)
+            repeats = moment == _moment(runner, step)
+            if not repeats:
+                return False
+    return repeats
 
-    if [trajectory(seed) for seed in range(8)] != [trajectory(seed) for seed in range(8)]:
-        findings.faults.append(
-            "The seed is ignored: the same seed and actions gave different episodes. Draw all randomness "
-            "from a generator that reset(seed=...) seeds, and carry nothing over from the last episode."
-        )
 
-
-def _values_outside(env: BatchedEnv) -> Iterator[tuple[Any, str]]:
+def _values_outside(env: BatchedEnv) -> Iterator[tuple[Any, str, str]]:
     if isinstance(env, AdaptedEnvs):
         tick, spaces = env.ticks[0], env.adapters[0].observation_spaces
         for agent in () if tick.done else tick.acting:
-            for problem in _outside(spaces[agent], tick.observations[agent], "observation"):
-                yield agent, problem
+            for name, problem in _outside(spaces[agent], tick.observations[agent], "observation"):
+                yield agent, name, problem
 
 
-def _outside(space: Any, value: Any, name: str) -> Iterator[str]:
+def _outside(space: Any, value: Any, name: str) -> Iterator[tuple[str, str]]:
     """Shapes and discrete values are checked on every step of every run; this adds the bounds."""
     kind = kind_of(space)
     if kind in ("Dict", "Tuple"):
@@ -148,4 +178,5 @@ def _outside(space: Any, value: Any, name: str) -> Iterator[str]:
         )
         slack = 1e-6 * np.abs(array)  # float64 values against float32 bounds
         for index in map(tuple, np.argwhere((array + slack < low) | (array - slack > high))[:1].tolist()):
-            yield f"{name}{list(index)} is {array[index]}, outside its space of {low[index]} to {high[index]}"
+            bounds = f"{low[index]} to {high[index]}"
+            yield name, f"{name}{list(index)} is {array[index]}, outside its space of {bounds}"

@@ -170,6 +170,18 @@ class ActionCodec:
         values = action.tolist()
         return self._build(self.description, (), iter(values), iter(values[len(self.branches) :]))
 
+    def decode_rows(self, actions: np.ndarray) -> np.ndarray:
+        """`decode` for each row of `actions` [B, K], as one array. For a space that is not nested."""
+        leaf = self.description
+        if leaf["kind"] == "choice":
+            values = actions + np.array(leaf["start"])
+        else:
+            bins = leaf["kind"] == "bins"
+            values = self._bounds[()].unscale(
+                2 * actions / (np.array(leaf["sizes"]) - 1) - 1 if bins else actions
+            )
+        return values.astype(leaf["dtype"]).reshape(len(actions), *leaf["shape"])
+
     def encode(self, value: Any) -> np.ndarray:
         """The inverse of `decode`, in float64 so that the round trip is exact."""
         indices: list[float] = []
@@ -184,17 +196,6 @@ class ActionCodec:
             else:
                 indices += np.rint((scaled.clip(-1, 1) + 1) / 2 * (np.array(leaf["sizes"]) - 1)).tolist()
         return np.array(indices + reals, np.float64 if reals else np.int64)
-
-    def encode_mask(self, mask: Any, out: np.ndarray) -> None:
-        """`mask` has an entry for each choice of each branch, flat or nested like the action."""
-        flat = _flatten(mask) if mask is not None else None
-        if flat is not None and flat.size != self.choices:
-            raise ValueError(
-                f"action_mask has {flat.size} entries, but the action space has {self.choices} choices"
-            )
-        if flat is not None and flat.dtype.kind == "f" and not flat.min() >= 0:
-            raise ValueError(f"action_mask holds {flat.min()}; use 1 for legal and 0 for illegal")
-        out[:] = True if flat is None else flat
 
     def has_choice(self, mask: np.ndarray) -> Any:
         """[...] whether `mask` [..., A] leaves something legal in every branch."""
@@ -235,11 +236,3 @@ class _Bounds:
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         return (values - self._centre) / self._reach
-
-
-def _flatten(mask: Any) -> np.ndarray:
-    if isinstance(mask, Mapping):
-        mask = [mask[key] for key in sorted(mask, key=str)]
-    if isinstance(mask, list | tuple) and len(mask) and not np.isscalar(mask[0]):
-        return np.concatenate([_flatten(branch) for branch in mask])
-    return np.asarray(mask).ravel()

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from ding_marl.config import Options, option
 from ding_marl.envs.spec import IMAGE_SIZE
@@ -33,11 +33,28 @@ class EnvOptions(Options):
     image_size: int = option(
         IMAGE_SIZE, "Shrink larger images by a whole factor, to at most this side.", ge=5
     )
+    image_layout: Literal["auto", "first", "last", "flat"] = option(
+        "auto", "Where an array of three axes has its channels. `flat`: no array is an image."
+    )
+    respawn: bool | None = option(
+        None, "Whether an agent that is flagged as done, but stays listed, plays on. Default: find out."
+    )
     info_metrics: dict[str, Literal["last", "sum", "mean", "max"]] = option(
         {}, "How a number in `info` becomes an episode's metric, by name. Default for each: `last`."
     )
-    team: list[str | int] | None = option(None, "Train only these agents. Default: all.", min_length=1)
+    team: list[str | int] | None = option(
+        None, "Train only these agents, by name or by a pattern such as `red_*`. Default: all.", min_length=1
+    )
     others: str = option("random", "Who plays the agents outside `team`: `random`, or a run folder.")
+
+    @field_validator("team", mode="before")
+    @classmethod
+    def _one_name(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    def reading_of_spaces(self) -> dict[str, Any]:
+        """The arguments that these options give `EnvSpec.from_spaces`."""
+        return {key: getattr(self, key) for key in ("action_bins", "image_size", "image_layout")}
 
     @model_validator(mode="after")
     def _no_unused(self) -> Self:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_marl.config.imports import describe_failure
 from ding_marl.data import tree
 from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.blame import blame
+from ding_marl.envs.info import InfoNames
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import DingMarlError, EnvError
 
@@ -41,6 +42,10 @@ class Episodes(NamedTuple):
         info = {name: values[order] for name, values in self.info.items()}
         return Episodes(self.returns[order], self.agent_returns[order], self.lengths[order], info)
 
+    def info_counts(self) -> dict[str, int]:
+        """How many episodes reported each."""
+        return {name: int(np.count_nonzero(~np.isnan(each))) for name, each in self.info.items()}
+
     def info_means(self) -> dict[str, float]:
         """Each over the episodes that reported it."""
         return {name: float(np.nanmean(each)) for name, each in self.info.items() if not np.isnan(each).all()}
@@ -55,11 +60,13 @@ class Runner:
         self.time_limit = time_limit or options.time_limit
         self.team_reward = np.zeros(env.num_envs)  # of the last step
         self.step_info: Mapping[str, np.ndarray] = {}
+        self.joined: np.ndarray | None = None  # [B, N] who began a life in the last step; None if nobody
         self.cut_short = 0  # episodes that `time_limit` ended
         self._options = options
         self._returns = np.zeros(env.num_envs)
         self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
         self._info: dict[str, np.ndarray] = {}  # each [2, B]: the running value, and how many reports made it
+        self._info_names = InfoNames(options.info_metrics)
         self._arrays = tree.arrays((env.observed, env.outcome))
         self._stepped = False
 
@@ -71,7 +78,7 @@ class Runner:
         except DingMarlError:
             raise
         except Exception as error:
-            raise EnvError(f"The environment's reset() raised {describe_failure(error)}") from error
+            raise blame("Starting an episode", error, "the environment's reset()") from error
         self._check_in_place()
         np.logical_and(self.observed.acts, self.observed.alive, out=self.observed.acts)
         self._returns[indices] = self._agent_returns[indices] = 0
@@ -91,7 +98,7 @@ class Runner:
         except DingMarlError:
             raise
         except Exception as error:
-            raise EnvError(f"The environment's step() raised {describe_failure(error)}") from error
+            raise blame("Taking a step", error, "the environment's step()") from error
         if not self._stepped:
             self._check_in_place()
             self._stepped = True
@@ -111,7 +118,16 @@ class Runner:
             over = outcome.done & ~outcome.truncated.any(1)
             present = observed.alive | outcome.truncated | (outcome.terminated & over[:, None])
         self._score(was_alive)
-        self._check_observed(active & ~outcome.done, present)
+        going_on = active & ~outcome.done
+        self.joined = None
+        if not _all(was_alive) or _any(outcome.terminated) or _any(outcome.truncated):
+            joined = (
+                observed.alive & (~was_alive | outcome.terminated | outcome.truncated) & going_on[:, None]
+            )
+            self.joined = joined if _any(joined) else None
+        self._check_observed(going_on, present, None if _all(active) else ~active)
+        if len(names := self._info_names.admit(self.step_info)) < len(self.step_info):
+            self.step_info = {name: self.step_info[name] for name in names}
         for name, values in self.step_info.items():
             self._track(name, np.where(active, values, np.nan))
 
@@ -149,7 +165,8 @@ class Runner:
             truncated[done] = False
         terminated[:] = left & ~truncated
         # In a final observation, those that were cut short count as present: their value goes on from there.
-        observed.alive[:] = np.where(done[:, None], truncated, observed.alive & ~left)
+        staying = observed.alive if self.env.spec.respawns else observed.alive & ~left
+        observed.alive[:] = np.where(done[:, None], truncated, staying)
         np.logical_and(observed.acts, observed.alive, out=observed.acts)
         stuck = done & ~observed.acts.any(1)
         observed.acts[stuck] = observed.alive[stuck]
@@ -176,9 +193,14 @@ class Runner:
                 "Write into it, as in `self.observed.obs[0][0][:] = values`."
             )
 
-    def _check_observed(self, going_on: np.ndarray, present: np.ndarray) -> None:
+    def _check_observed(
+        self, going_on: np.ndarray, present: np.ndarray, idle: np.ndarray | None = None
+    ) -> None:
         """Blank the slots of absent agents, then refuse what would poison learning."""
         observed, everyone = self.observed, _all(present)
+        for part in () if idle is None else tree.arrays((observed.obs, observed.state)):
+            if part.dtype.kind == "f" and not _all(np.isfinite(part)):
+                part[idle] = 0  # a copy that cannot be held still may run on into nonsense
         for group, parts, mask in zip(self.env.spec.groups, observed.obs, observed.mask):
             for part in parts:
                 if not everyone:

@@ -3,27 +3,29 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from ding_marl.config.files import merge
 from ding_marl.config.imports import describe_failure, is_file_name, load_module, load_object
 from ding_marl.config.sent_files import relocated
-from ding_marl.envs import adapters
+from ding_marl.envs import adapters, natives
 from ding_marl.envs.adapted import AdaptedEnvs
-from ding_marl.envs.adapters.base import Adapter
-from ding_marl.envs.adapters.gym_api import accepts
-from ding_marl.envs.adapters.pettingzoo_api import simultaneous
+from ding_marl.envs.adapters.base import Adapter, accepts
+from ding_marl.envs.adapters.gym_api import GymAdapter
+from ding_marl.envs.adapters.probe import probe_team
 from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.blame import Unusable, call, is_ours, our_failure
 from ding_marl.envs.codec import leaves
+from ding_marl.envs.inference import infer_spec, spec_of_spaces
+from ding_marl.envs.notes import Notes
 from ding_marl.envs.options import EnvOptions
-from ding_marl.envs.spaces import kind_of
+from ding_marl.envs.spaces import is_doubtful, layout_in_words
 from ding_marl.envs.spec import EnvSpec
-from ding_marl.errors import ConfigError, DingMarlError, notice
+from ding_marl.errors import ConfigError, DingMarlError
 from ding_marl.registry import ENV_REGISTRY
 
 _PACKAGE_OF_PREFIX = {
@@ -44,33 +46,35 @@ class EnvSource:
         *,
         evaluation: bool = False,
         render: bool = False,
+        notes: Notes | None = None,
     ) -> None:
         """For `evaluation`, `eval_kwargs` apply and the global state is not read."""
         self._kwargs = merge(options.kwargs, options.eval_kwargs if evaluation else {})
         self._factory, self._adapter = _resolve(options, env_fn)
-        self.batched = _takes_num_envs(self._factory) and "num_envs" not in self._kwargs
-        if render and not self.batched and accepts(self._factory, "render_mode"):
+        self._options, self.notes = options, notes or Notes()
+        self._takes_copies = _takes_num_envs(self._factory) and "num_envs" not in self._kwargs
+        if render and not self._takes_copies and accepts(self._factory, "render_mode"):
             self._kwargs["render_mode"] = "rgb_array"
         self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
-        self._time_limit = options.time_limit
         self._spare: Any = None
+        self.title: str
+        self.spec: EnvSpec
         with _as_config_error("Could not make the environment"):
             env = self._call(1)
-            if isinstance(env, BatchedEnv) != self.batched:
+            self._native = natives.detect(env)
+            self.batched = isinstance(env, BatchedEnv) or self._native is not None
+            if self.batched != self._takes_copies and self._native is not natives.JaxMarlEnvs:
                 raise ConfigError(
-                    "A factory takes `num_envs` if, and only if, it returns a BatchedEnv. Change its "
-                    "signature, or give `num_envs` in env.kwargs if it means something else."
+                    "A factory takes `num_envs` if, and only if, it returns a batched environment. "
+                    "Return one copy, change the factory's signature, or give `num_envs` in env.kwargs if "
+                    "it means something else."
                 )
             if self.batched:
-                self.title, self.spec = "batched", env.spec
-                if not evaluation:
-                    options.refuse_unused(
-                        "the environment is already batched", "action_bins", "image_size", "global_state"
-                    )
-                env.close()
+                self._inspect_batched(env, evaluation)
             else:
-                self._spare = self._adapt(env)
-                self.title, self.spec = self._spare.title, _infer_spec(self._spare, options, evaluation)
+                self._inspect(env, evaluation)
+        if self._native is not None or not self.batched:
+            self._check_reading(evaluation)
         if options.time_limit is not None:
             self.spec = self.spec.changed(
                 time_limit=min(options.time_limit, self.spec.time_limit or options.time_limit)
@@ -80,7 +84,7 @@ class EnvSource:
         """New copies, in this process."""
         with _as_config_error("Could not make the environment"):
             if self.batched:
-                return self._call(num_envs)
+                return self._as_batched(self._call(num_envs), num_envs)
             made = [self._adapt(self._call(1)) for _ in range(num_envs)]
         known = made if self._spare is None else [*made, self._spare]
         if len({id(adapter.inner) for adapter in known}) < len(known):
@@ -103,7 +107,53 @@ class EnvSource:
         return self.__dict__ | {"_spare": None}
 
     def _call(self, num_envs: int) -> Any:
-        return self._factory(**_own_copy(self._kwargs), **({"num_envs": num_envs} if self.batched else {}))
+        copies = {"num_envs": num_envs} if self._takes_copies else {}
+        return call(self._factory, **_own_copy(self._kwargs), **copies)
+
+    def _inspect(self, env: Any, evaluation: bool) -> None:
+        self._spare = adapter = self._adapt(env)
+        spec_of_spaces(adapter, self._options)  # an unsupported space explains more than a failed reset
+        first = adapter.reset(0)
+        unsure = type(adapter) is GymAdapter and self._adapter is not GymAdapter
+        if unsure and (team := probe_team(adapter, first)) is not None:
+            self._adapter, self._insist = team, True
+            self._spare = adapter = self._adapt(env)
+            first = adapter.reset(0)
+        with_state = self._options.global_state == "env" and not evaluation
+        self.title, self.spec = adapter.title, infer_spec(adapter, first, self._options, with_state)
+
+    def _inspect_batched(self, env: Any, evaluation: bool) -> None:
+        batched = self._as_batched(env, 1)
+        self.title, self.spec = "batched" if self._native is None else self._native.title, batched.spec
+        batched.close()
+        if self._native is None and not evaluation:
+            unused = ("action_bins", "image_size", "image_layout", "global_state", "respawn")
+            self._options.refuse_unused("the environment is already batched", *unused)
+
+    def _check_reading(self, evaluation: bool) -> None:
+        options, spec = self._options, self.spec
+        kinds = {leaf["kind"] for group in spec.groups for _, leaf in leaves(group.action.description)}
+        if "bins" not in kinds:
+            options.refuse_unused("no agent has continuous actions", "action_bins")
+        axes = {len(leaf["shape"]) for leaf in spec.observed_leaves() if leaf["kind"] in ("box", "image")}
+        if not evaluation and axes.isdisjoint((2, 3) if options.image_layout == "flat" else (3,)):
+            options.refuse_unused("nothing that is observed has three axes", "image_layout")
+        for leaf in spec.observed_leaves():
+            if leaf["kind"] == "image" and options.image_layout == "auto" and is_doubtful(leaf):
+                self.notes.say(
+                    f"layout {leaf['shape']}",
+                    f"Reading {layout_in_words(leaf)}, which is a guess. Set env.image_layout to first, "
+                    "last or flat.",
+                )
+
+    def _as_batched(self, env: Any, num_envs: int) -> BatchedEnv:
+        if self._native is None:
+            return env
+        if self._native is not natives.JaxMarlEnvs and env.num_envs != num_envs:
+            raise ConfigError(
+                f"The factory was asked for {num_envs} copies, and made {env.num_envs}. Pass `num_envs` on."
+            )
+        return self._native(env, num_envs, self._options, self.notes)
 
     def _adapt(self, env: Any) -> Adapter:
         if self._adapter is not None and (self._insist or self._adapter.fits(env)):
@@ -112,11 +162,11 @@ class EnvSource:
                     f"This {type(env).__name__} does not have the API '{self._adapter.title}'. "
                     "Remove env.type to detect it."
                 )
-            adapter = self._adapter(env)
+            adapter = adapters.named(self._adapter, env)
         else:
-            env = simultaneous(env)
             adapter = adapters.detect(env)(env)
-        adapter.cut_at = self._time_limit
+        adapter.notes, adapter.cut_at = self.notes, self._options.time_limit
+        adapter.respawn = self._options.respawn
         return adapter
 
 
@@ -126,7 +176,11 @@ def _as_config_error(what: str) -> Iterator[None]:
         yield
     except DingMarlError:
         raise
+    except Unusable as error:
+        raise ConfigError(f"{what}: {error}.") from None
     except Exception as error:
+        if is_ours(error):
+            raise our_failure(what, error) from error
         raise ConfigError(
             f"{what}: {describe_failure(error)}\nCheck the environment and env.kwargs."
         ) from error
@@ -199,72 +253,3 @@ def _make_registered(registered: Any, /, **kwargs: Any) -> Any:
     if (limit := "max_episode_steps") in registered.kwargs and limit in kwargs:
         registered = dataclasses.replace(registered, kwargs=registered.kwargs | {limit: kwargs.pop(limit)})
     return gymnasium.make(registered, **{"disable_env_checker": True} | kwargs)
-
-
-def _infer_spec(adapter: Adapter, options: EnvOptions, evaluation: bool) -> EnvSpec:
-    def build(state_space: Any) -> EnvSpec:
-        return EnvSpec.from_spaces(
-            adapter.observation_spaces,
-            adapter.action_spaces,
-            state_space,
-            masked=True,  # a mask may first turn up in the middle of an episode
-            turn_based=adapter.turn_based,
-            time_limit=adapter.time_limit(),
-            language=adapter.language,
-            action_bins=options.action_bins,
-            image_size=options.image_size,
-        )
-
-    spec = build(None)
-    kinds = {leaf["kind"] for group in spec.groups for _, leaf in leaves(group.action.description)}
-    if options.action_bins is not None and "bins" not in kinds:
-        raise ConfigError(
-            "env.action_bins is set but unused, because no agent has continuous actions. Remove it."
-        )
-    tick = adapter.reset(0)
-    if options.global_state == "env" and not evaluation:
-        spec = build(_state_space(adapter))
-    if misfit := AdaptedEnvs(spec, [adapter]).first_misfit(tick):
-        raise ConfigError(f"The environment's first reset does not fit its spaces: {misfit}.")
-    in_info = any(isinstance(info, Mapping) and "action_mask" in info for info in tick.infos.values())
-    return spec.changed(masks_in_info=in_info)
-
-
-def _state_space(adapter: Adapter) -> Any:
-    """The space of the state that the environment really gives, or None."""
-    try:
-        state = adapter.state()
-    except Exception as error:
-        # PettingZoo's placeholder raises AttributeError if the environment has no `metadata`.
-        placeholder = (
-            getattr(getattr(adapter.inner, "state", None), "__module__", "") == "pettingzoo.utils.env"
-        )
-        if callable(adapter.find("state")) and not placeholder and not isinstance(error, NotImplementedError):
-            notice(f"state() raised {describe_failure(error)}; using the observations as the global state.")
-        return None
-    if state is None:
-        return None
-    declared = adapter.state_space()
-    if kind_of(declared) in ("Dict", "Tuple"):
-        fits = isinstance(state, Mapping | tuple | list)
-    else:
-        fits = declared is not None and declared.shape == (
-            () if np.isscalar(state) else getattr(state, "shape", None)
-        )
-    return declared if fits else _space_like(state)
-
-
-def _space_like(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return gymnasium.spaces.Dict({key: _space_like(member) for key, member in value.items()})
-    if isinstance(value, tuple | list) and len({np.shape(member) for member in value}) > 1:
-        return gymnasium.spaces.Tuple([_space_like(member) for member in value])
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
-        raise ConfigError(
-            f"state() gives a {type(value).__name__}, not numbers. "
-            "Return an array, or set env.global_state=observations."
-        )
-    if array.dtype == np.uint8:
-        return gymnasium.spaces.Box(0, 255, array.shape, np.uint8)
-    return gymnasium.spaces.Box(-np.inf, np.inf, array.shape)

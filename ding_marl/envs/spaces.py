@@ -26,17 +26,19 @@ def children(space: Any) -> Any:
     return getattr(space, "spaces", space)
 
 
-def describe_observation(space: Any, image_size: int, key: object = None) -> Description:
+def describe_observation(
+    space: Any, image_size: int, layout: str = "auto", key: object = None
+) -> Description:
     kind = kind_of(space)
     if key == "action_mask":
         return {"kind": "mask"}
     if kind in ("Dict", "Tuple"):
-        return _container(space, lambda child, key: describe_observation(child, image_size, key))
+        return _container(space, lambda child, key: describe_observation(child, image_size, layout, key))
     if kind in ("Discrete", "MultiDiscrete"):
         return _choice(space)
     if kind in ("Box", "MultiBinary"):
         shape = [int(size) for size in space.shape]
-        return _image(shape, np.dtype(space.dtype), image_size) or {"kind": "box", "shape": shape}
+        return _image(shape, np.dtype(space.dtype), image_size, layout) or {"kind": "box", "shape": shape}
     if kind in ("Text", "MissionSpace") and key is not None:
         return {"kind": "text"}
     raise ValueError(
@@ -45,10 +47,11 @@ def describe_observation(space: Any, image_size: int, key: object = None) -> Des
     )
 
 
-def describe_action(space: Any, bins: int | None) -> Description:
+def describe_action(space: Any, bins: int | None, sort: bool = True) -> Description:
+    """Without `sort`, a Dict's keys stay in the space's own order."""
     kind = kind_of(space)
     if kind in ("Dict", "Tuple"):
-        return _container(space, lambda child, _: describe_action(child, bins))
+        return _container(space, lambda child, _: describe_action(child, bins, sort), sort)
     if kind in ("Discrete", "MultiDiscrete", "MultiBinary") or (kind == "Box" and space.dtype.kind != "f"):
         return _choice(space)
     if kind != "Box":
@@ -92,10 +95,10 @@ def summarize(node: Description) -> str:
     return f"Box({shape})" + (f" in {node['sizes'][0]} bins" if kind == "bins" else "")
 
 
-def _container(space: Any, describe: Callable[[Any, object], Description]) -> Description:
+def _container(space: Any, describe: Callable[[Any, object], Description], sort: bool = True) -> Description:
     members = children(space)
     is_dict = kind_of(space) == "Dict"
-    keys = sorted(members, key=str) if is_dict else list(range(len(members)))
+    keys = (sorted(members, key=str) if sort else list(members)) if is_dict else list(range(len(members)))
     if not all(isinstance(key, str | int) for key in keys):
         raise ValueError(f"{space!r} has keys that are neither strings nor integers. Rename them")
     return {
@@ -135,9 +138,13 @@ def _choice(space: Any) -> Description:
     }
 
 
-def _image(shape: list[int], dtype: np.dtype, image_size: int) -> Description | None:
+def _image(shape: list[int], dtype: np.dtype, image_size: int, layout: str) -> Description | None:
     """An image is three axes of which two are 5 or longer, or two uint8 axes of 8 or longer."""
-    channels_first = len(shape) == 3 and _is_channels_first(shape)
+    if layout == "flat":
+        return None
+    channels_first = len(shape) == 3 and (
+        layout == "first" or (layout == "auto" and _is_channels_first(shape))
+    )
     if len(shape) == 3:
         channels, height, width = shape if channels_first else (shape[2], *shape[:2])
     elif len(shape) == 2 and dtype == np.uint8 and min(shape) >= 8:
@@ -156,6 +163,23 @@ def _image(shape: list[int], dtype: np.dtype, image_size: int) -> Description | 
         "shrink": shrink,
         "encoded_shape": [channels, height // shrink[0], width // shrink[1]],
     }
+
+
+def is_doubtful(image: Description) -> bool:
+    """Whether an image's shape leaves open which axis holds its channels."""
+    if len(image["shape"]) < 3:
+        return False
+    first, middle, last = image["shape"]
+    return min(first, last) > 4 and (first == middle) == (middle == last)
+
+
+def layout_in_words(image: Description) -> str:
+    channels, *_ = image["encoded_shape"]
+    side = "first" if image["channels_first"] else "last"
+    shape = "x".join(map(str, image["shape"]))
+    return f"{shape} as an image of {channels} channel(s)" + (
+        f", channels {side}" if len(image["shape"]) > 2 else ""
+    )
 
 
 def _is_channels_first(shape: list[int]) -> bool:

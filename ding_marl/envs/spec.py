@@ -1,5 +1,6 @@
 """What the library knows about an environment. Every size in a model comes from here."""
 
+import fnmatch
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -24,6 +25,8 @@ class EnvSpec(Translator):
         self.state = ObservationCodec(description["state"]) if description["state"] else None
         self.turn_based: bool = description["turn_based"]
         self.time_limit: int | None = description["time_limit"]
+        # `alive` is the environment's own word, so an agent that is flagged and still alive has respawned.
+        self.respawns: bool = description.get("respawns", False)
 
     @classmethod
     def from_spaces(
@@ -38,18 +41,25 @@ class EnvSpec(Translator):
         language: str = "dict",
         action_bins: int | None = None,
         image_size: int = IMAGE_SIZE,
+        image_layout: str = "auto",
     ) -> Self:
         """Group the agents by their Gymnasium spaces. With `masked`, discrete groups get action masks."""
         groups: list[Description] = []
+        declared_actions = []  # for flat masks, where a Dict's own order is not the sorted one
         names = {_json_name(agent): agent for agent in observation_spaces}
         for name, agent in names.items():
             what = "observation"
             try:
-                observation = spaces.describe_observation(observation_spaces[agent], image_size)
+                observation = spaces.describe_observation(observation_spaces[agent], image_size, image_layout)
                 what = "action"
                 action = spaces.describe_action(action_spaces[agent], action_bins)
             except ValueError as error:
                 raise ConfigError(f"The {what} space of agent {agent!r} is not supported: {error}.") from None
+            if (
+                masked
+                and (declared := spaces.describe_action(action_spaces[agent], action_bins, False)) != action
+            ):
+                declared_actions.append([name, declared])
             for group in groups:
                 if (group["observation"], group["action"]) == (observation, action):
                     group["agents"].append(name)
@@ -68,11 +78,12 @@ class EnvSpec(Translator):
                 "groups": groups,
                 "state": None
                 if state_space is None
-                else spaces.describe_observation(state_space, image_size),
+                else spaces.describe_observation(state_space, image_size, image_layout),
                 "masks_in_info": masked,
                 "turn_based": turn_based,
                 "time_limit": time_limit,
             }
+            | ({"declared_actions": declared_actions} if declared_actions else {})
         )
         for member in spec.groups:
             if member.action.width == 0 or (
@@ -88,13 +99,15 @@ class EnvSpec(Translator):
         return type(self)(self.description | fields)
 
     def subteam(self, agents: Sequence[Any]) -> Self:
-        """The spec of some of the agents. Names are compared as text, as they are typed."""
-        wanted, known = [str(agent) for agent in agents], [str(agent) for agent in self.agents]
-        for name in wanted:
-            if name not in known:
+        """The spec of some of the agents, by name or by pattern. Both are compared as text, as typed."""
+        known, wanted = [str(agent) for agent in self.agents], set()
+        for name in map(str, agents):
+            found = [name] if name in known else [each for each in known if fnmatch.fnmatchcase(each, name)]
+            if not found:
                 raise ConfigError(
                     f"There is no agent '{name}'.{suggest(name, known)} The agents are {known}."
                 )
+            wanted.update(found)
         groups = [
             group | {"agents": [agent for agent in group["agents"] if str(agent) in wanted]}
             for group in self.description["groups"]
@@ -139,12 +152,20 @@ class EnvSpec(Translator):
             np.zeros((*leading, group.size, group.action.width), group.action.dtype) for group in self.groups
         ]
 
+    def observed_leaves(self) -> list[Description]:
+        """Those of every observation, and of the state."""
+        codecs = [group.observation for group in self.groups] + ([self.state] if self.state else [])
+        return [leaf for codec in codecs for _, leaf in leaves(codec.description)]
+
     def summary(self) -> list[tuple[str, str]]:
         """Labelled lines for people."""
         lines = [("agents", f"{self.agent_num}" + (", taking turns" if self.turn_based else ""))]
         for group in self.groups:
             names = group.agents if group.size <= 4 else [group.agents[0], "...", group.agents[-1]]
             lines.append(("spaces", f"{', '.join(map(str, names))}: {_spaces_in_words(group)}"))
+        images = [spaces.layout_in_words(leaf) for leaf in self.observed_leaves() if leaf["kind"] == "image"]
+        if images:
+            lines.append(("images", f"{'; '.join(dict.fromkeys(images))} (env.image_layout)"))
         if self.state is None:
             return [*lines, ("state", "none from the environment; using all observations, concatenated")]
         return [*lines, ("state", spaces.summarize(self.state.description))]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ding_marl.envs.codec import ActionCodec, Description, ObservationCodec
+from ding_marl.envs.masks import MaskReader, infos_by_agent, masks_by_agent
 
 
 class Group:
@@ -41,6 +42,14 @@ class Translator:
             for number, group in enumerate(self.groups)
             for member, agent in enumerate(group.agents)
         }
+        declared = dict(description.get("declared_actions", ()))
+        self.mask_readers = {
+            agent: MaskReader(group.observation, group.action, declared.get(agent))
+            for group in self.groups
+            if group.masked
+            for agent in group.agents
+        }
+        self._env_agents = set(description["env_agents"])
 
     def by_agent(self, values: Any, what: str) -> Mapping:
         """`values` in the environment's language, as a mapping."""
@@ -79,6 +88,12 @@ class Translator:
             raise ValueError(
                 f"There is no observation for any of {self.agents}; got keys {list(observations)}"
             )
+        if unknown := [key for key in observations if key not in self._env_agents and str(key)[:2] != "__"]:
+            warnings.warn(
+                f"This team does not know {', '.join(map(repr, unknown))}, and gives no action for that. "
+                f"Its agents are {self.agents}.",
+                stacklevel=3,
+            )
         for agent in given:
             number, member, place = self.places[agent]
             group, info = self.groups[number], infos.get(agent) or {}
@@ -87,13 +102,9 @@ class Translator:
                 if not all(np.isfinite(part[0, member]).all() for part in obs[number]):
                     raise ValueError("observation is not finite")
                 if group.masked:
-                    mask = group.observation.find_mask(observations[agent], info)
-                    if mask is None and self.description["masks_in_info"] and not infos:
-                        warnings.warn(
-                            "This team was trained with action masks from `infos`. Pass them to act().",
-                            stacklevel=3,
-                        )
-                    group.action.encode_mask(mask, masks[number][0, member])
+                    reader, mask = self.mask_readers[agent], masks[number][0, member]
+                    if not reader.read(observations[agent], info, mask, lambda *_: None):
+                        self._warn_of_no_mask(infos)
             except ValueError as error:
                 raise ValueError(f"Agent {agent!r}: {error}") from None
             # PettingZoo's dicts also hold agents that wait or have just left; nothing is legal for those.
@@ -105,18 +116,37 @@ class Translator:
 
     def decode(self, actions: Sequence[np.ndarray], acts: np.ndarray) -> Any:
         """The actions [1, n, K] of the agents that act, in the environment's language."""
-        return self.in_language(
-            {
-                agent: self.groups[number].action.decode(actions[number][0, member])
-                for agent, (number, member, place) in self.places.items()
-                if acts[0, place]
-            }
-        )
+        chosen = {
+            agent: self.groups[number].action.decode(actions[number][0, member])
+            for agent, (number, member, place) in self.places.items()
+            if acts[0, place]
+        }
+        if self.description.get("stacks_actions") and len(chosen) == len(self._env_agents):
+            return np.array(self.in_language(chosen))
+        return self.in_language(chosen)
+
+    def places_of(self, agents: Sequence[Any]) -> list[int]:
+        for agent in agents:
+            if agent not in self.places:
+                raise ValueError(f"This team has no agent {agent!r}. Its agents are {self.agents}")
+        return [self.places[agent][2] for agent in agents]
+
+    def _warn_of_no_mask(self, infos: Mapping) -> None:
+        if method := self.description.get("mask_method"):
+            warnings.warn(
+                f"This team was trained with action masks from the environment's {method}(). Pass them to "
+                "act() in `infos`, under 'action_mask'.",
+                stacklevel=4,
+            )
+        elif self.description["masks_in_info"] and not infos:
+            warnings.warn(
+                "This team was trained with action masks from `infos`. Pass them to act().", stacklevel=4
+            )
 
     def _infos_by_agent(self, infos: Any) -> Mapping:
         if infos is None:
             return {}
         if self.language == "tuple" and isinstance(infos, Mapping):  # one info for the whole team
-            masks = infos.get("action_mask")
-            return {} if masks is None else {agent: {"action_mask": mask} for agent, mask in enumerate(masks)}
-        return self.by_agent(infos, "infos")
+            return masks_by_agent(infos, self.description["env_agents"])
+        infos = self.by_agent(infos, "infos")
+        return infos_by_agent(infos, self.description["env_agents"]) if self.language == "dict" else infos

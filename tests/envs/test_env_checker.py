@@ -1,6 +1,7 @@
 """`ding-marl check-env`."""
 
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -18,6 +19,13 @@ class Brittle(toys.Counters):
         raise OSError("no fuel")
 
 
+class Carrying(Scripted):
+    """Its resets look alike, but its rewards remember earlier episodes."""
+
+    def __init__(self):
+        super().__init__(reward=lambda env, agent: len(env.received) * env.number(agent))
+
+
 CASES = dict(
     sound=toys.noisy,
     signed=lambda: Scripted(reward=lambda env, agent: env.rng.normal() * env.number(agent)),
@@ -30,6 +38,9 @@ CASES = dict(
     shape=lambda: Scripted(observe=lambda env, agent: np.zeros(2 + env.t)),
     masked=lambda: Scripted(info=lambda env, agent: {"action_mask": [env.t < 2] * 3}),
     unseeded=lambda: Scripted(observe=lambda env, agent: np.random.default_rng().random(2)),
+    shared=lambda: Scripted(observe=lambda env, agent: np.random.random(2)),
+    carried=Carrying,
+    slow=lambda: Scripted(length=10**6, reward=lambda env, agent: time.sleep(0.05) or env.number(agent)),
     endless=lambda: toys.Single(length=None),
     raising=lambda: Scripted(reward=lambda env, agent: 1 / 0),
     unpaid=lambda: Scripted(reward=lambda env, agent: 0),
@@ -90,7 +101,6 @@ def test_what_is_left_from_the_last_episode_is_not_taken_for_an_ignored_seed(cap
         ("nan", "agent 'a': reward is nan"),
         ("shape", "has shape (3,), but its space has (2,)"),
         ("masked", "step 2 of its episode: agent 'a': it must act"),
-        ("unseeded", "The seed is ignored"),
         ("endless", "Set env.time_limit"),
         ("raising", "raised ZeroDivisionError"),
     ],
@@ -99,6 +109,38 @@ def test_each_fault_is_reported_with_status_2(capsys, case, fault):
     status, out, err = check(capsys, case)
     assert status == 2 and "Found 1 fault" in err and fault in err
     assert "agents" in out and "none found" not in out and "Traceback" not in err
+
+
+@pytest.mark.parametrize(
+    "case, warning",
+    [("unseeded", "The seed is ignored"), ("carried", "The seed is ignored"), ("shared", "global generator")],
+)
+def test_episodes_that_do_not_follow_their_seed_bring_one_warning(capsys, case, warning):
+    """Case S10."""
+    status, out, _ = check(capsys, case)
+    assert status == 0 and warning in out and out.count("warning") == 1
+
+
+def test_a_slow_simulator_is_checked_within_the_time_and_not_called_endless(capsys):
+    check(capsys, "nan")  # imports
+    began = time.perf_counter()
+    status, out, _ = check(capsys, "slow", "--seconds", 1)
+    assert status == 0 and "Time ran out" in out and "The seed is ignored" not in out
+    assert time.perf_counter() - began < 5
+
+
+@pytest.mark.parametrize("place", ["ding_marl.envs.adapted.info_numbers", "ding_marl.envs.source.infer_spec"])
+def test_a_failure_of_our_own_is_not_blamed_on_the_environment(capsys, monkeypatch, place):
+    monkeypatch.setattr(place, None)
+    status, _, err = check(capsys, "sound")
+    assert status == 1 and "ding-marl's own code failed with TypeError" in err
+    assert "fault" not in err and "the environment raised" not in err
+
+
+def test_a_step_that_cannot_be_called_is_the_environments_fault(capsys, monkeypatch):
+    monkeypatch.setattr(Scripted, "step", lambda self: None)
+    status, _, err = check(capsys, "sound")
+    assert status == 2 and "the environment raised TypeError" in err
 
 
 def test_an_exception_in_a_batched_environment_is_a_fault(capsys):

@@ -1,9 +1,12 @@
 """The common form into which every environment API is translated."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from ding_marl.envs.blame import Unusable, call
+from ding_marl.envs.notes import Notes
 from ding_marl.envs.spaces import kind_of
 
 
@@ -15,7 +18,7 @@ class Tick(NamedTuple):
     alive: Collection[Any]  # at a truncation, `alive` and `acting` are as if the episode went on
     acting: Collection[Any]
     rewards: Mapping[Any, Any] | float = 0.0  # a bare number is the whole team's
-    terminated: Collection[Any] = ()
+    terminated: Collection[Any] = ()  # an agent that is also in `alive` has respawned at once
     truncated: Collection[Any] = ()
     done: bool = False
     team_info: Mapping[str, Any] | None = None
@@ -27,13 +30,16 @@ class Adapter(ABC):
     title: str
     language = "dict"
     turn_based = False
+    stacks_actions = False  # a tuple of actions is sent as one array
     cut_at: int | None = None  # `env.time_limit`
+    respawn: bool | None = None  # `env.respawn`
     observation_spaces: dict[Any, Any]
     action_spaces: dict[Any, Any]
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.inner = getattr(env, "unwrapped", env)
+        self.notes = Notes()
 
     @staticmethod
     @abstractmethod
@@ -47,9 +53,17 @@ class Adapter(ABC):
     def step(self, actions: dict[Any, Any]) -> Tick:
         """`actions` has an entry for each agent that was acting."""
 
+    def takes_turns(self, first: Tick) -> bool:
+        """`first` is the tick of a reset."""
+        return self.turn_based
+
+    def advice(self, error: Exception) -> str:
+        """What may lie behind an exception of the environment, if the adapter can tell."""
+        return ""
+
     def state(self) -> Any:
         """The global state now. May raise, or give None, if there is none."""
-        return self.find("state")()
+        return call(self.find("state"))
 
     def state_space(self) -> Any:
         space = self.find("state_space")
@@ -74,3 +88,23 @@ class Adapter(ABC):
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+
+def accepts(function: Any, name: str) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def lineage(env: Any) -> set[str]:
+    """The classes of `env`, each as `package.Class`, so that no package need be imported to know one."""
+    return {f"{each.__module__.partition('.')[0]}.{each.__name__}" for each in type(env).__mro__}
+
+
+def reward_of(agent: Any, reward: Any) -> float:
+    try:
+        return float(reward if type(reward) is float or not hasattr(reward, "item") else reward.item())
+    except (TypeError, ValueError, RuntimeError):
+        raise Unusable(f"agent {agent!r}: reward is {reward!r}, not one number") from None

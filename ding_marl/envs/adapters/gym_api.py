@@ -1,33 +1,33 @@
 """Gymnasium and the old gym API, with one agent or a tuple of agents."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ding_marl.envs.adapters.base import Adapter, Tick
+from ding_marl.envs.adapters.base import Adapter, Tick, accepts, reward_of
+from ding_marl.envs.adapters.lives import Lives
+from ding_marl.envs.blame import Unusable, call
+from ding_marl.envs.masks import masks_by_agent
 from ding_marl.envs.spaces import children, kind_of
 from ding_marl.registry import ENV_REGISTRY
 
+_SCALARS = (float, int, np.generic)
 
-def accepts(function: Any, name: str) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
-    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+def call_reset(adapter: Adapter, seed: int) -> Any:
+    """What `reset` returns, after seeding under either API."""
+    env = adapter.env
+    if accepts(env.reset, "seed") and accepts(adapter.inner.reset, "seed"):
+        return call(env.reset, seed=seed)
+    if callable(getattr(env, "seed", None)):
+        call(env.seed, seed)
+    return call(env.reset)
 
 
 def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
     """The observation and info of a new episode, under either API."""
-    env = adapter.env
-    if accepts(env.reset, "seed") and accepts(adapter.inner.reset, "seed"):
-        result = env.reset(seed=seed)
-    else:
-        if callable(getattr(env, "seed", None)):
-            env.seed(seed)
-        result = env.reset()
+    env, result = adapter.env, call_reset(adapter, seed)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | list | tuple)):
         return result, {}
     members: Any = children(env.observation_space) if kind_of(env.observation_space) == "Tuple" else ()
@@ -42,11 +42,12 @@ def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
 
 def step_gym(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
     """Gymnasium's five values, under either API."""
-    result = env.step(action)
-    if len(result) == 5:
+    result = call(env.step, action)
+    count = len(result) if isinstance(result, tuple | list) else 0
+    if count == 5:
         return result
-    if len(result) != 4:
-        raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
+    if count != 4:
+        raise Unusable("step() must return (observation, reward, terminated, truncated, info)")
     observation, reward, done, info = result
     if isinstance(info, Mapping) and info.get("TimeLimit.truncated"):
         return observation, reward, False, done, info
@@ -74,8 +75,18 @@ class GymAdapter(Adapter):
         observation, info = reset_gym(self, seed)
         return Tick({"agent": observation}, {"agent": info}, self._team, self._team)
 
+    def joint(self, actions: dict[Any, Any]) -> Any:
+        """What the environment's `step` is given."""
+        return actions["agent"]
+
     def step(self, actions: dict[Any, Any]) -> Tick:
-        observation, reward, terminated, truncated, info = step_gym(self.env, actions["agent"])
+        observation, reward, terminated, truncated, info = step_gym(self.env, self.joint(actions))
+        for what, value in (("reward", reward), ("terminated", terminated)):
+            if not isinstance(value, _SCALARS) and (isinstance(value, Mapping) or np.size(value) > 1):
+                raise Unusable(
+                    f"{what} is {value!r}, but the environment is read as one agent. For a team, set "
+                    "env.type=rllib (dicts by agent) or env.type=gymnasium_stacked (a row for each)"
+                )
         team = self._team
         ended, cut = (team, ()) if terminated else ((), team if truncated else ())
         return Tick(
@@ -99,10 +110,9 @@ class GymTeamAdapter(Adapter):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.observation_spaces = dict(enumerate(children(env.observation_space)))
-        self.action_spaces = dict(enumerate(children(env.action_space)))
+        self.observation_spaces, self.action_spaces = (dict(enumerate(each)) for each in self._team_spaces())
         self._agents = list(self.action_spaces)
-        self._alive = self._agents
+        self._alive, self._lives = self._agents, Lives(self)
         self._packages = {ancestor.__module__.partition(".")[0] for ancestor in type(self.inner).__mro__}
         self._last_actions: dict[Any, Any] = {}
         self._observations: Any = None
@@ -130,23 +140,28 @@ class GymTeamAdapter(Adapter):
                 player.position = None
         self._observations, info = reset_gym(self, seed)
         self._alive = self._agents
+        self._lives.begin()
         observations = self._by_agent(self._observations, "observations")
         team_info = info if isinstance(info, Mapping) else None
         return Tick(observations, self._infos(info), self._alive, self._alive, team_info=team_info)
 
-    def step(self, actions: dict[Any, Any]) -> Tick:
+    def joint(self, actions: dict[Any, Any]) -> Any:
+        """What the environment's `step` is given."""
         self._last_actions.update(actions)
-        joint = tuple(self._last_actions[agent] for agent in self._agents)
-        self._observations, reward, terminations, truncations, info = step_gym(self.env, joint)
+        return tuple(self._last_actions[agent] for agent in self._agents)
+
+    def step(self, actions: dict[Any, Any]) -> Tick:
+        self._observations, reward, terminations, truncations, info = step_gym(self.env, self.joint(actions))
         if np.all(terminations) and self._is_timeout():
             terminations, truncations = False, True
-        terminated = self._flagged(terminations)
-        truncated = [agent for agent in self._flagged(truncations) if agent not in terminated]
-        self._alive = [agent for agent in self._alive if agent not in terminated and agent not in truncated]
+        observations = self._by_agent(self._observations, "observations")
+        terminated, truncated, self._alive = self._lives.after_step(
+            self._alive, self._agents, observations, self._flags(terminations), self._flags(truncations)
+        )
         team_info = info if isinstance(info, Mapping) else None
         reward = (team_info or {}).get("_group_rewards", reward)
-        rewards = self._by_agent(reward, "rewards") if np.ndim(reward) else float(reward)
-        alive, observations = self._alive or truncated, self._by_agent(self._observations, "observations")
+        rewards = self._by_agent(reward, "rewards") if np.ndim(reward) else reward_of("all", reward)
+        alive = self._alive or truncated
         return Tick(
             observations,
             self._infos(info),
@@ -165,24 +180,31 @@ class GymTeamAdapter(Adapter):
     def state_space(self) -> Any:
         return super().state_space() if self._grouped_state_space is None else self._grouped_state_space
 
+    def _team_spaces(self) -> tuple[list[Any], list[Any]]:
+        return list(children(self.env.observation_space)), list(children(self.env.action_space))
+
     def _is_timeout(self) -> bool:
         """lbforaging and rware report their time limits as termination."""
         return "rware" in self._packages or ("lbforaging" in self._packages and self.inner.field.sum() > 0)
 
-    def _flagged(self, flags: Any) -> list[Any]:
-        if np.ndim(flags) == 0:
-            return self._alive if flags else []
-        return [agent for agent in self._alive if flags[agent]]
+    def _flags(self, flags: Any) -> dict[Any, Any]:
+        if type(flags) is bool or (np.ndim(flags) == 0 and not isinstance(flags, Mapping)):
+            return dict.fromkeys(self._agents, True) if flags else {}
+        return self._by_agent(flags, "flags")
 
     def _by_agent(self, values: Any, what: str) -> dict[Any, Any]:
+        if isinstance(values, Mapping) and values.keys() >= set(self._agents):
+            return {agent: values[agent] for agent in self._agents}
+        if isinstance(values, Mapping) or not hasattr(values, "__len__"):
+            raise Unusable(f"{what} must be a list with one for each agent, not a {type(values).__name__}")
         if len(values) != len(self._agents):
-            raise ValueError(f"there are {len(values)} {what} for {len(self._agents)} agents")
+            raise Unusable(f"there are {len(values)} {what} for {len(self._agents)} agents")
         return dict(enumerate(values))
 
     def _infos(self, info: Any) -> dict[Any, Any]:
         if isinstance(info, list | tuple):
             return self._by_agent(info, "infos")
-        masks = info.get("action_mask") if info else None
-        return (
-            {} if masks is None else self._by_agent([{"action_mask": mask} for mask in masks], "action masks")
-        )
+        try:
+            return masks_by_agent(info, self._agents) if info else {}
+        except ValueError as error:
+            raise Unusable(str(error)) from None

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ding_marl.envs.adapters.base import Adapter, Tick
-from ding_marl.envs.adapters.gym_api import accepts, step_gym
+from ding_marl.envs.adapters.base import Adapter, Tick, accepts
+from ding_marl.envs.adapters.gym_api import step_gym
+from ding_marl.envs.blame import call
 from ding_marl.registry import ENV_REGISTRY
 
 
@@ -42,11 +43,11 @@ class SmacAdapter(Adapter):
     def reset(self, seed: int) -> Tick:
         self._steps = 0
         if accepts(self.env.reset, "seed"):
-            self.env.reset(seed=seed)
+            call(self.env.reset, seed=seed)
         else:
             if accepts(getattr(self.env, "seed", None), "seed"):  # SMAC's own `seed()` only reads it
                 self.env.seed(seed)
-            self.env.reset()
+            call(self.env.reset)
         return Tick(*self._observe(), self._agents, self._agents, team_info={})
 
     def step(self, actions: dict[Any, Any]) -> Tick:
@@ -54,7 +55,7 @@ class SmacAdapter(Adapter):
         if self._is_gym:
             _, reward, terminated, truncated, info = step_gym(self.env, joint)
         else:
-            reward, over, info = self.env.step(joint)
+            reward, over, info = call(self.env.step, joint)
             truncated = bool(over and info.get("episode_limit"))
             terminated = over and not truncated
         self._steps += 1
@@ -64,7 +65,7 @@ class SmacAdapter(Adapter):
         return Tick(*self._observe(), team, team, rewards, ended, cut, bool(ended or cut), info or {})
 
     def state(self) -> Any:
-        return self.find("get_state")()
+        return call(self.find("get_state"))
 
     def time_limit(self) -> int | None:
         return int(self._limit) if self._limit else super().time_limit()
