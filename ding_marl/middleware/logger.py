@@ -26,11 +26,12 @@ class Logger:
         self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
 
     def __call__(self, ctx: Context) -> None:
-        self._add(ctx.metrics, 1)
+        self._add(ctx.metrics, 1, {})
         if ctx.episodes is not None:
             self._add(
                 episode_metrics("train", ctx.episodes, ctx.policy.spec, ctx.policy.own_rewards),
                 len(ctx.episodes.returns),
+                {f"train/info/{name}": count for name, count in ctx.episodes.info_counts().items()},
             )
         # The last row waits for `finish`, to share its step with the final evaluation.
         if ctx.stop_reason is None and (
@@ -58,9 +59,10 @@ class Logger:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums, self._last = state["sums"], state["last"]
 
-    def _add(self, metrics: dict[str, float], weight: float) -> None:
+    def _add(self, metrics: dict[str, float], usual: float, weights: dict[str, int]) -> None:
         for name, value in metrics.items():
             if math.isfinite(value):
+                weight = weights.get(name, usual)
                 total = self._sums.setdefault(name, [0.0, 0.0])
                 total[0] += weight * float(value)
                 total[1] += weight
@@ -70,7 +72,11 @@ class Logger:
             name: getattr(ctx, name) for name in ("env_step", "agent_step", "episode", "train_iter")
         }
         row |= {name: total / weight for name, (total, weight) in self._sums.items()}
+        counts = {name: weight for name, (_, weight) in self._sums.items()}
+        row |= _partial_counts("train", counts, counts.get("train/mean_return", 0))
         if ctx.evaluation is not None:
+            counts = {f"eval/info/{name}": count for name, count in ctx.evaluation.info_counts().items()}
+            row |= _partial_counts("eval", counts, len(ctx.evaluation.returns))
             row |= episode_metrics("eval", ctx.evaluation, ctx.policy.spec, ctx.policy.own_rewards)
             row["eval/returns"] = ctx.evaluation.returns.tolist()
         seconds = max(ctx.wall_seconds - self._last["wall_seconds"], 1e-9)
@@ -86,3 +92,12 @@ class Logger:
             "env_step": ctx.env_step,
             "wall_seconds": ctx.wall_seconds,
         }
+
+
+def _partial_counts(prefix: str, counts: dict[str, float], episodes: float) -> dict[str, float]:
+    """How many episodes are behind each `info` mean that not all of them reported."""
+    return {
+        name.replace("/info/", "/info_count/", 1): count
+        for name, count in counts.items()
+        if name.startswith(f"{prefix}/info/") and 0 < count < episodes
+    }
