@@ -57,6 +57,17 @@ class Batch(NamedTuple):
     weight: Array = None  # replay; [B] importance weights
     burn_in: Array = None  # replay; [B] leading steps that belong to the chunk before
 
+    def joined(self) -> Array | None:
+        """[T + 1, B, N] who begins a life in mid-episode, with no memory; None if nobody does.
+
+        The first row needs none, since `memory` was stored already cleared.
+        """
+        alive, steps = self.observed.alive, self.steps
+        joined = alive & False
+        joined[1:] = alive[1:] & (~alive[:-1] | steps.terminated | steps.truncated)
+        joined[1:] &= (steps.valid & ~steps.done)[..., None]
+        return joined if joined.any() else None
+
     def next_observed(self) -> Observed:
         """[T, B] what each step truly led to."""
         following = tree.index(self.observed, slice(1, None))

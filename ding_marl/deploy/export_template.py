@@ -44,6 +44,10 @@ class Actor:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
+    def forget(self, *agents: Any) -> None:
+        """Clear the memory of agents that respawn within an episode, as training does."""
+        self.memory[0, self.spec.places_of(agents)] = 0
+
     def act(self, observations: Any, infos: Any = None, deterministic: bool = True) -> Any:
         """Actions for the agents in `observations`: a dict by agent, a tuple, or a single agent's value.
 

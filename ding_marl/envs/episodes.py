@@ -44,6 +44,8 @@ def play_episodes(
             break
         actions = player.act(runner.observed)
         runner.step(actions, active)
+        if runner.joined is not None:
+            player.forget(runner.joined)
         if watch:
             watch(number, actions)
         free = np.flatnonzero(runner.outcome.done)

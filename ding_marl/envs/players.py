@@ -15,6 +15,9 @@ class Player(Protocol):
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         """Episodes with these seeds begin in these copies."""
 
+    def forget(self, agents: np.ndarray) -> None:
+        """The agents where this [B, N] holds begin a new life."""
+
     def act(self, observed: Observed) -> list[np.ndarray]:
         """One [B, n, K] array for each group."""
 
@@ -35,6 +38,9 @@ class RandomPlayer:
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._seeds[indices] = seeds
+
+    def forget(self, agents: np.ndarray) -> None:
+        pass
 
     def act(self, observed: Observed) -> list[np.ndarray]:
         stream = _scramble(self._seeds << np.uint64(32) | observed.clock.astype(np.uint64))
@@ -65,6 +71,9 @@ class NativePlayer:
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._call(self._actor.reset)
+
+    def forget(self, agents: np.ndarray) -> None:
+        pass
 
     def act(self, observed: Observed) -> list[np.ndarray]:
         spec = self._env.spec

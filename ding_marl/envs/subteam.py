@@ -60,6 +60,10 @@ class PartialPlayer:
         self._player.reset(indices, seeds)
         self._fallback.reset(indices, seeds)
 
+    def forget(self, agents: np.ndarray) -> None:
+        self._player.forget(agents[:, self._view.places])
+        self._fallback.forget(agents)
+
     def act(self, observed: Observed) -> list[np.ndarray]:
         actions = self._fallback.act(observed)
         self._view.put_actions(actions, self._player.act(self._view.observed(observed)))
@@ -76,6 +80,11 @@ class NarrowedPlayer:
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._player.reset(indices, seeds)
+
+    def forget(self, agents: np.ndarray) -> None:
+        whole = np.zeros_like(self._whole.alive)
+        whole[:, self._view.places] = agents
+        self._player.forget(whole)
 
     def act(self, observed: Observed) -> list[np.ndarray]:
         return self._view.take_actions(self._player.act(self._view.embedded(self._whole, observed)))
@@ -100,6 +109,8 @@ class Subteam(BatchedEnv):
         everyone = self._others.act(self._env.observed)
         self._view.put_actions(everyone, actions)
         self._whole.step(everyone, active)
+        if self._whole.joined is not None:
+            self._others.forget(self._whole.joined)
         for ours, theirs in zip(self.outcome, self._env.outcome):
             ours[:] = theirs if theirs.ndim == 1 else theirs[:, self._view.places]
         self._observe(active)

@@ -65,6 +65,8 @@ class Rollouts:
             try:
                 runner.step(actions, active)
                 self._store_step(t, actions, active)
+                if runner.joined is not None:
+                    player.forget(runner.joined)
                 taken += int(np.count_nonzero(active))
                 if len(done := np.flatnonzero(runner.outcome.done)):
                     finals.append(tree.index(runner.observed, done))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ding_marl.data import tree
 from ding_marl.errors import ConfigError
 from ding_marl.model.auxiliary import set_aside_losses
 from ding_marl.model.network import Network
@@ -17,12 +18,21 @@ class TeamInput(NamedTuple):
     acts: Tensor  # [T, B, N]
     reset: Tensor | None  # [T, B] zero the recurrent state before this step; None if never
     hold: Tensor | None  # [T, B, N] leave this agent's recurrent state as it was; None if never
+    joined: Tensor | None = None  # [T, B, N] zero this agent's state before this step; None if never
+
+    def restarts(self, span: slice) -> Tensor | None:
+        """[T, B, n or 1] `reset` and `joined` together, for the agents of `span`."""
+        reset = None if self.reset is None else self.reset[..., None]
+        if self.joined is None:
+            return reset
+        return self.joined[:, :, span] if reset is None else self.joined[:, :, span] | reset
 
 
 class TeamNetwork(nn.Module):
     """Subclass this for a model that sees the whole team, or that keeps a recurrent state of its own."""
 
     hidden_size = 0
+    reads_joined = False  # otherwise a sequence is cut where an agent joins
 
     def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """From the state `hidden` [B, N, hidden_size], give an output [T, B, n, O] for each group and
@@ -31,7 +41,15 @@ class TeamNetwork(nn.Module):
         raise NotImplementedError
 
     def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
-        return set_aside_losses(self, super().__call__(inputs, hidden))
+        if inputs.joined is None or self.reads_joined or not self.hidden_size:
+            return set_aside_losses(self, super().__call__(inputs, hidden))
+        starts = sorted({0, *inputs.joined.flatten(1).any(1).nonzero()[:, 0].tolist()})
+        pieces: list[Any] = []
+        for start, end in zip(starts, [*starts[1:], None]):
+            piece = tree.index(inputs._replace(joined=None), slice(start, end))
+            pieces.append(self(piece, hidden.masked_fill(inputs.joined[start, ..., None], 0)))
+            hidden = pieces[-1][1][-1]
+        return tree.map_arrays(lambda *parts: torch.cat(parts), *pieces)
 
 
 class AutoregressiveNetwork(TeamNetwork):
@@ -69,6 +87,8 @@ class Seat(NamedTuple):
 class SeatedNetworks(TeamNetwork):
     """A network for each seat. Seats are in the team's order."""
 
+    reads_joined = True
+
     def __init__(self, networks: Sequence[Network], seats: Sequence[Seat]) -> None:
         super().__init__()
         self.networks, self.seats = nn.ModuleList(networks), list(seats)
@@ -80,8 +100,8 @@ class SeatedNetworks(TeamNetwork):
             return result
         outputs: list[list[Tensor]] = [[] for _ in inputs.obs]
         states = []
-        reset = None if inputs.reset is None else inputs.reset[..., None]
         for network, seat in zip(self.networks, self.seats):
+            reset = inputs.restarts(seat.span)
             hold = None if inputs.hold is None else inputs.hold[:, :, seat.span]
             output, state = network(seat_parts(inputs, seat), _narrow(hidden, 1, seat.span), reset, hold)
             outputs[seat.group].append(output)

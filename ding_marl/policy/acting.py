@@ -159,6 +159,9 @@ class NetworkPlayer:
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self.memory[indices] = 0
 
+    def forget(self, agents: np.ndarray) -> None:
+        self.memory[agents] = 0
+
     def act(self, observed: Observed) -> list[np.ndarray]:
         if self._stepper is not None:
             self.outputs = self._stepper(observed.obs, observed.acts, self.memory)

@@ -11,10 +11,12 @@ from ding_marl.data import Batch, tree
 from ding_marl.model import TeamInput
 
 
-def team_input(obs: list[list[Tensor]], acts: Tensor, clock: Tensor, recurrent: int) -> TeamInput:
+def team_input(
+    obs: list[list[Tensor]], acts: Tensor, clock: Tensor, recurrent: int, joined: Tensor | None = None
+) -> TeamInput:
     if not recurrent:
         return TeamInput(obs, acts, None, None)
-    return TeamInput(obs, acts, clock == 0, None if acts.all() else ~acts)
+    return TeamInput(obs, acts, clock == 0, None if acts.all() else ~acts, joined)
 
 
 def chunk(record: tree.Tree, length: int) -> tree.Tree:
@@ -42,7 +44,9 @@ def actor_chunks(rollout: Batch, obs: list[list[Tensor]], unroll_len: int, *per_
     observed = tree.index(rollout.observed._replace(obs=obs), slice(len(rollout.steps.done)))
     recurrent = rollout.memory.shape[-1]
     length = unroll_len if recurrent else 1
-    inputs = team_input(observed.obs, observed.acts, observed.clock, recurrent)
+    inputs = team_input(
+        observed.obs, observed.acts, observed.clock, recurrent, tree.index(rollout.joined(), slice(-1))
+    )
     rest = chunk((observed.mask, rollout.steps.action, *per_step), length)
     return chunk(inputs, length), chunk_starts(rollout.memory[:-1], length), *rest
 

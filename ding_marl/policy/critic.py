@@ -62,7 +62,8 @@ class Critic(nn.Module):
 
     def estimate(self, rollout: Batch, obs: Parts, normalize: Callable[[Parts], Parts]) -> Estimate:
         """`obs` is the rollout's observations after `normalize`."""
-        inputs, done = self.inputs(rollout.observed, obs), rollout.steps.done
+        joined = rollout.joined()
+        inputs, done = self.inputs(rollout.observed, obs, joined), rollout.steps.done
         hidden = self.hidden
         if hidden is None:
             hidden = torch.zeros(done.shape[1], self.width, self.network.hidden_size, device=done.device)
@@ -72,6 +73,8 @@ class Critic(nn.Module):
         else:
             starts = (rollout.observed.clock == 0)[..., None, None]
             before = torch.cat([hidden[None], after[:-1]]).masked_fill_(starts, 0)
+            if self.local and joined is not None:
+                before.masked_fill_(joined[..., None], 0)
         following = output[1:].clone()
         if rollout.final is not None and rollout.steps.truncated.any():
             final = tree.index(rollout.final, None)  # as one step of a batch of F
@@ -101,9 +104,11 @@ class Critic(nn.Module):
         )
         return CriticSamples(inputs, chunk_starts(estimate.before[:-1], length), *rest)
 
-    def inputs(self, observed: Observed, obs: Parts) -> Any:
+    def inputs(self, observed: Observed, obs: Parts, joined: Tensor | None = None) -> Any:
         if self.local:
             parts, acts = [self.state.clock(each, observed.clock) for each in obs], observed.acts
         else:
             parts, acts = [self.state(observed, obs)], torch.ones_like(observed.acts[..., :1])
-        return team_input(parts, acts, observed.clock, self.network.hidden_size)
+        return team_input(
+            parts, acts, observed.clock, self.network.hidden_size, joined if self.local else None
+        )

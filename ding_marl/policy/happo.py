@@ -56,11 +56,21 @@ def _samples_of(number: int, member: int, agent: int, samples: ActorSamples) -> 
     obs, mask, action = column(
         ([inputs.obs[number]], [samples.mask[number]], [samples.action[number]]), member
     )
-    acts, hold, hidden, *rest = column(
-        (inputs.acts, inputs.hold, samples.hidden, samples.log_prob, samples.advantage, samples.counted),
+    acts, hold, joined, hidden, *rest = column(
+        (
+            inputs.acts,
+            inputs.hold,
+            inputs.joined,
+            samples.hidden,
+            samples.log_prob,
+            samples.advantage,
+            samples.counted,
+        ),
         agent,
     )
-    return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)
+    return ActorSamples(
+        inputs._replace(obs=obs, acts=acts, hold=hold, joined=joined), hidden, mask, action, *rest
+    )
 
 
 @POLICY_REGISTRY.register("happo")

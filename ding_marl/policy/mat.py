@@ -73,8 +73,12 @@ class EncoderCritic(Critic):
         self.hidden = rollout.memory[0]  # the encoder ran in the collector
         return super().estimate(rollout, obs, normalize)
 
-    def inputs(self, observed: Observed, obs: Parts) -> tuple[TeamInput, Tensor]:
-        return team_input(obs, observed.acts, observed.clock, self.network.hidden_size), observed.clock
+    def inputs(
+        self, observed: Observed, obs: Parts, joined: Tensor | None = None
+    ) -> tuple[TeamInput, Tensor]:
+        return team_input(
+            obs, observed.acts, observed.clock, self.network.hidden_size, joined
+        ), observed.clock
 
 
 @POLICY_REGISTRY.register("mat")

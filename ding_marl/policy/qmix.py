@@ -151,12 +151,14 @@ class QLearning(Policy):
         hidden, last = batch.memory[0].split([acting.hidden_size, acting.action_size], -1)
         # Pausing is slower, and an agent that has left for good needs none.
         waits = bool((~acts[:-1] & observed.alive[1:]).any())
+        joined = batch.joined() if acting.memory_size else None
         if acting.action_size:
             lasts = [last]
-            for acted, action in zip(acts, acting.encode_actions(batch.steps.action)):
-                lasts.append(torch.where(acted[..., None], action, lasts[-1]))
+            for t, (acted, action) in enumerate(zip(acts, acting.encode_actions(batch.steps.action)), 1):
+                last = torch.where(acted[..., None], action, lasts[-1])
+                lasts.append(last if joined is None else last.masked_fill(joined[t, ..., None], 0))
             obs = acting.with_last_action(obs, torch.stack(lasts))
-        inputs = TeamInput(obs, acts, None, ~acts if waits else None)
+        inputs = TeamInput(obs, acts, None, ~acts if waits else None, joined)
         q, _ = acting.network(inputs, hidden)
         return Unrolled(
             batch,

@@ -43,6 +43,7 @@ class Rows(NamedTuple):
                 obs=[[part[:, :, within] for part in inputs.obs[number]]],
                 acts=inputs.acts[:, :, own],
                 hold=None if inputs.hold is None else inputs.hold[:, :, own],
+                joined=None if inputs.joined is None else inputs.joined[:, :, own],
             ),
             hidden=self.hidden[:, own],
             mask=[None if mask is None else mask[:, within]],
@@ -69,7 +70,7 @@ def rows_at(
         hidden = hidden.new_zeros(len(sets[0]), *hidden.shape[1:])
     obs = acting.normalize(observed.obs)
     whole = (
-        team_input(obs, observed.acts, observed.clock, recurrent),
+        team_input(obs, observed.acts, observed.clock, recurrent, batch.joined() if recurrent else None),
         state(observed, obs),
     )
     choices = observed.mask, observed.acts

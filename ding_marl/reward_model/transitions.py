@@ -36,7 +36,7 @@ class AgentScope:
         valid = steps.valid[..., None]
         # An agent that dies while others go on, or are cut short, is absent from what follows.
         ends = steps.truncated[..., span] | (steps.terminated[..., span] & steps.team_terminated[..., None])
-        sees = (following.acts[..., span] | ends) & valid
+        sees = (following.acts[..., span] & ~steps.terminated[..., span] | ends) & valid
         stops = sees | steps.terminated[..., span] | steps.done[..., None]
         time = torch.arange(len(sees), device=sees.device)[:, None, None]
         until = torch.where(stops, time, len(sees) - 1).flip(0).cummin(0).values.flip(0)

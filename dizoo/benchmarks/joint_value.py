@@ -49,6 +49,9 @@ class JointPlayer:
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         pass
 
+    def forget(self, agents: np.ndarray) -> None:
+        pass
+
     @torch.no_grad()
     def act(self, observed: Observed) -> list[np.ndarray]:
         policy, joint = self._policy, self._policy.online.joint

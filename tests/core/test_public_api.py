@@ -25,7 +25,7 @@ PACKAGES = (
     ".reward_model",
 )
 METHODS = {
-    "ding_marl.policy.Actor": ("act", "reset"),
+    "ding_marl.policy.Actor": ("act", "reset", "forget"),
     "ding_marl.policy.Policy": ("actor",),
     "ding_marl.middleware.Context": ("stop",),
     "ding_marl.envs.EnvSpec": ("from_spaces",),

@@ -86,7 +86,7 @@ class FusedGroup:
                 0,
             )
         leading, hidden = x.shape[:3], hidden[:, self.span]
-        reset = None if inputs.reset is None else inputs.reset[..., None]
+        reset = inputs.restarts(self.span)
         hold = None if inputs.hold is None else inputs.hold[:, :, self.span]
 
         def twin(rows: Tensor) -> Tensor:
@@ -98,7 +98,9 @@ class FusedGroup:
                 features = network.encoder.mlp.plain(rows.view(*leading, -1)[:, :, own])
                 if network.rnn is not None:
                     features, _ = network.rnn(
-                        features, hidden[:, own], reset, None if hold is None else hold[:, :, own]
+                        features,
+                        hidden[:, own],
+                        *(None if f is None else f.expand(leading)[:, :, own] for f in (reset, hold)),
                     )
                 outputs.append((network.head if self.endings[k] is None else network.head[0]).plain(features))
             return join(outputs, 2)
