@@ -21,12 +21,20 @@ def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> A
 
 
 def is_ours(error: BaseException) -> bool:
-    """Whether `error` was raised with no code of the environment running."""
-    return not isinstance(error, Unusable) and all(
-        frame.f_code is not call.__code__
-        and frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_SIDE
+    """Whether `error` was raised with none of the environment's code running, nor any part of it missing."""
+    lacking = getattr(error, "obj", None) if isinstance(error, AttributeError) else None
+    if isinstance(error, Unusable) or (
+        hasattr(lacking, "step") and not _on_our_side(type(lacking).__module__)
+    ):
+        return False
+    return all(
+        frame.f_code is not call.__code__ and _on_our_side(frame.f_globals.get("__name__", ""))
         for frame, _ in traceback.walk_tb(error.__traceback__)
     )
+
+
+def _on_our_side(module: str) -> bool:
+    return module.partition(".")[0] in _OUR_SIDE
 
 
 def our_failure(place: str, error: Exception) -> RunError:

@@ -143,6 +143,17 @@ def test_a_step_that_cannot_be_called_is_the_environments_fault(capsys, monkeypa
     assert status == 2 and "the environment raised TypeError" in err
 
 
+class Unfinished(toys.Turns):
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        del self.infos
+
+
+def test_a_missing_attribute_is_the_environments_fault(capsys):
+    status, _, err = command(capsys, "check-env", f"{__name__}:Unfinished")
+    assert status == 2 and "no attribute 'infos'" in err and "own code" not in err
+
+
 def test_an_exception_in_a_batched_environment_is_a_fault(capsys):
     status, _, err = command(capsys, "check-env", f"{__name__}:Brittle")
     assert status == 2 and "no fuel" in err

@@ -60,13 +60,33 @@ METHODS = {
 }
 
 
-def by_method(form="dict"):
-    return type("Masked", (Scripted,), {"action_masks": METHODS[form]})()
+def by_method(form="dict", **script):
+    return type("Masked", (Scripted,), {"action_masks": METHODS[form]})(**script)
 
 
 @pytest.mark.parametrize("form", METHODS)
 def test_masks_may_come_from_a_method(tmp_path, form):
     assert chosen(train(tmp_path, lambda: by_method(form))) == EXPECTED
+
+
+def test_masks_end_to_end_stay_so_when_one_agent_is_left(tmp_path):
+    run = train(tmp_path, lambda: by_method("flat", lives={"a": (0, 1)}))
+    assert [actions[1] for actions in chosen(run)] == [2, 0, 1] * 2
+
+
+def test_a_method_may_give_the_movers_mask(tmp_path):
+    class Game(toys.Turns):
+        def observation_space(self, agent):
+            return box(1)
+
+        def observe(self, agent):
+            return np.zeros(1)
+
+        def action_mask(self):
+            return np.array([0, 1])
+
+    seen = train(tmp_path, lambda: Game(truncates=True)).seen
+    assert seen.mask[0][seen.acts].tolist() == [[0, 1]] * 7
 
 
 def test_an_actor_asks_for_masks_that_came_from_a_method(tmp_path):

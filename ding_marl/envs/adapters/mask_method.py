@@ -18,7 +18,8 @@ class MaskMethod:
     def __init__(self, adapter: Adapter, name: str) -> None:
         self._name, self._method = name, find_method(adapter, name)
         self._agents = list(adapter.action_spaces)
-        self._alone = adapter.language == "single"
+        self._alone, self._turn_based = adapter.language == "single", adapter.turn_based
+        self._end_to_end = False  # one vector has held the masks of several agents
         try:
             inspect.signature(self._method).bind()
             self._takes_agent = False
@@ -48,7 +49,8 @@ class MaskMethod:
         elif np.ndim(masks[0]):
             if len(masks) == count:
                 return {agent: mask for agent, mask in zip(self._agents, masks) if agent in acting}
-        elif len(acting) > 1 and len(masks) % count == 0:  # the agents' masks, end to end
+        elif (self._end_to_end or len(acting) > 1) and not self._turn_based and len(masks) % count == 0:
+            self._end_to_end = True
             return dict(zip(self._agents, np.reshape(masks, (count, -1))))
         if len(acting) == 1:
             return {acting[0]: masks}
