@@ -12,14 +12,14 @@ from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import EnvError
 from ding_marl.middleware.rollouts import Quota, Rollouts
-from ding_marl.model import RNNLayer, TeamNetwork
+from ding_marl.model import RNNLayer, TeamInput, TeamNetwork
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.policy.chunks import actor_chunks
 from ding_marl.policy.replayed_rows import rows_at
 from tests.envs import toys
 from tests.envs.harness import config, train
 from tests.envs.toys import Scripted
-from tests.helpers import tensors
+from tests.helpers import brief, rollouts, tensors
 
 RECURRENT = {"policy.model.use_lstm": True, "policy.obs_norm": False}
 
@@ -177,6 +177,29 @@ def test_an_agents_own_critic_starts_afresh_too(tmp_path, make, back_at):
     fresh, _ = critic(critic.inputs(row, normalize(row.obs)), torch.zeros_like(estimate.before[0]))
     assert torch.isclose(estimate.output[back_at], fresh[0], atol=1e-6).tolist() == [[False, True]]
     assert estimate.before[back_at, 0].any(-1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "policy", ["iql", "wqmix", "qtran", "pqn", "hatrpo", "mat", "coma", "masac", "hasac"]
+)
+def test_every_family_passes_respawns_to_its_networks(tmp_path, monkeypatch, policy):
+    told, restarts = [], TeamInput.restarts
+
+    def spy(inputs, span):
+        told.append(inputs.joined is not None and bool(inputs.joined[:, :, span].any()))
+        return restarts(inputs, span)
+
+    monkeypatch.setattr(TeamInput, "restarts", spy)
+    settings = {"policy.model.use_lstm": True, "env.respawn": True, "reward_model.type": "icm"}
+    trained, _ = rollouts(brief(policy, settings), tmp_path, 2, env_fn=Rink)
+    assert any(told) and all(each.isfinite().all() for each in trained.modules.parameters())
+
+
+def test_a_saved_run_that_plays_the_others_forgets_too(tmp_path, monkeypatch):
+    others, forgotten = train(tmp_path, Taxis, keys=RECURRENT, team=["b"]).policy.run_dir, []
+    monkeypatch.setattr(NetworkPlayer, "forget", lambda player, agents: forgotten.append(agents.tolist()))
+    evaluate("random", Taxis, 1, env_options=dict(team=["a"], others=str(others)))
+    assert forgotten == [[[True]]]
 
 
 def test_evaluation_and_an_actor_told_to_forget_agree(tmp_path):
