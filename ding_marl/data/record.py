@@ -62,20 +62,28 @@ class Batch(NamedTuple):
     burn_in: Array = None  # replay; [B] leading steps that belong to the chunk before
 
     def with_bonus(self, bonus: Array) -> "Batch":
-        """With `bonus` added to the rewards: [T, B] for everyone, or [T, B, N], whose mean goes to the
-        team.
-        """
+        """With `bonus` added to the rewards: [T, B] for all, or [T, B, N], whose mean the team gets."""
         steps = self.steps
         if bonus.shape not in (steps.team_reward.shape, steps.reward.shape):
             raise RunError(
                 f"The bonus has shape {tuple(bonus.shape)}. Give {tuple(steps.team_reward.shape)} for "
                 f"everyone, or {tuple(steps.reward.shape)} for each agent."
             )
-        # copies, of their types
-        reward, team_reward = (each * 1 for each in (steps.reward, steps.team_reward))
+        reward, team_reward = (each * 1 for each in (steps.reward, steps.team_reward))  # copies
         reward += bonus if bonus.ndim == 3 else bonus[..., None]
         team_reward += bonus.mean(-1) if bonus.ndim == 3 else bonus
         return self._replace(steps=steps._replace(reward=reward, team_reward=team_reward))
+
+    def joined(self) -> Array | None:
+        """[T + 1, B, N] who begins a life in mid-episode, with no memory; None if nobody does.
+
+        The first row needs none, since `memory` was stored already cleared.
+        """
+        alive, steps = self.observed.alive, self.steps
+        joined = alive & False
+        joined[1:] = alive[1:] & (~alive[:-1] | steps.terminated | steps.truncated)
+        joined[1:] &= (steps.valid & ~steps.done)[..., None]
+        return joined if joined.any() else None
 
     def next_observed(self) -> Observed:
         """[T, B] what each step truly led to."""

@@ -161,7 +161,7 @@ def _try_out(network: TeamNetwork, role: Role, plain: bool = False) -> None:
     inputs: Any = TeamInput(
         [zeros(*group) for group in groups], torch.ones(2, 3, spec.agent_num, dtype=torch.bool), None, None
     )
-    if role.is_critic:
+    if role.is_critic and not plain:
         action = torch.zeros(2, 3, role.action_size) if role.action_size else None
         inputs = CriticInput(*inputs, state=zeros(1, role.state), action=action)  # type: ignore[misc]
     if not any(parameter.requires_grad for parameter in network.parameters()):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ding_marl.data import tree
 from ding_marl.envs import Group
 from ding_marl.errors import ConfigError
 from ding_marl.model.auxiliary import set_aside_losses
@@ -18,6 +19,19 @@ class TeamInput(NamedTuple):
     acts: Tensor  # [T, B, N]
     reset: Tensor | None  # [T, B] zero the recurrent state before this step; None if never
     hold: Tensor | None  # [T, B, N] leave this agent's recurrent state as it was; None if never
+
+    # Where an agent joins in mid-episode, `reset` is [T, B, N] on its way to a network that `resets_agents`.
+    def reset_of(self, span: slice) -> Tensor | None:
+        """[T, B, n or 1] for the agents of `span`."""
+        if self.reset is None:
+            return None
+        return self.reset[..., None] if self.reset.ndim == 2 else self.reset[:, :, span]
+
+    def only(self, group: int, member: int, agent: int) -> "TeamInput":
+        """As that agent's own network takes them: as a team of one."""
+        obs, own = [part[:, :, member : member + 1] for part in self.obs[group]], slice(agent, agent + 1)
+        hold = None if self.hold is None else self.hold[:, :, own]
+        return TeamInput([obs], self.acts[:, :, own], self.reset_of(own), hold)
 
 
 class CriticInput(NamedTuple):
@@ -35,6 +49,7 @@ class TeamNetwork(nn.Module):
     """Subclass this for a model that sees the whole team, or that keeps a recurrent state of its own."""
 
     hidden_size = 0
+    resets_agents = False  # otherwise a sequence is cut where an agent joins
 
     def forward(self, inputs: TeamInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """From the state `hidden` [B, N, hidden_size], give an output [T, B, n, O] for each group and
@@ -43,7 +58,18 @@ class TeamNetwork(nn.Module):
         raise NotImplementedError
 
     def __call__(self, inputs: TeamInput | CriticInput, hidden: Tensor) -> tuple[list[Tensor], Tensor | None]:
-        return set_aside_losses(self, super().__call__(inputs, hidden))
+        reset = inputs.reset
+        if reset is None or reset.ndim == 2 or self.resets_agents:
+            return set_aside_losses(self, super().__call__(inputs, hidden))
+        inputs = inputs._replace(reset=reset.all(-1))
+        starts = sorted({0, *(reset.any(-1) & ~reset.all(-1)).any(1).nonzero()[:, 0].tolist()})
+        pieces: list[Any] = []
+        for start, end in zip(starts, [*starts[1:], None]):
+            pieces.append(
+                self(tree.index(inputs, slice(start, end)), hidden.masked_fill(reset[start, ..., None], 0))
+            )
+            hidden = hidden if pieces[-1][1] is None else pieces[-1][1][-1]
+        return tree.map_arrays(lambda *parts: torch.cat(parts), *pieces)
 
 
 class AutoregressiveNetwork(TeamNetwork):
@@ -85,6 +111,8 @@ class AgentSlice(NamedTuple):
 class AgentNetworks(TeamNetwork):
     """A network for each slice of the team, in the team's order."""
 
+    resets_agents = True
+
     def __init__(self, networks: Sequence[Network], slices: Sequence[AgentSlice]) -> None:
         super().__init__()
         self.networks, self.slices = nn.ModuleList(networks), list(slices)
@@ -97,8 +125,8 @@ class AgentNetworks(TeamNetwork):
             return result
         outputs: list[list[Tensor]] = [[] for _ in inputs.obs]
         states = []
-        reset = None if inputs.reset is None else inputs.reset[..., None]
         for network, served in zip(self.networks, self.slices):
+            reset = inputs.reset_of(served.span)
             hold = None if inputs.hold is None else inputs.hold[:, :, served.span]
             output, state = network(inputs_of(inputs, served), _narrow(hidden, 1, served.span), reset, hold)
             outputs[served.group].append(output)
@@ -129,11 +157,14 @@ def joint_action_size(groups: Sequence[Group]) -> int:
     return sum(group.size * (group.action.choices + group.action.continuous) for group in groups)
 
 
-def team_input(obs: list[list[Tensor]], acts: Tensor, clock: Tensor, recurrent: int) -> TeamInput:
-    """For steps [T, B] whose episodes begin where `clock` is 0."""
+def team_input(
+    obs: list[list[Tensor]], acts: Tensor, clock: Tensor, recurrent: int, joined: Tensor | None = None
+) -> TeamInput:
+    """For steps [T, B] whose episodes begin where `clock` is 0. `joined` is as `Batch.joined` gives it."""
     if not recurrent:
         return TeamInput(obs, acts, None, None)
-    return TeamInput(obs, acts, clock == 0, None if acts.all() else ~acts)
+    reset = clock == 0 if joined is None else (clock == 0)[..., None] | joined
+    return TeamInput(obs, acts, reset, None if acts.all() else ~acts)
 
 
 def separate_actors(team: TeamNetwork, algorithm: str) -> list[AgentNetworks]:

@@ -18,8 +18,8 @@ from ding_marl.runs.files import write_text
 from ding_marl.studies.report.comparison import RETURN, SECONDS, STEPS, Comparison, Entry, Section
 from ding_marl.studies.report.estimates import estimate
 from ding_marl.studies.report.reading import Run
-from dizoo.benchmarks.goals import SEEDS, TASKS, Task, task_of
 from dizoo.benchmarks.references import Reference, reference_of, task_id
+from dizoo.benchmarks.tasks import SEEDS, TASKS, Task, task_of
 from dizoo.benchmarks.trials import RECORD, Record, difference, read_record, trial_config
 
 DATA, PAGE, FIGURES = "results.jsonl", "results.md", "images/results"

@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 
 from ding_marl.errors import ConfigError, Interrupted, RunError
-from dizoo.benchmarks.goals import SEEDS
 from dizoo.benchmarks.references import reference_of, require_package
 from dizoo.benchmarks.results import publish
+from dizoo.benchmarks.tasks import SEEDS
 from dizoo.benchmarks.trials import prepare_folder, run_trial, trial_config
 
 

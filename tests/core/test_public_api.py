@@ -26,7 +26,6 @@ PACKAGES = (
     ".rl",
 )
 METHODS = {
-    "ding_marl.policy.Actor": ("act", "reset"),
     "ding_marl.policy.Policy": (
         "actor",
         "build",
@@ -46,6 +45,7 @@ METHODS = {
         f"ding_marl.middleware.{name}": ("__init__",)
         for name in ("Collector", "Learner", "Curiosity", "Evaluator", "Logger", "Checkpointer")
     },
+    "ding_marl.policy.Actor": ("act", "reset", "forget"),
     "ding_marl.middleware.Context": ("stop",),
     "ding_marl.envs.EnvSpec": ("from_spaces",),
     "ding_marl.envs.BatchedEnv": ("__init__", "reset", "step", "render", "state_dict", "load_state_dict"),

@@ -9,8 +9,8 @@ from ding_marl.data import tree
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import EnvError
-from dizoo.benchmarks.goals import task_of
 from dizoo.benchmarks.references import reference_of
+from dizoo.benchmarks.tasks import task_of
 from dizoo.mpe.scripted import ContinuousSpreadTeam, SpreadTeam
 from tests.envs.harness import same, train
 from tests.envs.test_env_zoo import started, step

@@ -37,13 +37,9 @@ class Rows(NamedTuple):
         """As the actor of `agent` takes them: as a team of one."""
         number, member, _ = spec.places[spec.agents[agent]]
         own, within = slice(agent, agent + 1), slice(member, member + 1)
-        inputs, mask = self.inputs, self.mask[number]
+        mask = self.mask[number]
         return self._replace(
-            inputs=inputs._replace(
-                obs=[[part[:, :, within] for part in inputs.obs[number]]],
-                acts=inputs.acts[:, :, own],
-                hold=None if inputs.hold is None else inputs.hold[:, :, own],
-            ),
+            inputs=self.inputs.only(number, member, agent),
             hidden=self.hidden[:, own],
             mask=[None if mask is None else mask[:, within]],
             acts=self.acts[:, own],
@@ -69,7 +65,7 @@ def rows_at(
         hidden = hidden.new_zeros(len(sets[0]), *hidden.shape[1:])
     obs = acting.normalize(observed.obs)
     whole = (
-        team_input(obs, observed.acts, observed.clock, recurrent),
+        team_input(obs, observed.acts, observed.clock, recurrent, batch.joined() if recurrent else None),
         state(observed, obs),
     )
     choices = observed.mask, observed.acts

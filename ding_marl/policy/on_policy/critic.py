@@ -59,21 +59,20 @@ class Critic(nn.Module):
 
     def estimate(self, rollout: Batch, obs: Parts, normalize: Callable[[Parts], Parts]) -> ValueEstimate:
         """`obs` is the rollout's observations after `normalize`."""
-        inputs, done = self.inputs(rollout.observed, obs), rollout.steps.done
+        joined = rollout.joined()
+        inputs, done = self.inputs(rollout.observed, obs, joined), rollout.steps.done
         hidden = self.hidden
         if hidden is None:
-            hidden = torch.zeros(
-                done.shape[1],
-                inputs.acts.shape[2] if self._reads_team else self.width,
-                self.network.hidden_size,
-                device=done.device,
-            )
+            columns = rollout.observed.acts.shape[2] if self._reads_team else self.width
+            hidden = torch.zeros(done.shape[1], columns, self.network.hidden_size, device=done.device)
         output, after = self(inputs, hidden)
         if after is None:
             before = after = hidden.expand(len(output), -1, -1, -1)
         else:
             starts = (rollout.observed.clock == 0)[..., None, None]
             before = torch.cat([hidden[None], after[:-1]]).masked_fill_(starts, 0)
+            if joined is not None and (self.local or self._reads_team):
+                before.masked_fill_(joined[..., None], 0)
         following = output[1:].clone()
         if rollout.final is not None and rollout.steps.truncated.any():
             final = tree.index(rollout.final, None)  # as one step of a batch of F
@@ -105,30 +104,28 @@ class Critic(nn.Module):
         )
         return CriticSamples(inputs, chunk_starts(estimate.before[:-1], length), *rest)
 
-    def inputs(self, observed: Observed, obs: Parts) -> Any:
+    def inputs(self, observed: Observed, obs: Parts, joined: Tensor | None = None) -> Any:
         if self._reads_team:
-            team = team_input(obs, observed.acts, observed.clock, self.network.hidden_size)
+            team = team_input(obs, observed.acts, observed.clock, self.network.hidden_size, joined)
             return CriticInput(*team, self.state(observed, obs), None)
         if self.local:
             parts, acts = [self.state.clock(each, observed.clock) for each in obs], observed.acts
         else:
             parts, acts = [self.state(observed, obs)], torch.ones_like(observed.acts[..., :1])
-        return team_input(parts, acts, observed.clock, self.network.hidden_size)
+        return team_input(
+            parts, acts, observed.clock, self.network.hidden_size, joined if self.local else None
+        )
 
 
 class FurtherReward:
-    """What a further critic values. As with rewards, a waiting agent's sum is held over to the next
-    rollout.
-    """
+    """What a further critic values. As with rewards, a waiting agent's sum is held over between rollouts."""
 
     def __init__(self, name: str, function: Callable[[Batch], Tensor]) -> None:
         self._name, self._function = name, function
         self.held: Tensor | None = None  # [1, B, N]
 
     def read(self, rollout: Batch, shape: torch.Size) -> Tensor:
-        """In the `shape` [T, B, K] of the policy's own rewards, which begin with any row that was held
-        over.
-        """
+        """In the `shape` [T, B, K] of the policy's own rewards, which begin with any row held over."""
         paid, steps = self._function(rollout).float(), rollout.steps.valid.shape
         if paid.shape not in (steps, (*steps, 1), (*steps, shape[2])):
             raise RunError(

@@ -57,15 +57,10 @@ def _samples_of(number: int, member: int, agent: int, samples: ActorSamples) -> 
     def column(record: tree.Tree, place: int) -> tree.Tree:
         return tree.map_arrays(lambda tensor: tensor[:, :, place : place + 1].contiguous(), record)
 
-    inputs = samples.inputs
-    obs, mask, action = column(
-        ([inputs.obs[number]], [samples.mask[number]], [samples.action[number]]), member
-    )
-    acts, hold, hidden, *rest = column(
-        (inputs.acts, inputs.hold, samples.hidden, samples.log_prob, samples.advantage, samples.counted),
-        agent,
-    )
-    return ActorSamples(inputs._replace(obs=obs, acts=acts, hold=hold), hidden, mask, action, *rest)
+    inputs = tree.map_arrays(Tensor.contiguous, samples.inputs.only(number, member, agent))
+    mask, action = column(([samples.mask[number]], [samples.action[number]]), member)
+    hidden, *rest = column((samples.hidden, samples.log_prob, samples.advantage, samples.counted), agent)
+    return ActorSamples(inputs, hidden, mask, action, *rest)
 
 
 @POLICY_REGISTRY.register("happo")
