@@ -7,7 +7,7 @@ records hold NumPy arrays in the collector and the replay, and tensors in an upd
 from typing import Any, NamedTuple
 
 from ding_marl.data import tree
-from ding_marl.errors import RunError
+from ding_marl.errors import ConfigError, RunError
 
 Array = Any  # numpy.ndarray or torch.Tensor
 
@@ -23,6 +23,13 @@ class Observed(NamedTuple):
     clock: Array  # [...] steps since the episode began
 
 
+class StepInfo(dict[str, Array]):
+    """Each of `env.info_keys` [T, B], which is 0 where a step did not report it."""
+
+    def __missing__(self, name: str) -> Array:
+        raise ConfigError(f"The batch holds no info['{name}']. Add '{name}' to env.info_keys.")
+
+
 class Steps(NamedTuple):
     """What was done, and what came of it. The leading axes are [T, B]."""
 
@@ -33,9 +40,7 @@ class Steps(NamedTuple):
     truncated: Array  # [..., N] it was cut short, so its value goes on
     done: Array  # [...] the whole episode ended
     valid: Array  # [...] not padding
-    info: dict[str, Array] | None = (
-        None  # each of `env.info_keys` [...], and 0 where a step did not report it
-    )
+    info: StepInfo | None = None
 
     @property
     def team_truncated(self) -> Array:

@@ -16,7 +16,7 @@ def map_arrays(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     if not isinstance(tree, _NODES):
         return function(tree, *others)
     if isinstance(tree, dict):
-        return {key: map_arrays(function, *(each[key] for each in (tree, *others))) for key in tree}  # type: ignore[return-value]
+        return type(tree)({key: map_arrays(function, *(t[key] for t in (tree, *others))) for key in tree})
     children = [map_arrays(function, *nodes) for nodes in zip(tree, *others)]
     rebuild: Any = getattr(tree, "_make", type(tree))
     return rebuild(children)

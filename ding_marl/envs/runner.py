@@ -67,7 +67,7 @@ class Runner:
         self._returns = np.zeros(env.num_envs)
         self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
         self._info: dict[str, np.ndarray] = {}  # each [2, B]: the running value, and how many reports made it
-        self._info_names = InfoNames(options.info_metrics)
+        self._info_names = InfoNames([*options.info_metrics, *options.info_keys])
         self._arrays = tree.arrays((env.observed, env.outcome))
         self._stepped = False
 

@@ -98,7 +98,7 @@ def quota_of(policy: Policy) -> Quota:
 
 def hand_over(played: Played, ctx: Context) -> None:
     ctx.rollout, ctx.episodes = rollout, episodes = played
-    ctx.paid = rollout.steps.reward.copy(), rollout.steps.team_reward.copy()
+    ctx.remember_rewards()
     ctx.env_step += int(np.count_nonzero(rollout.steps.valid))
     ctx.agent_step += int((rollout.observed.acts[:-1] & rollout.steps.valid[..., None]).sum())
     ctx.episode += 0 if episodes is None else len(episodes.returns)

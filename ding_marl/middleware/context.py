@@ -1,7 +1,8 @@
 """What stages tell each other."""
 
 from dataclasses import dataclass, field
-from typing import Any
+
+import numpy as np
 
 from ding_marl.data import Batch
 from ding_marl.envs.runner import Episodes
@@ -32,9 +33,7 @@ class Context:
     evaluation: Episodes | None = None
     metrics: dict[str, float] = field(default_factory=dict)  # logged as their means since the last row
     interrupted: bool = False
-    paid: tuple[Any, Any] | None = (
-        None  # the rollout's `reward` and `team_reward` before any stage changed them
-    )
+    _rewards: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def stop(self, reason: str = "a stage asked to stop") -> None:
         """End the run after this iteration."""
@@ -42,6 +41,18 @@ class Context:
 
     def passed_multiple_of(self, steps: int) -> bool:
         return self.env_step // steps > self.previous_env_step // steps
+
+    def remember_rewards(self) -> None:
+        if self.rollout is not None:
+            steps = self.rollout.steps
+            self._rewards = {name: np.array(getattr(steps, name)) for name in ("reward", "team_reward")}
+
+    def changed_rewards(self) -> list[str]:
+        """Which of the rollout's `reward` and `team_reward` differ from those last remembered."""
+        if self.rollout is None:
+            return []
+        steps = self.rollout.steps
+        return [name for name, was in self._rewards.items() if not np.array_equal(getattr(steps, name), was)]
 
 
 KEPT = (

@@ -27,16 +27,19 @@ class Evaluator:
         self._runner, self._options = trainer.evaluation_envs, config.env
         self._every_steps, self._seed = config.policy.eval.every_steps, EVAL_SEED_OFFSET + config.seed
         self._longest = 0  # of the training episodes
-        self._warned = False
+        self._stages, self._called, self._warned = trainer.stages, False, False
 
     def __call__(self, ctx: Context) -> None:
+        self._called = True
         if ctx.episodes is not None:
             self._longest = max(self._longest, int(ctx.episodes.lengths.max()))
         if self._every_steps and ctx.passed_multiple_of(self._every_steps):
             self._evaluate(ctx)
 
     def finish(self, ctx: Context) -> None:
-        if not ctx.interrupted and ctx.last_eval_step != ctx.env_step:
+        # A replacement that never calls this stage keeps its own scores.
+        in_use = self._called or any(stage is self for _, stage in self._stages)
+        if in_use and not ctx.interrupted and ctx.last_eval_step != ctx.env_step:
             self._evaluate(ctx)
 
     def state_dict(self) -> dict[str, Any]:

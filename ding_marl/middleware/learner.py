@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ding_marl.data import Batch
 from ding_marl.data.meter import Meter
 from ding_marl.data.replay import Replay
-from ding_marl.errors import notice
+from ding_marl.errors import RunError, notice
 from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import allocate_rollout
@@ -46,15 +44,16 @@ class Learner:
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
             return
-        self._note_unread_change(ctx.rollout, ctx.paid)
+        self._note_unread_change(ctx.changed_rewards())
         policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
-        transforms = [stage.transform_batch for _, stage in self._stages if hasattr(stage, "transform_batch")]
+        transformers = self._stages.with_hook("transform_batch")
         if self.replay is not None:
             self.replay.add(ctx.rollout)
         policy.before_updates(rollout)
         for batch in [rollout] if self.replay is None else self._samples(self.replay, ctx):
-            for transform in transforms:
-                batch = transform(batch, ctx)
+            for stage in transformers:
+                if not isinstance(batch := stage.transform_batch(batch, ctx), Batch):
+                    raise RunError(f"{type(stage).__name__}.transform_batch must return the batch.")
             with collecting_losses(meter):
                 update = policy.update(batch)
             if self.replay is not None:
@@ -78,14 +77,9 @@ class Learner:
                 batch = replay.sample(learn.batch_size, ctx.env_step)
                 yield to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch
 
-    def _note_unread_change(self, rollout: Batch, paid: tuple[Any, Any] | None) -> None:
-        if paid is None or self._warned:
-            return
-        names = ["reward", "team_reward"]
-        changed = [
-            name for name, was in zip(names, paid) if not np.array_equal(getattr(rollout.steps, name), was)
-        ]
-        if changed and (read := names[not self._policy.own_rewards]) not in changed:
+    def _note_unread_change(self, changed: list[str]) -> None:
+        read = "reward" if self._policy.own_rewards else "team_reward"
+        if changed and read not in changed and not self._warned:
             self._warned = True
             notice(
                 f"A stage changed the rollout's `{changed[0]}`, but this policy learns from `{read}`, which "

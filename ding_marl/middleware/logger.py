@@ -34,6 +34,7 @@ class Logger:
         self._writer: MetricsWriter | None = None
         self._sums: dict[str, list[float]] = {}  # since the last row: the weighted sum, and the weight
         self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
+        trainer.resources.callback(self.close)
 
     def start(self, ctx: Context) -> None:
         self._writer = MetricsWriter(RunFolder(ctx.policy.run_dir), int(self._last["rows"]))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.data import Batch, Observed, Steps, tree
+from ding_marl.data.record import StepInfo
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.episodes import SEED_BOUND
 from ding_marl.envs.runner import Episodes, Runner
@@ -172,7 +173,7 @@ def allocate_rollout(acting: ActingNetwork, length: int, copies: int, info_keys:
             truncated=np.zeros(team, bool),
             done=np.zeros(leading, bool),
             valid=np.zeros(leading, bool),
-            info={name: np.zeros(leading, np.float32) for name in info_keys} or None,
+            info=StepInfo({name: np.zeros(leading, np.float32) for name in info_keys}),
         ),
         memory=np.zeros((length + 1, copies, spec.agent_num, acting.memory_size), np.float32),
         output=[

@@ -112,14 +112,12 @@ class Stages:
                     )
         self._as_configured = self._sources()
 
-    def with_hooks(self) -> list[Any]:
-        """Whose `start` and `finish` are called. A built-in stage's still are if it has given way to a stage
-        that has neither, such as a function that calls it.
+    def with_hook(self, hook: str) -> list[Any]:
+        """The stages whose method `hook` is to be called. A built-in stage's still is if it has given way to
+        a stage that lacks one, such as a function that calls it.
         """
-        return [
-            stage if hasattr(stage, "start") or hasattr(stage, "finish") else self.built_in.get(name, stage)
-            for name, stage in self._list
-        ]
+        owners = (stage if hasattr(stage, hook) else self.built_in.get(name) for name, stage in self._list)
+        return [owner for owner in owners if hasattr(owner, hook)]
 
     def with_state(self) -> dict[str, Any]:
         """By their keys in a checkpoint: a stage's `checkpoint_key`, or else the name of its class.
@@ -145,9 +143,18 @@ class Stages:
         return {"stages": self._sources(), "configured": self._as_configured}
 
     def arrange_as(self, described: dict[str, Any] | None) -> None:
-        """Make the edits that `describe` recorded again, with the stages that are here."""
+        """Make the edits that `describe` recorded again, unless this list has edits of its own."""
         if described is None or described["stages"] == described["configured"]:
             return
+        if self._sources() != self._as_configured:
+            return
+        then, now = ([source for _, source in each] for each in (described["stages"], self._sources()))
+        for name, source in described["stages"]:
+            if [name, source] not in described["configured"] and then.count(source) > 1 and source in now:
+                raise ConfigError(
+                    f"The run had several stages called '{source}', and which of those given goes where "
+                    "cannot be told. Open it with Trainer.resume, and make the same edits to its `stages`."
+                )
         unplaced, self._list = self._list, []
         for name, source in described["stages"]:
             # A built-in stage stands in for a replacement that is not given again.

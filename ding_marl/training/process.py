@@ -13,6 +13,16 @@ import torch
 from ding_marl.errors import Interrupted
 from ding_marl.processes import handling_signals
 
+_NEVER_GIVEN_BACK: list[contextlib.ExitStack] = []
+
+
+def abandon(resources: contextlib.ExitStack, settings: contextlib.ExitStack) -> None:
+    """Release what a run that was never closed holds, all but `settings`. Garbage is collected at any
+    moment, and putting those back then would reseed whichever run is going on.
+    """
+    _NEVER_GIVEN_BACK.append(settings.pop_all())
+    resources.close()
+
 
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:

@@ -5,6 +5,7 @@ import functools
 import math
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -38,7 +39,7 @@ from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
 from ding_marl.training.environments import make_runner, require_same_agents, team_spec, team_wrapper
 from ding_marl.training.loading import require_again
-from ding_marl.training.process import deferring_signals, fast_arithmetic, seeded_globals
+from ding_marl.training.process import abandon, deferring_signals, fast_arithmetic, seeded_globals
 from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
 
 EnvFn = Callable[..., Any]
@@ -97,7 +98,9 @@ class Trainer:
         stages: Sequence[Stage] = (),
         max_train_iter: int | None = None,
     ) -> Self:
-        """At a run's latest checkpoint, with the stages of its config: make any edits to them again."""
+        """At a run's latest checkpoint, with the stages of its config. If the run's list was edited, make
+        the same edits again; or make none, and the first step arranges the list as it was.
+        """
         self = cls.__new__(cls)
         with self._opening():
             self.folder = RunFolder.existing(run)
@@ -127,7 +130,7 @@ class Trainer:
         """Save a run that is between two iterations, so that it can be resumed, and release what it holds."""
         with self.resources:
             was_open, self._open = self._open, False
-            if was_open and self._started:
+            if was_open and self._begun:
                 with deferring_signals():
                     self._finish()
 
@@ -149,10 +152,12 @@ class Trainer:
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
-        self.resources = contextlib.ExitStack()
+        self.resources, self._settings = contextlib.ExitStack(), contextlib.ExitStack()
         with self.resources:
+            self.resources.enter_context(self._settings)
             yield
             self.resources = self.resources.pop_all()
+        weakref.finalize(self, abandon, self.resources, self._settings)
 
     def _set_up(
         self,
@@ -165,17 +170,18 @@ class Trainer:
         if callable(given) or not all(map(callable, given := list(given or ()))):
             raise ConfigError("`stages` is a list of callables, each of which takes the Context.")
         self.config, self._saved, hold = config, saved, self.resources.enter_context
-        self._open, self._finished = True, False
+        borrow = self._settings.enter_context
+        self._open, self._begun, self._finished, self._told_of_late_change = True, False, False, False
         self._started: list[Stage] = []
-        hold(seeded_globals(config.seed))
+        borrow(seeded_globals(config.seed))
         source = hold(contextlib.closing(EnvSource(config.env, env_fn)))
         if saved is not None:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
-        hold(torch_threads(1))
-        hold(fast_arithmetic())
+        borrow(torch_threads(1))
+        borrow(fast_arithmetic())
         self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"))
         policy.backend.accelerate(policy.modules)
-        threads = hold(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
+        threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
         self.config = config.changed({"threads": threads})
         self.ctx, self.stages, self._env_title = Context(policy), Stages(), source.title
         self.best_team: dict[str, Any] | None = None
@@ -222,7 +228,7 @@ class Trainer:
             )
         self._open = False  # if a stage raises, the run is in the middle of an iteration and is not saved
         try:
-            if not self._started:
+            if not self._begun:
                 self._begin()
             self._clock_origin = time.perf_counter() - ctx.wall_seconds
             with deferring_signals() as signals:
@@ -247,7 +253,9 @@ class Trainer:
                 self.resources.close()
 
     def _begin(self) -> None:
+        self._begun = True
         if self._saved is not None:
+            self.stages.arrange_as(self._saved.get("pipeline"))
             restore_stages(self, self._saved)
             self._saved.clear()  # it holds a second copy of the replay
         elif "checkpointer" in self.stages:
@@ -262,31 +270,36 @@ class Trainer:
         self._start_new_stages()
         ctx.previous_env_step, ctx.episodes, ctx.evaluation, ctx.metrics = ctx.env_step, None, None, {}
         ctx.iteration += 1
-        for _, stage in self.stages:
+        for name, stage in self.stages:
             self._call(stage)
+            if name == "learner":
+                ctx.remember_rewards()
+        if "learner" in self.stages and not self._told_of_late_change and ctx.changed_rewards():
+            self._told_of_late_change = True
+            notice(
+                "A stage changed the rollout's rewards after the learner had run, so nothing learns from "
+                "the change. Give it `before: learner`, or use trainer.stages.insert_before."
+            )
 
     def _start_new_stages(self) -> None:
         self._check_budget()
-        for stage in self.stages.with_hooks():
+        for stage in self.stages.with_hook("start"):
             if not any(stage is each for each in self._started):
                 self._started.append(stage)
-                if isinstance(stage, Logger):
-                    self.resources.callback(stage.close)
-                self._call(getattr(stage, "start", None))
+                self._call(stage.start)
 
     def _finish(self) -> None:
         self.ctx.interrupted = self.ctx.stop_reason is None
         self._clock_origin = time.perf_counter() - self.ctx.wall_seconds
         self._start_new_stages()
-        for stage in self.stages.with_hooks():
-            self._call(getattr(stage, "finish", None))
+        for stage in self.stages.with_hook("finish"):
+            self._call(stage.finish)
 
-    def _call(self, method: Stage | None) -> None:
-        if method is not None:
-            self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
-            method(self.ctx)
-            self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
-            self._check_budget()
+    def _call(self, method: Stage) -> None:
+        self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
+        method(self.ctx)
+        self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
+        self._check_budget()
 
     def _check_budget(self) -> None:
         if self.ctx.env_step >= self.config.max_env_step:
@@ -338,11 +351,9 @@ def resume(
 
     If its list of stages was edited, each of `stages` goes back to its place, and what was removed stays out.
     """
-    with Trainer.resume(
+    return Trainer.resume(
         run, max_env_step, model, env_fn, stages=stages, max_train_iter=max_train_iter
-    ) as trainer:
-        trainer.stages.arrange_as((trainer._saved or {}).get("pipeline"))
-        return trainer.run()
+    ).run()
 
 
 def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | None = None) -> None:

@@ -1,6 +1,8 @@
 """The Trainer, and lists of stages that a user has changed."""
 
 import copy
+import functools
+import gc
 import json
 import signal
 
@@ -21,6 +23,7 @@ from ding_marl import (
 )
 from ding_marl.middleware import Learner
 from ding_marl.registry import CONFIG_REGISTRY, ENV_REGISTRY, MIXER_REGISTRY, MODEL_REGISTRY, STAGE_REGISTRY
+from ding_marl.training import process
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights
 from tests.runs.test_resume import assert_same_state, untimed
@@ -197,7 +200,7 @@ def test_resume_puts_given_stages_back_in_their_places(tmp_path, capsys):
             trainer.stages.remove("evaluator")
             for _ in range(steps):
                 trainer.step()
-    resume(tmp_path / "cut", stages=[Bonus()])
+    Trainer.resume(tmp_path / "cut", stages=[Bonus()]).run()
     assert "stage" not in capsys.readouterr().err
     assert_same_state(tmp_path / "whole", tmp_path / "cut")
     assert json.loads((tmp_path / "cut/summary.json").read_text())["best_eval_return"] is None
@@ -209,13 +212,78 @@ def test_stages_in_another_order_get_a_note(tmp_path, capsys):
     with Trainer(brief("vdn", RUN), out_dir=tmp_path) as trainer:
         trainer.stages.insert_before("learner", Bonus())
         trainer.step()
-    Trainer.resume(tmp_path, stages=[Bonus()]).run()
+    with Trainer.resume(tmp_path) as trainer:
+        trainer.stages.insert_after("learner", Bonus())
+        trainer.run()
     assert "were collector, Bonus, learner" in capsys.readouterr().err
 
 
+def test_stages_that_cannot_be_told_apart_are_not_placed_by_guess(tmp_path):
+    with Trainer(brief("vdn", RUN), out_dir=tmp_path) as trainer:
+        trainer.stages.insert_after("learner", Bonus())
+        trainer.stages.insert_before("learner", Bonus())
+        trainer.step()
+    with pytest.raises(ConfigError, match="several stages called 'Bonus'"):
+        resume(tmp_path, stages=[Bonus(), Bonus()])
+    assert load_actor(tmp_path, "latest").env_step == 64
+
+
+def test_a_trainer_that_was_never_closed_lets_go_and_disturbs_no_later_run(tmp_path):
+    def collect_garbage(ctx):
+        before = torch.get_rng_state()
+        left.clear()
+        gc.collect()
+        ctx.metrics["reseeded"] = not torch.equal(torch.get_rng_state(), before)
+
+    with Trainer(brief("vdn", RUN), out_dir=tmp_path / "outer"):  # gives the process its settings back
+        left = [Trainer(brief("vdn", RUN), 1, out_dir=tmp_path / "left")]
+        left[0].step()
+        serial_pipeline(brief("vdn", RUN), 2, stages=[collect_garbage], out_dir=tmp_path / "later")
+        assert not any(row["reseeded"] for row in load_metrics(tmp_path / "later"))
+        assert resume(tmp_path / "left").env_step == 256  # its lock is free
+        process._NEVER_GIVEN_BACK.pop().close()
+
+
+def test_an_evaluator_of_ones_own_has_the_last_word(tmp_path):
+    def score(ctx):
+        ctx.best_eval_return, ctx.best_eval_step = -1e6, ctx.env_step
+
+    with Trainer(brief("vdn", RUN), out_dir=tmp_path) as trainer:
+        trainer.stages.replace("evaluator", score)
+        trainer.run()
+    assert json.loads((tmp_path / "summary.json").read_text())["best_eval_return"] == -1e6
+
+
+@pytest.mark.parametrize(("name", "hook"), [("logger", "finish"), ("checkpointer", "start")])
+def test_a_wrapper_with_one_hook_keeps_the_built_in_stages_other(tmp_path, name, hook):
+    with Trainer(brief("vdn", RUN), out_dir=tmp_path) as trainer:
+        wrapper = functools.partial(trainer.stages[name])
+        setattr(wrapper, hook, getattr(trainer.stages[name], hook))
+        trainer.stages.replace(name, wrapper)
+        trainer.run()
+    assert load_metrics(tmp_path)[-1]["env_step"] == load_actor(tmp_path, "latest").env_step == 256
+
+
+@pytest.mark.parametrize(("place", "notes"), [({}, 1), ({"before": "learner"}, 0)])
+def test_changing_rewards_after_the_learner_gets_a_note(tmp_path, capsys, place, notes):
+    serial_pipeline(brief("vdn", RUN | {"stages": [{"type": "test_bonus", **place}]}), out_dir=tmp_path)
+    assert capsys.readouterr().err.count("after the learner had run") == notes
+
+
+def test_mistakes_in_a_stage_are_named(tmp_path):
+    with pytest.raises(ConfigError, match="Add 'cost' to env.info_keys"):
+        stages = [lambda ctx: ctx.rollout.steps.info["cost"]]
+        serial_pipeline(brief("vdn", RUN), stages=stages, out_dir=tmp_path / "a")
+    forgetful = functools.partial(id)
+    forgetful.transform_batch = lambda batch, ctx: None
+    with pytest.raises(RunError, match="transform_batch must return the batch"):
+        serial_pipeline(brief("vdn", RUN), stages=[forgetful], out_dir=tmp_path / "b")
+
+
 def test_functions_that_call_the_built_in_stages_lose_nothing(tmp_path):
-    serial_pipeline(brief("qmix", RUN), out_dir=tmp_path / "whole")
-    with Trainer(brief("qmix", RUN), out_dir=tmp_path / "wrapped") as trainer:
+    values = brief("qmix", RUN | {"reward_model.type": "icm"})
+    serial_pipeline(values, out_dir=tmp_path / "whole")
+    with Trainer(values, out_dir=tmp_path / "wrapped") as trainer:
         for name, stage in trainer.stages:
             trainer.stages.replace(name, lambda ctx, stage=stage: stage(ctx))
         trainer.run()
