@@ -81,11 +81,14 @@ class Backend:
 
     @staticmethod
     def run_independent(
-        first: tuple[nn.Module, Callable[[], None]], second: tuple[nn.Module, Callable[[], None]]
+        first: tuple[nn.Module, Callable[[], None]],
+        second: tuple[nn.Module, Callable[[], None]],
+        in_turn: bool,
     ) -> None:
         """Run two jobs, each of which trains its network alone: at once, if that cannot change the result."""
         (one, other), jobs = (first[0], second[0]), (first[1], second[1])
-        if _fused_team(one) and _fused_team(other) and set(one.parameters()).isdisjoint(other.parameters()):
+        apart = not in_turn and set(one.parameters()).isdisjoint(other.parameters())
+        if apart and _fused_team(one) and _fused_team(other):
             from ding_marl.model.kernels.threads import run_parts
 
             context = contextvars.copy_context()

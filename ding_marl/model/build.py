@@ -1,5 +1,6 @@
 """Choosing what fills each of a policy's roles: a user's own model, or a section of the config."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -30,11 +31,13 @@ class Networks:
         """`base` holds what all the roles have in common. `given` is the user's `model=`."""
         self._base, self._section, self._critic_section = base, section, critic_section
         self._given: Any = _function_of(section) if given is None else given
+        self._overrides_section = given is not None
+        self._model: nn.Module | None = None  # `given`, or what it first made
         self._own_critic: Any = None
         self._built: list[tuple[Role, nn.Module, Component | None]] = []  # each with the section that made it
 
     def actor(self, kind: ActorKind = "policy", last_action: bool = False) -> Any:
-        """A TeamNetwork."""
+        """A TeamNetwork. Each call gives one with weights of its own."""
         role = dataclasses.replace(self._base, kind=kind, last_action=last_action)
         if self._given is None:
             return self._from_section(self._section, role)
@@ -43,13 +46,18 @@ class Networks:
                 "MAT cannot use a model of your own. Leave out `model`, and shape the transformer with the "
                 "keys of policy.model; or use mappo, which takes a TeamNetwork."
             )
-        if _takes_role(self._given):
-            self._own_critic = self._given
-        self._given = own = _made(self._given, role)
-        if isinstance(own, HAVAC):
-            self._own_critic = own
+        own = _made(self._given, role)
+        if self._model is not None:
+            own = copy.deepcopy(own)
         elif isinstance(own, ActorCritic):
-            own, self._own_critic = _made(own.actor, role), own.critic
+            self._model, self._own_critic = own, own.critic
+        elif isinstance(own, HAVAC):
+            self._model = self._own_critic = own
+        else:
+            self._model, self._own_critic = own, self._given if _takes_role(self._given) else None
+        if isinstance(own, ActorCritic):
+            keeps_config = own.actor is None and self._overrides_section
+            own = _made(_function_of(self._section) if keeps_config else own.actor, role)
         if own is None:
             return self._from_section(self._usual(role), role)
         if isinstance(own, nn.ModuleList):
@@ -58,6 +66,8 @@ class Networks:
 
     def critic(self, kind: CriticKind = "team", count: int = 1) -> Any:
         """The first call gives the user's critic, if there is one. Further calls give new networks."""
+        if not self._built:
+            raise ConfigError("In build(), call self.networks.actor() before self.networks.critic().")
         actor_role, actor, actor_section = self._built[0]
         memory: Any = actor.hidden_size
         role = dataclasses.replace(self._base, kind=kind, count=count, memory_size=memory)
@@ -81,8 +91,10 @@ class Networks:
         return self._from_section(section, role)
 
     def critic_option(self, key: str) -> Any:
-        """The config's value for a key of the critic's section, if it has that key."""
-        return getattr(self._critic_section, key, getattr(self._section, key, None))
+        """The value of a key that policy.critic_model or policy.model may have; one that was changed wins."""
+        sections = [each for each in (self._critic_section, self._section) if each and hasattr(each, key)]
+        changed = [each for each in sections if getattr(each, key) != _default(each, key)]
+        return next((getattr(each, key) for each in (*changed, *sections)), None)
 
     def finish(self) -> nn.Module:
         """Speak of what was given and not used. Gives the model as its user knows it."""
@@ -100,11 +112,11 @@ class Networks:
             self._note_unused(self._section)
         if self._given is None and isinstance(section, ModelOptions) and critics and critics[0][2] is section:
             return section.whole(actor, critics[0][1], (actor_role, critics[0][0]))
-        return actor if self._given is None else self._given
+        return actor if self._model is None else self._model
 
     def _note_unused(self, section: ModelOptions) -> None:
         built = {role.is_critic for role, _, source in self._built if source is section}
-        keys = {key for key, value in section if value != type(section).model_fields[key].default}
+        keys = {key for key, value in section if value != _default(section, key)}
         if True in built:
             keys &= set() if False in built else {*section.actor_keys}
         elif built:
@@ -117,8 +129,10 @@ class Networks:
 
     def _usual(self, role: Role) -> ModelOptions:
         """policy.model if it serves the role, or else the built-in model that does, at its defaults."""
-        if _is_built_in(self._section) and role.kind in self._section.roles:
-            return self._section
+        section = self._section  # a user's entry that borrows built-in Options shapes its critic with them
+        usable = role.is_critic or _is_built_in(section)
+        if usable and isinstance(section, ModelOptions) and role.kind in section.roles:
+            return section
         return MODEL_REGISTRY.get(name := _serving(role)).Options(type=name)
 
     def _from_section(self, section: Any, role: Role) -> Any:
@@ -132,6 +146,10 @@ class Networks:
     def _keep(self, role: Role, network: nn.Module, section: Component | None) -> Any:
         self._built.append((role, network, section))
         return network
+
+
+def _default(section: Component, key: str) -> Any:
+    return getattr(type(section).model_fields.get(key), "default", None)
 
 
 def _serving(role: Role) -> str:

@@ -17,7 +17,7 @@ from ding_marl.data.meter import Meter
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import summarize
-from ding_marl.errors import ConfigError, require_same_keys
+from ding_marl.errors import ConfigError, notice, require_same_keys
 from ding_marl.exploration import Exploration
 from ding_marl.model import Role, TeamNetwork
 from ding_marl.model.backend import Backend
@@ -67,7 +67,13 @@ class Policy(ABC):
     run_dir: Path
 
     def __init_subclass__(cls) -> None:
-        cls.off_policy = issubclass(cls.Options, OffPolicyOptions)
+        replays = issubclass(cls.Options, OffPolicyOptions)
+        if vars(cls).get("off_policy", replays) != replays:
+            raise ConfigError(
+                f"{cls.__name__}.off_policy contradicts its Options. Remove it: a policy learns from a "
+                "replay if its Options extend OffPolicyOptions, and otherwise from fresh rollouts."
+            )
+        cls.off_policy = replays
 
     def __init__(
         self,
@@ -215,16 +221,20 @@ class Policy(ABC):
         return torch.tensor(value, device=self.device) if isinstance(value, np.ndarray) else value
 
     def _check_all_is_saved(self) -> None:
-        saved = {*self.modules.parameters(), *self.modules.buffers()}
-        held = {f"optimiser '{name}'": optimizer.parameters for name, optimizer in self.optimizers.items()}
-        for name, module in vars(self).items():
-            if isinstance(module, nn.Module) and name not in ("model", "state"):
-                held[f"attribute '{name}'"] = [*module.parameters(), *module.buffers()]
-        for name, tensors in held.items():
-            if not saved.issuperset(tensors):
+        saved, who = set(self.modules.parameters()), type(self).__name__
+        for name, optimizer in self.optimizers.items():
+            if not saved.issuperset(optimizer.parameters):
                 raise ConfigError(
-                    f"The {name} of {type(self).__name__} holds weights that no checkpoint would. In "
-                    "build(), pass their module to self.add_module(name, module)."
+                    f"The optimiser '{name}' of {who} holds weights that no checkpoint would. In build(), "
+                    "pass their module to self.add_module(name, module)."
+                )
+        if type(self).state_dict is not Policy.state_dict:  # it saves more by itself
+            return
+        for name, value in vars(self).items():
+            if name != "model" and any(_is_lost(each, saved) for each in tree.arrays(value)):
+                notice(
+                    f"No checkpoint holds the attribute '{name}' of {who}, so a resume starts it afresh. "
+                    "In build(), declare it with self.add_module or self.add_optimizer."
                 )
 
     @classmethod
@@ -254,6 +264,13 @@ class Policy(ABC):
 def _require_new(name: str, taken: Any) -> None:
     if name in taken:
         raise ConfigError(f"The policy already saves something as '{name}'. Choose another name.")
+
+
+def _is_lost(value: Any, saved: set[nn.Parameter]) -> bool:
+    weights = value.parameters() if isinstance(value, nn.Module) else [value]
+    return isinstance(value, torch.optim.Optimizer) or any(
+        isinstance(each, nn.Parameter) and each.requires_grad and each not in saved for each in weights
+    )
 
 
 def load_weights(module: nn.Module, state: dict[str, Any]) -> None:

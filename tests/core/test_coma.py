@@ -45,7 +45,7 @@ def test_the_baseline_is_a_direct_sum_over_the_agents_legal_actions(tmp_path, ta
     with torch.enable_grad():
         policy, batch, situation = played(tmp_path, task, settings)
     batch = batch._replace(output=[torch.randn_like(output) for output in batch.output])
-    advantage, taken = policy.advantages(batch, situation), policy.critic.taken(situation)
+    advantage, taken = policy.counterfactual_advantages(batch, situation), policy.critic.taken(situation)
     decisions = [
         (number, column, member)
         for number, group in enumerate(policy.spec.groups)
@@ -120,7 +120,7 @@ def test_the_actors_gradient_is_the_papers(tmp_path, monkeypatch):
     obs = situation.obs[0][0]
     logits, _ = actor([torch.cat([obs, torch.eye(3).expand(*obs.shape[:2], 3, 3)], -1)], None)
     log_prob = torch.distributions.Categorical(logits=logits).log_prob(situation.action[0][..., 0])
-    expected = -(log_prob * policy.advantages(batch, situation))[situation.acts].mean()
+    expected = -(log_prob * policy.counterfactual_advantages(batch, situation))[situation.acts].mean()
     torch.testing.assert_close(
         *(torch.autograd.grad(loss, actor.parameters()) for loss in (*losses, expected))
     )

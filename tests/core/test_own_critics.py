@@ -8,7 +8,7 @@ from torch import nn
 
 from ding_marl import ConfigError, evaluate, load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.data import tree
-from ding_marl.model import ActorCritic, RNNLayer, TeamInput, TeamNetwork, WithLosses
+from ding_marl.model import HAVAC, ActorCritic, RNNLayer, TeamInput, TeamNetwork, WithLosses
 from ding_marl.model.team import joint_action
 from ding_marl.registry import MODEL_REGISTRY
 from tests import tasks
@@ -153,6 +153,32 @@ def test_the_critic_beside_a_registered_actor_can_be_configured(tmp_path, name, 
     policy, _ = rollouts(brief(name, settings), tmp_path, env_fn=tasks.Task)
     critic = policy.critics if name == "masac" else policy.critic
     assert (7,) in [parameter.shape for parameter in critic.parameters()]
+
+
+def test_the_configs_registered_actor_stays_beside_a_given_critic(tmp_path):
+    values = brief("mappo", {"policy.model": {"type": "test_for_role", "width": 5}})
+    policy, _ = rollouts(values, tmp_path, env_fn=tasks.Task, model=ActorCritic(None, nn.Linear(6, 1)))
+    assert [tuple(p.shape) for p in policy.acting.parameters()][::2] == [(5, 3), (3, 5)]
+
+
+def test_a_registered_actor_that_borrows_built_in_options_shapes_its_critic_with_them(tmp_path):
+    @MODEL_REGISTRY.register("test_borrowing")
+    class Borrowing(nn.Linear):
+        Options = HAVAC.Options
+
+        def __init__(self, spec, **_):
+            super().__init__(3, 3)
+
+    section = {"type": "test_borrowing", "encoder_hidden_size_list": [7]}
+    policy, _ = rollouts(brief("mappo", {"policy.model": section}), tmp_path, env_fn=tasks.Task)
+    assert (7,) in [parameter.shape for parameter in policy.critic.parameters()]
+
+
+@pytest.mark.parametrize("section", ["model", "critic_model"])
+def test_either_section_turns_the_twin_off(tmp_path, section):
+    settings = {"policy.critic_model.type": "maqac", f"policy.{section}.twin_critic": False}
+    policy, _ = rollouts(brief("masac", settings), tmp_path, env_fn=tasks.Task)
+    assert len(policy.critics.heads) == 1
 
 
 class Fixed(nn.Module):

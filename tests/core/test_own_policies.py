@@ -1,5 +1,7 @@
 """Algorithms of one's own: the contract of a policy, and the families' hooks."""
 
+import time
+
 import pytest
 import torch
 from torch import nn
@@ -76,18 +78,77 @@ def test_an_off_policy_algorithm_from_scratch_learns_and_resumes(tmp_path, varia
     assert policy.seen == 40 and evaluate(policy.actor(), tasks.Task, 20).mean_return == 6
 
 
-@pytest.mark.parametrize("forget", ["optimiser", "attribute"])
-def test_weights_that_no_checkpoint_would_hold_are_refused(tmp_path, variant, forget):
+def test_optimising_weights_that_no_checkpoint_would_hold_is_refused(tmp_path, variant):
     def build(self):
-        if forget == "attribute":
-            self.extra = nn.Linear(1, 1)
-        else:
-            self.add_optimizer("extra", nn.Linear(1, 1), 0.1)
+        self.add_optimizer("extra", nn.Linear(1, 1), 0.1)
         return QMIX.build(self)
 
     variant("qmix", build=build)
-    with pytest.raises(ConfigError, match=f"{forget} 'extra'.*add_module"):
+    with pytest.raises(ConfigError, match="optimiser 'extra'.*add_module"):
         serial_pipeline(brief("variant"), env_fn=tasks.Task, out_dir=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("extra", "notes"),
+    [
+        (nn.Linear(1, 1), 1),
+        ([nn.Linear(1, 1)], 1),
+        (nn.Parameter(torch.ones(1)), 1),
+        (torch.optim.SGD([torch.ones(1)]), 1),
+        (nn.Linear(1, 1).requires_grad_(False), 0),
+    ],
+)
+def test_an_attribute_that_learns_and_is_not_saved_gets_a_note(tmp_path, variant, capsys, extra, notes):
+    variant("qmix", build=lambda self: (setattr(self, "extra", extra), QMIX.build(self))[1])
+    rollouts(brief("variant"), tmp_path, env_fn=tasks.Task)
+    assert capsys.readouterr().err.count("No checkpoint holds the attribute") == notes
+
+
+def test_a_feed_that_contradicts_the_options_is_refused(variant):
+    with pytest.raises(ConfigError, match="extend OffPolicyOptions"):
+        variant(Policy, off_policy=True)
+
+
+@pytest.mark.parametrize("model", [None, nn.Linear(3, 3), lambda spec: nn.Linear(3, 3)])
+def test_a_second_actor_has_weights_of_its_own(tmp_path, variant, model):
+    def build(self):
+        behavior = Bandit.build(self)
+        self.add_module("second", self.networks.actor("q"))
+        return behavior
+
+    variant(Bandit, build=build)
+    values = brief("variant", {"policy.model.type": "q_agent"})
+    policy, _ = rollouts(values, tmp_path, env_fn=tasks.Task, model=model)
+    assert set(policy.modules["second"].parameters()).isdisjoint(policy.agents.parameters())
+    assert set(policy.model.parameters()) == set(policy.agents.parameters())
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda self: self.networks.critic(), r"actor\(\) before"),
+        (lambda self: self.add_critic("early", print), r"super\(\).build\(\) before"),
+        (lambda self: (OnPolicy.build(self), self.add_critic("a.b", print)), "no dot"),
+    ],
+)
+def test_mistakes_in_build_are_named(tmp_path, variant, build, words):
+    variant("mappo", build=build)
+    with pytest.raises(ConfigError, match=words):
+        serial_pipeline(brief("variant"), env_fn=tasks.Task, out_dir=tmp_path)
+
+
+def test_a_variants_loss_sees_the_critic_as_it_was_before_the_update(tmp_path, variant):
+    sums = set()
+
+    def actor_loss(self, outputs, samples, groups):
+        time.sleep(0.005)  # lets any other thread run
+        sums.add(sum(each.sum().item() for each in self.critic.parameters()))
+        return parent.actor_loss(self, outputs, samples, groups)
+
+    parent = variant("mappo", actor_loss=actor_loss)
+    settings = {"threads": 2, "policy.fused": True, "policy.learn.epoch_per_collect": 8}
+    rollouts(brief("variant", settings), tmp_path, env_fn=tasks.Task)
+    assert len(sums) == 1
 
 
 def test_the_fields_of_seen(tmp_path, variant):

@@ -52,6 +52,17 @@ class OnPolicyLearnOptions(LearnOptions):
         return self.learning_rate, None
 
 
+class PPOLearnOptions(OnPolicyLearnOptions):
+    critic_learning_rate: float | None = option(None, "Of the critics. Default: the actors'.", gt=0)
+    clip_ratio: float = option(0.2, "How far from 1 a probability ratio is rewarded for moving.", gt=0)
+    value_clip: float | None = option(
+        None, "How far from its old prediction a critic is rewarded for moving.", gt=0
+    )
+
+    def for_critics(self) -> tuple[float, float | None]:
+        return self.critic_learning_rate or self.learning_rate, self.value_clip
+
+
 class GAECollectOptions(CollectOptions):
     gae_lambda: float = option(0.9, "0 trusts the critic fully, and 1 not at all.", ge=0, le=1)
 
@@ -154,11 +165,11 @@ class OnPolicy(Policy):
         )
 
     def add_critic(self, name: str, reward: Callable[[Batch], Tensor]) -> None:
-        """A further critic, of what `reward` gives for a rollout: [T, B], or on agents' own rewards [T,
-        B, N].
-        """
-        if name in self.critics:
-            raise ConfigError(f"There is already a critic called '{name}'. Choose another name.")
+        """A further critic, of what `reward` gives for a rollout: [T, B], or for own rewards [T, B, N]."""
+        if not hasattr(self, "critics"):
+            raise ConfigError("In build(), call super().build() before add_critic.")
+        if name in self.critics or "." in name:
+            raise ConfigError(f"A critic cannot be called '{name}'. Choose a new name that has no dot.")
         self._add_critic(name)
         self._further[name] = FurtherReward(name, reward)
         self.add_state(f"held_{name}", self._further[name], "held")
@@ -234,6 +245,7 @@ class OnPolicy(Policy):
         self.backend.run_independent(
             (self.acting.network, lambda: self.update_actors(actor_samples)),
             (self.critic.network, lambda: self.update_critic("reward", critic_samples, critic_rng)),
+            in_turn=not type(self).__module__.startswith("ding_marl."),  # a user's hooks may read the critic
         )
 
     def update_actors(self, samples: ActorSamples) -> None:

@@ -81,7 +81,7 @@ class COMA(Policy):
             self.critic_step(*part)
 
         counted = self.critic.per_decision(seen.acts & valid)
-        advantage = self.advantages(batch, seen)
+        advantage = self.counterfactual_advantages(batch, seen)
         self.meter.add(
             target_mean=masked_mean(returns, valid),
             advantage_abs=masked_mean(advantage.abs() * self.critic.scale.deviation, counted),
@@ -128,7 +128,7 @@ class COMA(Policy):
         self.meter.add(value_loss=loss, critic_grad_norm=grad_norm, q_taken_mean=q_taken)
 
     @torch.no_grad()
-    def advantages(self, batch: Batch, seen: COMAInput) -> Tensor:
+    def counterfactual_advantages(self, batch: Batch, seen: COMAInput) -> Tensor:
         """[T, B, D] normalised, under the policy that played."""
         decisions = self._decisions(
             batch.output or [], tree.index(batch.observed.mask, slice(-1)), seen.action

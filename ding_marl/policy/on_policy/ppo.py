@@ -10,21 +10,10 @@ from ding_marl.policy.on_policy.base import (
     ActorSamples,
     CriticChoice,
     OnPolicy,
-    OnPolicyLearnOptions,
     OnPolicyOptions,
+    PPOLearnOptions,
 )
 from ding_marl.registry import POLICY_REGISTRY
-
-
-class PPOLearnOptions(OnPolicyLearnOptions):
-    critic_learning_rate: float | None = option(None, "Of the critics. Default: the actors'.", gt=0)
-    clip_ratio: float = option(0.2, "How far from 1 a probability ratio is rewarded for moving.", gt=0)
-    value_clip: float | None = option(
-        None, "How far from its old prediction a critic is rewarded for moving.", gt=0
-    )
-
-    def for_critics(self) -> tuple[float, float | None]:
-        return self.critic_learning_rate or self.learning_rate, self.value_clip
 
 
 class MAPPOOptions(CriticChoice, OnPolicyOptions):
