@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ding_marl import ConfigError, report
+from ding_marl import ConfigError, report, serial_pipeline
 from ding_marl.config.files import merge, to_yaml
 from ding_marl.studies.report.api import labels_from_words
 from ding_marl.studies.report.estimates import estimate, interquartile_mean
+from tests.runs.released import FORMAT_1
 
 
 def write_run(folder, name, seed, returns, steps=None, stop_reason="max_env_step", summary=None, **config):
@@ -274,3 +275,9 @@ def test_command_refuses_an_empty_folder(tmp_path):
     done = command(tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("error:") and "holds no run" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["vdn", "mappo"])
+def test_a_released_run_and_a_new_seed_of_its_config_are_one_group(tmp_path, name):
+    serial_pipeline(FORMAT_1 / name / "config.yaml", 99, out_dir=tmp_path)
+    assert columns(report([FORMAT_1 / name, tmp_path]), "runs") == [(2,)]

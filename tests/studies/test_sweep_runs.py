@@ -131,6 +131,10 @@ def test_a_failure_spares_the_rest_and_a_rerun_does_only_what_is_left(command, f
 
     status, _, err = command(*words, "policy.learn.learning_rate=0.5")
     assert status == 2 and "learning_rate=0.001, but this sweep asks for 0.5" in err
+    status, _, err = command(*words, "policy.eval.every_steps=7")
+    assert status == 2 and "but this sweep asks for 7" in err
+    status, _, err = command(*words, "import_names=[json]")
+    assert status == 2 and "trained with import_names=" in err
     status, _, err = command(*words[:-1], "80")
     assert status == 2 and "max_env_step=160, but this sweep asks for 80" in err
     with pytest.raises(ConfigError, match="trained with no `model`"):

@@ -27,13 +27,14 @@ def defines_task(key: str) -> bool:
 
 
 def learning_settings(config: Mapping[str, Any]) -> Settings:
-    """An empty value counts as absent, as it is in a run that is older than its key."""
+    """A run that is older than a key lacks it, which counts as an empty value or, in `env`, the default."""
+    from ding_marl.envs.options import EnvOptions
     from ding_marl.training.config import Config  # loads PyTorch
 
     return {
         key: value
-        for key, value in flatten(config)
-        if key != "seed" and not Config.is_marked(key, "incidental") and value not in ({}, [])
+        for key, value in flatten({**config, "env": EnvOptions().model_dump() | config["env"]})
+        if key != "seed" and not Config.is_marked(key, "incidental") and value not in ({}, [], None)
     }
 
 

@@ -12,7 +12,10 @@ from ding_marl.studies.report.settings import show_value
 from ding_marl.studies.sweep.plan import PlannedRun
 from ding_marl.training.config import Config
 
-_DERIVED = "policy.learn.anneal_steps"  # a run writes it out when it starts, if it was left open
+# A run writes these out when it starts, if they were left open.
+_DERIVED = ("policy.eval.every_steps", "policy.learn.anneal_steps")
+# A report pools runs that differ in these, but they choose the code and the best team.
+_COMPARED = ("import_names", "policy.eval.every_steps")
 
 
 def is_finished(run: PlannedRun) -> bool:
@@ -36,7 +39,8 @@ def require_agreement(run: PlannedRun, given: Mapping[str, Any]) -> None:
     now = dict(flatten(run.config.recordable()[0]))
     for key in now | then:
         before, after = then.get(key), now.get(key)
-        if before == after or Config.is_marked(key, "incidental") or (key == _DERIVED and after is None):
+        free = Config.is_marked(key, "incidental") and key not in _COMPARED
+        if before == after or free or (key in _DERIVED and after is None):
             continue
         if key != "max_env_step" or (before or 0) > run.config.max_env_step:
             raise _contradiction(run, f"{key}={show_value(before)}", show_value(after))
