@@ -21,15 +21,16 @@ def play_episodes(
     episodes: int,
     seed: int,
     watch: Callable[[np.ndarray, list[np.ndarray] | None], None] | None = None,
+    first: int = 0,
 ) -> Episodes:
-    """Play `episodes` to their ends, and return them in order.
+    """Play `episodes`, but for those before `first`, to their ends, and return them in order.
 
     `watch` is called with the episode number of each copy: after a reset with no actions, and after
     a step with the actions taken.
     """
     seeds, copies = episode_seeds(seed, episodes), runner.env.num_envs
     number, active = np.zeros(copies, np.int64), np.zeros(copies, bool)
-    started, free = 0, np.arange(copies)
+    started, free = first, np.arange(copies)
     finished, order = [], []
     while True:
         starting = free[: episodes - started]

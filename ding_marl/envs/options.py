@@ -8,6 +8,8 @@ from ding_marl.config import Options, option
 from ding_marl.config.options import editable
 from ding_marl.envs.spec import IMAGE_SIZE
 
+EVALUATION_EPISODES = 32
+
 
 class EnvOptions(Options):
     type: str | None = option(None, "A registered task family or kind of API. Default: detect.")
@@ -18,7 +20,9 @@ class EnvOptions(Options):
     eval_kwargs: dict[str, Any] = option({}, "Laid over `kwargs` for evaluation, for held-out scenarios.")
     collector_env_num: int = option(16, "Copies that collect experience.", ge=1)
     evaluator_env_num: int = option(8, "Copies that play evaluation episodes.", ge=1)
-    n_evaluator_episode: int = option(32, "Episodes in each evaluation.", ge=1)
+    n_evaluator_episode: int | None = option(
+        None, "Episodes in each evaluation. Default: 32, or fewer to keep to `policy.eval.share`.", ge=1
+    )
     stop_value: float | None = editable(None, "Stop once an evaluation's mean return reaches this.")
     team_reward: Literal["sum", "mean"] = option(
         "sum", "How the agents' rewards combine. Use `mean` where each gets a copy of the team's reward."

@@ -33,6 +33,8 @@ class Context:
     evaluation: Episodes | None = None
     metrics: dict[str, float] = field(default_factory=dict)  # logged as their means since the last row
     interrupted: bool = False
+
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # by name, since the run was last opened
     _rewards: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def stop(self, reason: str = "a stage asked to stop") -> None:

@@ -1,12 +1,16 @@
 """The stage that scores the greedy team."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ding_marl.envs.episodes import play_episodes
+from ding_marl.envs.options import EVALUATION_EPISODES
+from ding_marl.envs.runner import Episodes
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
+from ding_marl.middleware.evaluation_budget import EvaluationBudget, EvaluationRecord
 from ding_marl.policy.acting import NetworkPlayer
 
 if TYPE_CHECKING:
@@ -27,13 +31,19 @@ class Evaluator:
         self._runner, self._options = trainer.evaluation_envs, config.env
         self._every_steps, self._seed = config.policy.eval.every_steps, EVAL_SEED_OFFSET + config.seed
         self._longest = 0  # of the training episodes
+        share, episodes = config.policy.eval.share, config.env.n_evaluator_episode
+        self._budget = EvaluationBudget(share, config.max_env_step, episodes) if share else None
+        self._best_returns: list[float] = []  # kept only under a budget, where their number varies
         self._stages, self._called, self._warned = trainer.stages, False, False
 
     def __call__(self, ctx: Context) -> None:
-        self._called = True
+        self._called, budget = True, self._budget
         if ctx.episodes is not None:
             self._longest = max(self._longest, int(ctx.episodes.lengths.max()))
-        if self._every_steps and ctx.passed_multiple_of(self._every_steps):
+            if budget is not None:
+                budget.record.training_length = float(ctx.episodes.lengths.mean())
+        due = self._every_steps and ctx.passed_multiple_of(self._every_steps)
+        if due and (budget is None or budget.allows(ctx.env_step)):
             self._evaluate(ctx)
 
     def finish(self, ctx: Context) -> None:
@@ -43,10 +53,16 @@ class Evaluator:
             self._evaluate(ctx)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"longest": self._longest}
+        if self._budget is None:
+            return {"longest": self._longest}
+        record = dataclasses.asdict(self._budget.record)
+        return {"longest": self._longest, "record": record, "best_returns": self._best_returns}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._longest = state["longest"]
+        if self._budget is not None and "record" in state:  # the share may have been set since
+            self._budget.record = EvaluationRecord(**state["record"])
+            self._best_returns = state["best_returns"]
 
     def _evaluate(self, ctx: Context) -> None:
         runner, options, spec = self._runner, self._options, self._runner.env.spec
@@ -57,7 +73,7 @@ class Evaluator:
             runner.time_limit = max(_SHORTEST_CUT, 2 * self._longest, 2 * declared)
         player = NetworkPlayer(ctx.policy.acting, runner.env.num_envs)
         try:
-            ctx.evaluation = played = play_episodes(runner, player, options.n_evaluator_episode, self._seed)
+            ctx.evaluation = played = self._play(player)
         except EnvError as error:
             raise EnvError(
                 f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."
@@ -73,7 +89,30 @@ class Evaluator:
         zero_sum = (np.abs(played.returns) <= 1e-5 * np.abs(played.agent_returns).sum(1)).all()
         ctx.last_eval_return = 0.0 if zero_sum else float(played.returns.mean())
         ctx.last_eval_step = ctx.env_step
-        if ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return:
+        if (shared := min(len(self._best_returns), len(played.returns))) and not zero_sum:
+            # Episode i is the same in every evaluation, so two teams are compared on those that both played.
+            better = played.returns[:shared].mean() >= np.mean(self._best_returns[:shared])
+        else:
+            better = ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return
+        if better:
             ctx.best_eval_return, ctx.best_eval_step = ctx.last_eval_return, ctx.env_step
+            self._best_returns = [] if self._budget is None else played.returns.tolist()
         if options.stop_value is not None and ctx.last_eval_return >= options.stop_value:
             ctx.stop("stop_value")
+
+    def _play(self, player: NetworkPlayer) -> Episodes:
+        runner, budget = self._runner, self._budget
+        if budget is None:
+            return play_episodes(
+                runner, player, self._options.n_evaluator_episode or EVALUATION_EPISODES, self._seed
+            )
+        parts = []
+        if not budget.record.evaluation_length:  # a greedy team's episodes can be far longer than training's
+            parts.append(play_episodes(runner, player, 1, self._seed))
+            budget.record.evaluation_length = float(parts[0].lengths[0])
+        if (episodes := budget.episodes()) > len(parts):
+            parts.append(play_episodes(runner, player, episodes, self._seed, first=len(parts)))
+        played = Episodes.join(parts)
+        budget.record.steps += int(played.lengths.sum())
+        budget.record.evaluation_length = float(played.lengths.mean())
+        return played

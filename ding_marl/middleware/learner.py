@@ -51,9 +51,9 @@ class Learner:
             self.replay.add(ctx.rollout)
         policy.before_updates(rollout)
         for batch in [rollout] if self.replay is None else self._samples(self.replay, ctx):
-            for stage in transformers:
+            for name, stage in transformers:
                 if not isinstance(batch := stage.transform_batch(batch, ctx), Batch):
-                    raise RunError(f"{type(stage).__name__}.transform_batch must return the batch.")
+                    raise RunError(f"In the stage '{name}', transform_batch must return the batch.")
             with collecting_losses(meter):
                 update = policy.update(batch)
             if self.replay is not None:

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from ding_marl.middleware.context import Context
 
 _SECONDS_BETWEEN_LINES = 10
+_ACTIVITIES = {"collector": "simulator and acting", "learner": "learning", "evaluator": "evaluation"}
 
 
 class ProgressDisplay:
@@ -43,6 +44,8 @@ class ProgressDisplay:
     def finish(self, ctx: Context) -> None:
         self._show(ctx)
         self.close()
+        if ctx.env_step > self._first_step:
+            print(where_time_went(ctx.stage_seconds), file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -64,3 +67,14 @@ class ProgressDisplay:
                 completed=ctx.env_step,
                 description=f"{min(ctx.env_step / self._total, 1):.0%}  {status}",
             )
+
+
+def where_time_went(stage_seconds: dict[str, float]) -> str:
+    """Names the three activities, and any other stage that took a hundredth of the time."""
+    total = max(sum(stage_seconds.values()), 1e-9)
+    shares = [
+        f"{_ACTIVITIES.get(name, name)} {seconds / total:.0%}"
+        for name, seconds in sorted(stage_seconds.items(), key=lambda each: -each[1])
+        if name in _ACTIVITIES or seconds >= total / 100
+    ]
+    return f"time {timedelta(seconds=round(total))}: {', '.join(shares)}"

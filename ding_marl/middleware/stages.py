@@ -112,12 +112,15 @@ class Stages:
                     )
         self._as_configured = self._sources()
 
-    def with_hook(self, hook: str) -> list[Any]:
+    def with_hook(self, hook: str) -> list[NamedStage]:
         """The stages whose method `hook` is to be called. A built-in stage's still is if it has given way to
         a stage that lacks one, such as a function that calls it.
         """
-        owners = (stage if hasattr(stage, hook) else self.built_in.get(name) for name, stage in self._list)
-        return [owner for owner in owners if hasattr(owner, hook)]
+        owners = (
+            NamedStage(name, stage if hasattr(stage, hook) else self.built_in.get(name))
+            for name, stage in self._list
+        )
+        return [owner for owner in owners if hasattr(owner.stage, hook)]
 
     def with_state(self) -> dict[str, Any]:
         """By their keys in a checkpoint: a stage's `checkpoint_key`, or else the name of its class.

@@ -31,6 +31,12 @@ class EvalOptions(Options):
     every_steps: int | None = incidental(
         None, "Steps between evaluations; 0 for none but the last. Default: a twentieth of the budget.", ge=0
     )
+    share: float | None = incidental(
+        None,
+        "Evaluation adds about this share of the training steps at most. Default: 0.2, or no limit if "
+        "`every_steps` or `env.n_evaluator_episode` is set.",
+        gt=0,
+    )
 
 
 class LearnOptions(Options):

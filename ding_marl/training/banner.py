@@ -49,4 +49,8 @@ def banner(config: Config, api: str, ctx: Context, replay: Replay | None) -> str
                 f"after every {quota.n_episode} episodes; updates per env step depend on their length",
             )
         )
+    if share := config.policy.eval.share:
+        lines.append(
+            ("evaluation", f"fitted to add at most about {share:.0%} to the steps (policy.eval.share)")
+        )
     return table(lines)

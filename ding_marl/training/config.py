@@ -15,7 +15,7 @@ from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.lenient.text import likely_typo, members
 from ding_marl.config.options import editable, flatten, incidental
 from ding_marl.config.sent_files import relocated
-from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.options import EVALUATION_EPISODES, EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
 from ding_marl.middleware.collector import CollectorOptions
@@ -25,6 +25,7 @@ from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
 from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REGISTRY, REWARD_MODEL_REGISTRY
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
+_EVALUATION_SHARE = 0.2
 
 
 class Config(Options):
@@ -77,8 +78,13 @@ class Config(Options):
     def with_fixed_horizons(self) -> "Config":
         """With what follows from the budget written out, so that a larger budget later moves no schedule."""
         policy, budget = self.policy, self.max_env_step
+        episodes, share = self.env.n_evaluator_episode, policy.eval.share
+        if episodes is None and policy.eval.every_steps is None:
+            share = share or _EVALUATION_SHARE
         return self.changed(
             {
+                "policy.eval.share": share,
+                "env.n_evaluator_episode": episodes or (None if share else EVALUATION_EPISODES),
                 "policy.eval.every_steps": max(budget // 20, 1)
                 if policy.eval.every_steps is None
                 else policy.eval.every_steps,

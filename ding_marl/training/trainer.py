@@ -13,6 +13,7 @@ import numpy as np
 
 from ding_marl.config.files import to_yaml
 from ding_marl.envs import EnvSpec
+from ding_marl.envs.options import EVALUATION_EPISODES
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice
@@ -206,7 +207,7 @@ class Trainer:
         )
         self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
         collector = _collector_class(config)(self)
-        copies = min(options.evaluator_env_num, options.n_evaluator_episode)
+        copies = min(options.evaluator_env_num, options.n_evaluator_episode or EVALUATION_EPISODES)
         self.evaluation_envs = self._open_envs(
             functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed
         )
@@ -271,7 +272,7 @@ class Trainer:
         ctx.previous_env_step, ctx.episodes, ctx.evaluation, ctx.metrics = ctx.env_step, None, None, {}
         ctx.iteration += 1
         for name, stage in self.stages:
-            self._call(stage)
+            self._call(name, stage)
             if name == "learner":
                 ctx.remember_rewards()
         if "learner" in self.stages and not self._told_of_late_change and ctx.changed_rewards():
@@ -283,22 +284,24 @@ class Trainer:
 
     def _start_new_stages(self) -> None:
         self._check_budget()
-        for stage in self.stages.with_hook("start"):
+        for name, stage in self.stages.with_hook("start"):
             if not any(stage is each for each in self._started):
                 self._started.append(stage)
-                self._call(stage.start)
+                self._call(name, stage.start)
 
     def _finish(self) -> None:
         self.ctx.interrupted = self.ctx.stop_reason is None
         self._clock_origin = time.perf_counter() - self.ctx.wall_seconds
         self._start_new_stages()
-        for stage in self.stages.with_hook("finish"):
-            self._call(stage.finish)
+        for name, stage in self.stages.with_hook("finish"):
+            self._call(name, stage.finish)
 
-    def _call(self, method: Stage) -> None:
-        self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
-        method(self.ctx)
-        self.ctx.wall_seconds = time.perf_counter() - self._clock_origin
+    def _call(self, name: str, method: Stage) -> None:
+        ctx = self.ctx
+        ctx.wall_seconds = began = time.perf_counter() - self._clock_origin
+        method(ctx)
+        ctx.wall_seconds = time.perf_counter() - self._clock_origin
+        ctx.stage_seconds[name] = ctx.stage_seconds.get(name, 0.0) + ctx.wall_seconds - began
         self._check_budget()
 
     def _check_budget(self) -> None:

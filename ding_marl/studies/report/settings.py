@@ -34,7 +34,9 @@ def learning_settings(config: Mapping[str, Any]) -> Settings:
     return {
         key: value
         for key, value in flatten({**config, "env": EnvOptions().model_dump() | config["env"]})
-        if key != "seed" and not Config.is_marked(key, "incidental") and value not in ({}, [], None)
+        if key not in ("seed", "env.n_evaluator_episode")
+        and not Config.is_marked(key, "incidental")
+        and value not in ({}, [], None)
     }
 
 

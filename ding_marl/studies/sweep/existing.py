@@ -13,9 +13,14 @@ from ding_marl.studies.sweep.plan import PlannedRun
 from ding_marl.training.config import Config
 
 # A run writes these out when it starts, if they were left open.
-_DERIVED = ("policy.eval.every_steps", "policy.learn.anneal_steps")
+_DERIVED = (
+    "policy.eval.every_steps",
+    "policy.eval.share",
+    "env.n_evaluator_episode",
+    "policy.learn.anneal_steps",
+)
 # A report pools runs that differ in these, but they choose the code and the best team.
-_COMPARED = ("import_names", "policy.eval.every_steps")
+_COMPARED = ("import_names", "policy.eval.every_steps", "policy.eval.share")
 
 
 def is_finished(run: PlannedRun) -> bool:
