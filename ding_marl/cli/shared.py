@@ -54,7 +54,9 @@ def split_words(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:
     return words[0] if named else None, parse_overrides(words[named:])
 
 
-def config_from(words: list[str] | None, env: str | None, policy: str | None) -> Any:
+def config_from(
+    words: list[str] | None, env: str | None, policy: str | None, minutes: float | None = None
+) -> Any:
     source, overrides = split_words(words)
     if source is None and not overrides and (env is None or policy is None):
         raise ConfigError(
@@ -65,7 +67,8 @@ def config_from(words: list[str] | None, env: str | None, policy: str | None) ->
     chosen = ({"env": {"type": None, "env_id": env}} if env else {}) | (
         {"policy": {"type": policy}} if policy else {}
     )
-    return load_config({} if source is None else source, chosen, overrides)
+    budget = {} if minutes is None else {"max_minutes": minutes}
+    return load_config({} if source is None else source, chosen | budget, overrides)
 
 
 def typed_value(text: str | None) -> Any:
@@ -76,7 +79,7 @@ def typed_value(text: str | None) -> Any:
 
 def outcome(run_dir: Path) -> str:
     summary = json.loads((run_dir / "summary.json").read_text(encoding="utf-8"))
-    return (
-        f"Trained for {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s. Evaluation return: "
-        f"final {summary['final_eval_return']:.4g}, best {summary['best_eval_return']:.4g}.\n{run_dir}"
-    )
+    words = f"Trained for {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s."
+    if None not in (final := summary["final_eval_return"], best := summary["best_eval_return"]):
+        words += f" Evaluation return: final {final:.4g}, best {best:.4g}."
+    return f"{words}\n{run_dir}"

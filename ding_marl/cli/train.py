@@ -23,13 +23,16 @@ def command(
     policy: PolicyName = None,
     seed: Annotated[int | None, typer.Option(help="Default: the config's, or 0.")] = None,
     max_env_step: MaxEnvStep = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="A budget in wall-clock time, in place of the config's.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under runs/.")
     ] = None,
 ) -> None:
     """Train a team from a config, or from just --env and --policy."""
     with results_only() as results:
-        config = config_from(words, env, policy)
+        config = config_from(words, env, policy, minutes)
         from ding_marl.training.trainer import serial_pipeline
 
         trained = serial_pipeline(config.as_dict(), seed, max_env_step=typed_value(max_env_step), out_dir=out)

@@ -25,7 +25,7 @@ from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
 from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REGISTRY, REWARD_MODEL_REGISTRY
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
-_EVALUATION_SHARE = 0.2
+EVALUATION_SHARE = 0.2
 
 
 class Config(Options):
@@ -37,6 +37,12 @@ class Config(Options):
     seed: int = option(0, "Every random stream derives from it.", ge=0, lt=2**32)
     max_env_step: int = editable(1_000_000, "The budget, in steps of one environment.", ge=1)
     max_train_iter: int | None = editable(None, "A second budget, in gradient steps.", ge=1)
+    max_minutes: float | None = editable(
+        None,
+        "A budget in wall-clock time. Without `max_env_step`, a short trial finds how many steps fit.",
+        gt=0,
+        allow_inf_nan=False,
+    )
     threads: int | None = incidental(
         None,
         "CPU threads. Default: up to 4 for the kernels, up to 8 for large images, else 1.",
@@ -73,14 +79,20 @@ class Config(Options):
         return Config.parse(whole)
 
     def as_dict(self) -> dict[str, Any]:
-        return _as_dict(self)
+        values = _as_dict(self)
+        if self.lacks_step_budget():
+            del values["max_env_step"]
+        return values
+
+    def lacks_step_budget(self) -> bool:
+        return self.max_minutes is not None and "max_env_step" not in self.model_fields_set
 
     def with_fixed_horizons(self) -> "Config":
         """With what follows from the budget written out, so that a larger budget later moves no schedule."""
         policy, budget = self.policy, self.max_env_step
         episodes, share = self.env.n_evaluator_episode, policy.eval.share
         if episodes is None and policy.eval.every_steps is None:
-            share = share or _EVALUATION_SHARE
+            share = share or EVALUATION_SHARE
         return self.changed(
             {
                 "policy.eval.share": share,
@@ -132,6 +144,8 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
 def build_config(values: dict[str, Any], *overrides: Mapping[str, Any]) -> Config:
     """Validate what `read_config` gave, with `overrides` laid over it."""
     for override in overrides:
+        if override.get("max_minutes") not in (None, "None"):  # it replaces the budget that it overrides
+            values = {key: value for key, value in values.items() if key != "max_env_step"}
         values = merge(values, _anchored(merge({}, override), Path.cwd()))
     if isinstance(names := values.get("import_names"), list | tuple):
         for name in names:

@@ -17,6 +17,8 @@ from ding_marl.training.config import Config, load_config
 def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mapping[str, Any]) -> Config:
     """The run's config with any new budgets. Also reopens `saved` if it had stopped and may now go on."""
     values = parse_yaml(saved["header"]["config"])
+    if "max_env_step" in budgets:  # a new budget replaces one in minutes, which may be spent
+        budgets = {**budgets, "max_minutes": None}
     config = load_config(folder.config if folder.config.exists() else values, budgets).with_fixed_horizons()
     before = dict(flatten(Config.parse(values).recordable()[0]))
     now = dict(flatten(config.recordable()[0]))
@@ -28,7 +30,7 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
                 f"back, or start a new run from these weights with init_from={folder.path}."
             )
     counters = saved["context"]
-    limits = ("max_env_step", "max_train_iter", "env.stop_value")
+    limits = ("max_env_step", "max_train_iter", "max_minutes", "env.stop_value")
     if any(before[key] != now[key] for key in limits):
         if config.max_env_step < min(counters["env_step"], before["max_env_step"]):
             raise ConfigError(
@@ -42,7 +44,7 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
             )
         counters["stop_reason"] = None
     elif counters["stop_reason"] is not None:
-        if counters["stop_reason"] in ("max_env_step", "max_train_iter", "stop_value"):
+        if counters["stop_reason"] in ("max_env_step", "max_train_iter", "max_minutes", "stop_value"):
             notice(
                 f"This run has finished ({counters['stop_reason']}). Give a larger budget to train it "
                 "further."

@@ -1,6 +1,7 @@
 """The Trainer, which sets a run up and calls its stages."""
 
 import contextlib
+import copy
 import functools
 import math
 import sys
@@ -40,6 +41,7 @@ from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
 from ding_marl.training.environments import make_runner, require_same_agents, team_spec, team_wrapper
 from ding_marl.training.loading import require_again
+from ding_marl.training.planning import with_budget_in_steps
 from ding_marl.training.process import abandon, deferring_signals, fast_arithmetic, seeded_globals
 from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
 
@@ -74,9 +76,14 @@ class Trainer:
     ) -> None:
         """The arguments are those of `serial_pipeline`."""
         overrides = _given(seed=seed, max_env_step=max_env_step, max_train_iter=max_train_iter)
-        config = load_config(input_cfg, overrides).with_fixed_horizons()
+        config = load_config(input_cfg, overrides)
         if out_dir is not None:
             RunFolder(out_dir).require_unused()
+
+        def open_trial(trial: Config, folder: str) -> Trainer:
+            return Trainer(trial.as_dict(), model=copy.deepcopy(model), env_fn=env_fn, out_dir=folder)
+
+        config = with_budget_in_steps(config, open_trial).with_fixed_horizons()
         config.note_odd_horizons()
         with self._opening():
             self._set_up(config, None, model, env_fn, stages)
@@ -309,6 +316,8 @@ class Trainer:
             self.ctx.stop("max_env_step")
         if self.ctx.train_iter >= (self.config.max_train_iter or math.inf):
             self.ctx.stop("max_train_iter")
+        if self.ctx.env_step and self.ctx.wall_seconds >= 60 * (self.config.max_minutes or math.inf):
+            self.ctx.stop("max_minutes")
 
 
 def serial_pipeline(

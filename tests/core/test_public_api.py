@@ -73,7 +73,9 @@ def python_names():
             if inspect.isfunction(member):
                 yield from arguments(name, member)
             elif dataclasses.is_dataclass(member):
-                yield from (f"{name}.{field.name}" for field in dataclasses.fields(member))
+                yield from (
+                    f"{name}.{field.name}" for field in dataclasses.fields(member) if field.name[0] != "_"
+                )
             yield from (f"{name}.{field}" for field in getattr(member, "_fields", ()))
             for method in METHODS.get(name, ()):
                 yield from arguments(f"{name}.{method}", getattr(member, method))

@@ -147,6 +147,10 @@ def _seeds(seeds: Iterable[int] | None) -> Sequence[int | None]:
 def _variant(base: Base, point: dict[str, Any], varied: list[str]) -> tuple[str, Config]:
     overrides = [nest(key, value) for key, value in point.items()]
     config = build_config(base.values, *overrides)
+    if config.lacks_step_budget():
+        raise ConfigError(
+            "A sweep compares its runs at equal steps. Give max_env_step as well as max_minutes."
+        )
     if left_out := config.recordable()[1]:
         raise ConfigError(
             f"config.yaml cannot hold the objects in {', '.join(left_out)}, so the sweep could neither "
