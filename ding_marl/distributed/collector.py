@@ -15,6 +15,7 @@ from ding_marl.config.sent_files import UserFiles
 from ding_marl.distributed.cluster import connected, release, reserve, sharing_a_cpu
 from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
 from ding_marl.distributed.rollout_worker import Orders, Recipe, RolloutWorker, WorkerFailure
+from ding_marl.envs.copy_numbers import Lease
 from ding_marl.errors import ConfigError, EnvError, notice
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import Collector, note_restarts, quota_of
@@ -87,6 +88,8 @@ class RayCollector(Collector):
             _Worker(number, int(share[0]), Quota(len(share), self.quota.length, len(own) or None))
             for number, (share, own) in enumerate(zip(shares, episodes))
         ]
+        self._lease = Lease(policy.env_options, copies)
+        trainer.resources.callback(self._lease.release)
         self._replaced = 0
         self._orders: Any = None
         self._awaited: dict[_Worker, Any] = {}  # the rollouts under way
@@ -219,7 +222,8 @@ class RayCollector(Collector):
             # Ray must not restart an actor itself, or repeat a call: a rollout would be played twice.
             worker.actor = actors.options(**place, max_restarts=0).remote()
             worker.reservation, seed = reservation, self._next_seed(worker)
-            asked[worker] = worker.ask("start", self._files, self._recipe, worker.quota, seed)
+            numbers = self._lease.numbers[worker.first_copy :][: worker.quota.copies]
+            asked[worker] = worker.ask("start", self._files, self._recipe, worker.quota, seed, numbers)
         answers = _answers(asked)
         for worker, node in answers.items():
             worker.node = None if isinstance(node, WorkerFailure) else node

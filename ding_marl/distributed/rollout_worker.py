@@ -14,6 +14,7 @@ import threadpoolctl
 import torch
 
 from ding_marl.config.sent_files import UserFiles
+from ding_marl.envs.copy_numbers import keep_to
 from ding_marl.envs.runner import Runner
 from ding_marl.errors import describe_with_traceback
 from ding_marl.middleware.rollouts import Quota, Rollouts
@@ -58,9 +59,12 @@ class RolloutWorker:
         except Exception as error:
             return WorkerFailure(describe_with_traceback(error).rstrip())
 
-    def _start(self, files: UserFiles, recipe: bytes, quota: Quota, seed: np.random.SeedSequence) -> str:
+    def _start(
+        self, files: UserFiles, recipe: bytes, quota: Quota, seed: np.random.SeedSequence, numbers: list[int]
+    ) -> str:
         """Gives the node that it is on."""
         files.install(self._copies)
+        keep_to(numbers)
         make_runner, acting, fused = pickle.loads(recipe)
         Backend(False, fused).accelerate(acting)
         threadpoolctl.threadpool_limits(1)

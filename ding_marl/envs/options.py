@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from ding_marl.config import Options, option
-from ding_marl.config.options import editable
+from ding_marl.config.options import editable, incidental
 from ding_marl.envs.spec import IMAGE_SIZE
 
 
@@ -16,6 +16,11 @@ class EnvOptions(Options):
     )
     kwargs: dict[str, Any] = option({}, "Arguments for the factory.")
     eval_kwargs: dict[str, Any] = option({}, "Laid over `kwargs` for evaluation, for held-out scenarios.")
+    copy_arg: str | None = incidental(
+        None,
+        "The factory's argument that gets each copy's number, unique among all open copies. The numbers "
+        "start at that argument's value in `kwargs`, or at 0.",
+    )
     collector_env_num: int = option(16, "Copies that collect experience.", ge=1)
     evaluator_env_num: int = option(8, "Copies that play evaluation episodes.", ge=1)
     n_evaluator_episode: int = option(32, "Episodes in each evaluation.", ge=1)
@@ -64,6 +69,20 @@ class EnvOptions(Options):
     def _no_unused(self) -> Self:
         if self.team is None:
             self.refuse_unused("env.team is not set", "others")
+        return self
+
+    @model_validator(mode="after")
+    def _numbers_have_one_start(self) -> Self:
+        if (name := self.copy_arg) is None:
+            return self
+        if type(first := self.kwargs.get(name, 0)) is not int:
+            raise ValueError(
+                f"kwargs.{name} is the first number for copy_arg. Give a whole number, not {first!r}"
+            )
+        if name in self.eval_kwargs:
+            raise ValueError(
+                f"copy_arg numbers the copies of training and evaluation together. Remove eval_kwargs.{name}"
+            )
         return self
 
 

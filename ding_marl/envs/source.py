@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium
@@ -13,13 +14,14 @@ from ding_marl.config.files import merge
 from ding_marl.config.imports import describe_failure, is_file_name, load_module, load_object
 from ding_marl.config.sent_files import relocated
 from ding_marl.envs import adapters, natives
-from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.adapters.base import Adapter, accepts
 from ding_marl.envs.adapters.gym_api import GymAdapter
 from ding_marl.envs.adapters.probe import probe_team
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.blame import Unusable, call, is_ours, our_failure
 from ding_marl.envs.codec import leaves
+from ding_marl.envs.copies import Copies
+from ding_marl.envs.copy_numbers import Lease
 from ding_marl.envs.inference import infer_spec, spec_of_spaces
 from ding_marl.envs.notes import Notes
 from ding_marl.envs.options import EnvOptions
@@ -57,10 +59,75 @@ class EnvSource:
             self._kwargs["render_mode"] = "rgb_array"
         self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
         self._spare: Any = None
+        self._inspected: Callable[[], Any] = _nothing
         self.title: str
         self.spec: EnvSpec
+        self._check_copy_arg()
+        self._lease = self.lease(1)  # the inspected copy's
+        try:
+            self._infer(evaluation)
+        except BaseException:
+            with suppress(Exception):  # the first failure is the one to report
+                self.close()
+            raise
+
+    def lease(self, count: int) -> Lease:
+        """Numbers for new copies. The inspected copy is closed first, as it may hold what they need."""
+        if self._spare is not None:
+            self.close()
+        return Lease(self._options, count)
+
+    def make(self, num_envs: int, first_copy: int = 0) -> BatchedEnv:
+        """New copies, in this process."""
+        if self.batched:
+            with _as_config_error("Could not make the environment"):
+                return self._as_batched(self._call(num_envs), num_envs)
+        copies = Copies(self.spec, self.open_copy, self.lease(num_envs), first_copy)
+        known = [self._inspected(), *(adapter.inner for adapter in copies.adapters)]
+        if len(set(map(id, known))) < len(known):
+            copies.close()
+            raise ConfigError(
+                "The factory returns the same environment each time. Make a new one in each call."
+            )
+        return copies
+
+    def make_one(self) -> BatchedEnv:
+        """A single copy: the one that was inspected, if it is still open."""
+        if self._spare is None:
+            return self.make(1)
+        waiting, self._spare = [self._spare], None
+        lease, self._lease = self._lease, self.lease(0)
+        return Copies(self.spec, lambda number: waiting.pop() if waiting else self.open_copy(number), lease)
+
+    def open_copy(self, number: int) -> Adapter:
+        """One copy of an environment that is not batched, with a number that the caller has leased."""
         with _as_config_error("Could not make the environment"):
-            env = self._call(1)
+            return self._adapt(self._call(1, number))
+
+    def close(self) -> None:
+        spare, self._spare = self._spare, None
+        try:
+            if spare is not None:
+                spare.close()
+        finally:
+            self._lease.release()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
+
+    def _check_copy_arg(self) -> None:
+        if self._takes_copies:
+            self._options.refuse_unused("the environment is already batched", "copy_arg")
+        if (name := self._options.copy_arg) is not None and not accepts(self._factory, name):
+            raise ConfigError(
+                f"env.copy_arg is '{name}', but the factory takes no such argument. Add it to the factory, "
+                "or name the one that sets a copy's port or id."
+            )
+
+    def _infer(self, evaluation: bool) -> None:
+        options = self._options
+        with _as_config_error("Could not make the environment"):
+            env = self._call(1, self._lease.numbers[0])
             self._native = natives.detect(env)
             self.batched = isinstance(env, BatchedEnv) or self._native is not None
             if self.batched != self._takes_copies and self._native is not natives.JaxMarlEnvs:
@@ -70,6 +137,7 @@ class EnvSource:
                     "it means something else."
                 )
             if self.batched:
+                options.refuse_unused("the environment is already batched", "copy_arg")
                 self._inspect_batched(env, evaluation)
             else:
                 self._inspect(env, evaluation)
@@ -80,35 +148,13 @@ class EnvSource:
                 time_limit=min(options.time_limit, self.spec.time_limit or options.time_limit)
             )
 
-    def make(self, num_envs: int, first_copy: int = 0) -> BatchedEnv:
-        """New copies, in this process."""
-        with _as_config_error("Could not make the environment"):
-            if self.batched:
-                return self._as_batched(self._call(num_envs), num_envs)
-            made = [self._adapt(self._call(1)) for _ in range(num_envs)]
-        known = made if self._spare is None else [*made, self._spare]
-        if len({id(adapter.inner) for adapter in known}) < len(known):
-            raise ConfigError(
-                "The factory returns the same environment each time. Make a new one in each call."
-            )
-        return AdaptedEnvs(self.spec, made, first_copy)
-
-    def make_one(self) -> BatchedEnv:
-        """A single copy: the one that was inspected, if it is still open."""
-        spare, self._spare = self._spare, None
-        return self.make(1) if spare is None else AdaptedEnvs(self.spec, [spare])
-
-    def close(self) -> None:
-        if self._spare is not None:
-            self._spare.close()
-            self._spare = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_spare": None}
-
-    def _call(self, num_envs: int) -> Any:
-        copies = {"num_envs": num_envs} if self._takes_copies else {}
-        return call(self._factory, **_own_copy(self._kwargs), **copies)
+    def _call(self, num_envs: int, number: int = 0) -> Any:
+        kwargs = _own_copy(self._kwargs)
+        if self._takes_copies:
+            kwargs["num_envs"] = num_envs
+        if (name := self._options.copy_arg) is not None:
+            kwargs[name] = kwargs.get(name, 0) + number
+        return call(self._factory, **kwargs)
 
     def _inspect(self, env: Any, evaluation: bool) -> None:
         self._spare = adapter = self._adapt(env)
@@ -119,6 +165,8 @@ class EnvSource:
             self._adapter, self._insist = team, True
             self._spare = adapter = self._adapt(env)
             first = adapter.reset(0)
+        with suppress(TypeError):  # weak, since some simulators let go only when they are collected
+            self._inspected = weakref.ref(adapter.inner)
         with_state = self._options.global_state == "env" and not evaluation
         self.title, self.spec = adapter.title, infer_spec(adapter, first, self._options, with_state)
 
@@ -184,6 +232,10 @@ def _as_config_error(what: str) -> Iterator[None]:
         raise ConfigError(
             f"{what}: {describe_failure(error)}\nCheck the environment and env.kwargs."
         ) from error
+
+
+def _nothing() -> None:
+    return None
 
 
 def _own_copy(value: Any) -> Any:

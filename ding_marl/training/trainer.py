@@ -190,10 +190,12 @@ class Trainer:
     def _start_envs(self, source: EnvSource, env_fn: EnvFn | None) -> Collector:
         config, options, held_out = self.config, self.config.env, source
         if options.eval_kwargs:
+            source.close()
             held_out = self.resources.enter_context(
                 contextlib.closing(EnvSource(options, env_fn, evaluation=True))
             )
             require_same_agents(held_out.spec, source.spec)
+        held_out.close()  # an inspected copy may hold what the others need
         manager = ENV_MANAGER_REGISTRY.get(config.env_manager.type)
         make = functools.partial(
             make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
@@ -204,8 +206,6 @@ class Trainer:
         self.evaluation_envs = self._open_envs(
             functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed
         )
-        source.close()
-        held_out.close()
         return collector
 
     def _open_envs(self, make: Callable[[int, int], Runner], copies: int, seed: int) -> Runner:

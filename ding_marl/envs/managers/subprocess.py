@@ -71,6 +71,7 @@ class SubprocessEnvs(BatchedEnv):
         inherited = (handle,) if os.name == "posix" else ()
         if inherited:
             self._remove_file()
+        self._lease = source.lease(num_envs)
         try:
             with os.fdopen(handle, "r+b", closefd=False) as file:
                 file.write(bytes(shared.size_of(record)))  # written, so that a full device fails here
@@ -84,9 +85,8 @@ class SubprocessEnvs(BatchedEnv):
                 self._workers.append(_Worker(number, span, inherited))
             memory = handle if inherited else name
             for number, worker in enumerate(self._workers):
-                worker.send(
-                    (sys.path, file_modules(), pickled_source, memory, num_envs, worker.span, [seed, number])
-                )
+                worker.send((sys.path, file_modules(), pickled_source, self._lease.numbers[worker.span]))
+                worker.send((memory, num_envs, worker.span, [seed, number]))
             self._replies(self._workers, max(self._timeout, _START_SECONDS))
         except BaseException as error:
             self.close()
@@ -123,6 +123,7 @@ class SubprocessEnvs(BatchedEnv):
         for worker in self._workers:
             worker.end(deadline - time.monotonic())
         self._workers = []
+        self._lease.release()
         self._remove_file()
 
     def _replies(self, workers: Sequence["_Worker"], seconds: float) -> list[Any]:

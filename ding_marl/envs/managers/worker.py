@@ -12,6 +12,7 @@ from ding_marl.children import Parent
 from ding_marl.config.sent_files import load_file_modules
 from ding_marl.data import tree
 from ding_marl.envs.adapted import AdaptedEnvs
+from ding_marl.envs.copy_numbers import keep_to
 from ding_marl.envs.managers import shared
 
 
@@ -20,7 +21,9 @@ def main(parent: Parent) -> None:
     # The training process needs its workers to finish the iteration that it will save.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
-    path, modules, pickled_source, memory_file, num_envs, span, seed = parent.receive()
+    path, modules, pickled_source, numbers = parent.receive()
+    memory_file, num_envs, span, seed = parent.receive()
+    keep_to(numbers)
     sys.path[:] = path
     load_file_modules(modules)
     source = pickle.loads(pickled_source)

@@ -1,0 +1,33 @@
+"""Copies that are made one by one from a factory."""
+
+import contextlib
+from collections.abc import Callable
+
+from ding_marl.envs.adapted import AdaptedEnvs
+from ding_marl.envs.adapters.base import Adapter
+from ding_marl.envs.copy_numbers import Lease
+from ding_marl.envs.spec import EnvSpec
+
+
+class Copies(AdaptedEnvs):
+    def __init__(
+        self, spec: EnvSpec, open_copy: Callable[[int], Adapter], lease: Lease, first_copy: int = 0
+    ) -> None:
+        """`open_copy` makes one from its number. The lease ends when they are closed."""
+        self._lease = lease
+        self.adapters: list[Adapter] = []
+        try:
+            for number in lease.numbers:
+                self.adapters.append(open_copy(number))
+        except BaseException:
+            with contextlib.suppress(Exception):  # the first failure is the one to report
+                self.close()
+            raise
+        super().__init__(spec, self.adapters, first_copy)
+
+    def close(self) -> None:
+        # Each is closed even if another raises, since it may hold a port or a process.
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._lease.release)
+            for adapter in reversed(self.adapters):
+                stack.callback(adapter.close)
