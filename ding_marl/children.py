@@ -9,6 +9,7 @@ import contextlib
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -38,8 +39,20 @@ class ChildSilent(RunError):
 
 
 class Child:
-    def __init__(self, function: Callable[["Parent"], None], grace_seconds: float, **options: Any) -> None:
-        """Once asked to stop, it has `grace_seconds` before it kills itself. `options` are Popen's."""
+    def __init__(
+        self,
+        function: Callable[["Parent"], None],
+        grace_seconds: float,
+        own_group: bool = False,
+        **options: Any,
+    ) -> None:
+        """Once asked to stop, it has `grace_seconds` before it kills itself. `options` are Popen's.
+
+        With `own_group`, and where the system has process groups, what it started ends with it even if it
+        crashes.
+        """
+        self._leads_group = own_group and hasattr(os, "killpg")
+        options.setdefault("start_new_session", self._leads_group)
         start = (
             f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); from {__name__} import serve; "
             f"serve({function.__module__!r}, {function.__name__!r}, {grace_seconds})"
@@ -96,6 +109,10 @@ class Child:
         except subprocess.TimeoutExpired:
             kill_tree(self.process.pid)
             self.process.wait()
+        if self._leads_group:
+            self._leads_group = False  # once only, since the system may give the number to another
+            with contextlib.suppress(OSError):
+                os.killpg(self.process.pid, signal.SIGKILL)
         self.ask_to_stop()
 
     def _listen(self) -> None:

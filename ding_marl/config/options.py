@@ -82,9 +82,13 @@ class Options(BaseModel):
         name, _, rest = key.partition(".")
         if (field := cls.model_fields.get(name)) is None:
             return False
-        if isinstance(field.json_schema_extra, dict) and mark in field.json_schema_extra:
+        marks: Any = field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
+        if mark in marks:
             return True
         section = field.annotation
+        registry, default = marks.get("choice", (None, None))
+        if default is not None:  # the default part speaks for the keys that it shares with the others
+            section = getattr(registry.get(default), "Options", None)
         return isinstance(section, type) and issubclass(section, Options) and section.is_marked(rest, mark)
 
     @classmethod

@@ -15,13 +15,16 @@ def join_played(parts: Sequence[Played]) -> Played:
     length = max(len(part.rollout.steps.done) for part in parts)
     padded = [_padded(part.rollout, length) for part in parts]
     rollout = tree.map_arrays(lambda *arrays: np.concatenate(arrays, 1), *padded)
-    ended = [(part.rollout, part.episodes) for part in parts if part.episodes is not None]
+    ended = [(part.rollout, part.episodes) for part in parts if part.rollout.final is not None]
     if not ended:
         return Played(rollout, None)
     # Ends come worker by worker, and belong in row-major order: by time, then by worker and copy.
     order = np.argsort(np.concatenate([each.steps.done.nonzero()[0] for each, _ in ended]), kind="stable")
     final = tree.map_arrays(lambda *arrays: np.concatenate(arrays)[order], *(each.final for each, _ in ended))
-    episodes = Episodes.join([each for _, each in ended]).in_order(order)
+    scored = [each for _, each in ended if each is not None]
+    episodes = Episodes.join(scored) if scored else None
+    if episodes is not None and len(episodes.returns) == len(order):  # an episode that crashed has no score
+        episodes = episodes.in_order(order)
     return Played(rollout._replace(final=final), episodes)
 
 
@@ -32,7 +35,9 @@ def played_as_state(played: Played) -> dict[str, Any]:
 
 def played_from_state(state: dict[str, Any], like: Batch) -> Played:
     episodes = None if state["episodes"] is None else Episodes(**state["episodes"])
-    shape = like._replace(final=None if episodes is None else like.observed)
+    shape = like._replace(final=None)
+    if len(state["rollout"]) > len(tree.arrays(shape)):
+        shape = like._replace(final=like.observed)
     return Played(tree.refill(shape, [np.array(array) for array in state["rollout"]]), episodes)
 
 

@@ -12,21 +12,25 @@ from ding_marl.envs.adapters.mask_method import MaskMethod
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.blame import Unusable, blame, is_ours
 from ding_marl.envs.info import info_numbers
+from ding_marl.envs.restarts import Crash
 from ding_marl.envs.seeding import SeedWatch
 from ding_marl.envs.spec import EnvSpec
-from ding_marl.errors import RunError, suggest
+from ding_marl.errors import suggest
 
 
 class AdaptedEnvs(BatchedEnv):
     def __init__(self, spec: EnvSpec, adapters: Sequence[Adapter], first_copy: int = 0) -> None:
         """`first_copy` is the number of the first of these among all copies, for messages."""
         super().__init__(spec, len(adapters))
-        self.adapters = adapters
+        self.adapters = list(adapters)
         self._first_copy = first_copy
         self._notes, self._seed_watch = adapters[0].notes, SeedWatch(adapters[0].notes)
         method = spec.description.get("mask_method")
         self._mask_methods = [MaskMethod(adapter, method) for adapter in adapters] if method else None
-        self._steps = [0] * len(adapters)
+        self._steps, self._seeds = [0] * len(adapters), [0] * len(adapters)
+        self.busy = np.zeros(len(adapters), bool)  # the copy that is being called, for a watcher outside
+        self.crashes: list[Crash] | None = None
+        self.crash_advice = ""
         self.ticks = [Tick({}, {}, (), ())] * len(adapters)
         self.write_into(self.observed, self.outcome)
 
@@ -55,24 +59,28 @@ class AdaptedEnvs(BatchedEnv):
             if mask is not None:
                 mask[indices] = True
         for index, seed in zip(indices.tolist(), seeds.tolist()):
-            self._steps[index] = 0
+            self._steps[index], self._seeds[index], self.busy[index] = 0, seed, True
             try:
                 self._observe(index, self._seed_watch.call(self.adapters[index].reset, seed))
                 self._seed_watch.began(seed, self.observed.obs, index)
             except Exception as error:
-                raise self._fault(index, error) from error
+                self._fail(index, error)
+            self.busy[index] = False
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         logged: dict[str, np.ndarray] = {}
         for index in np.flatnonzero(active).tolist():
             self._steps[index] += 1
+            self.busy[index] = True
             try:
                 tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions))
                 self._score(index, tick)
                 self._observe(index, tick)
                 numbers = info_numbers(tick.team_info, tick.infos)
             except Exception as error:
-                raise self._fault(index, error) from error
+                self._fail(index, error)
+                numbers = {}
+            self.busy[index] = False
             for name, value in numbers.items():
                 if name not in logged:
                     logged[name] = np.full(self.num_envs, np.nan)
@@ -208,6 +216,16 @@ class AdaptedEnvs(BatchedEnv):
                 raise Unusable(f"agent {agent!r} is not in possible_agents. Add it there")
             row[self.spec.places[agent][2]] = True
 
-    def _fault(self, index: int, error: Exception) -> RunError:
+    def _seed_in_words(self, index: int) -> str:
+        return f"\nThe episode's seed was {self._seeds[index]}."
+
+    def _fail(self, index: int, error: Exception) -> None:
+        """Raise, or record a crash. A value that is unusable is a mistake, which no restart would mend."""
         place = f"Env copy {self._first_copy + index}, step {self._steps[index]} of its episode"
-        return blame(place, error, advice=self.adapters[index].advice(error))
+        fault = blame(place, error, advice=self.adapters[index].advice(error))
+        message = f"{fault}{self._seed_in_words(index)}"
+        if isinstance(error, Unusable) or is_ours(error):
+            raise type(fault)(message) from error
+        if self.crashes is None:
+            raise type(fault)(f"{message} {self.crash_advice}".rstrip()) from error
+        self.crashes.append(Crash(index, message))

@@ -25,6 +25,9 @@ class BatchedEnv(ABC):
     A copy never resets itself: after its last step `observed` holds the true final observation.
     """
 
+    # Only under `env_manager.max_restarts`: [B] the copies whose last step crashed, and which need a reset.
+    rebuilt_copies: np.ndarray | None = None
+
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         self.spec = spec
         self.num_envs = num_envs

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.adapters.base import Adapter
+from ding_marl.envs.adapters.mask_method import MaskMethod
 from ding_marl.envs.copy_numbers import Lease
 from ding_marl.envs.spec import EnvSpec
 
@@ -14,7 +15,7 @@ class Copies(AdaptedEnvs):
         self, spec: EnvSpec, open_copy: Callable[[int], Adapter], lease: Lease, first_copy: int = 0
     ) -> None:
         """`open_copy` makes one from its number. The lease ends when they are closed."""
-        self._lease = lease
+        self._open_copy, self._lease = open_copy, lease
         self.adapters: list[Adapter] = []
         try:
             for number in lease.numbers:
@@ -24,6 +25,14 @@ class Copies(AdaptedEnvs):
                 self.close()
             raise
         super().__init__(spec, self.adapters, first_copy)
+
+    def rebuild(self, copy: int) -> slice:
+        with contextlib.suppress(Exception):  # it has crashed, so it may not close cleanly
+            self.adapters[copy].close()
+        self.adapters[copy] = adapter = self._open_copy(self._lease.numbers[copy])
+        if self._mask_methods:
+            self._mask_methods[copy] = MaskMethod(adapter, self.spec.description["mask_method"])
+        return slice(copy, copy + 1)
 
     def close(self) -> None:
         # Each is closed even if another raises, since it may hold a port or a process.

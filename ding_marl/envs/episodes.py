@@ -48,6 +48,10 @@ def play_episodes(
             player.forget(runner.joined)
         if watch:
             watch(number, actions)
+        if runner.lost is not None:  # a part of an episode is no score, so it is played anew
+            again = np.flatnonzero(runner.lost)
+            runner.reset(again, seeds[number[again]])
+            player.reset(again, seeds[number[again]])
         free = np.flatnonzero(runner.outcome.done)
         if len(free):
             finished.append(runner.finished(free))

@@ -1,7 +1,7 @@
 """Running episodes in a BatchedEnv: the clock, time limits, exact end flags, checks and returns."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +62,7 @@ class Runner:
         self.step_info: Mapping[str, np.ndarray] = {}
         self.info_keys = options.info_keys
         self.joined: np.ndarray | None = None  # [B, N] who began a life in the last step; None if nobody
+        self.lost: np.ndarray | None = None  # [B] the copies whose last step crashed; None if none did
         self.cut_short = 0  # episodes that `time_limit` ended
         self._options = options
         self._returns = np.zeros(env.num_envs)
@@ -89,7 +90,30 @@ class Runner:
         starting[indices] = True
         self._check_observed(starting, self.observed.alive | ~starting[:, None])
 
-    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+    def step(
+        self,
+        actions: Sequence[np.ndarray],
+        active: np.ndarray,
+        start_over: Callable[[np.ndarray], None] | None = None,
+    ) -> None:
+        """A copy that crashes takes no step, and is left in `lost` for a reset. Or else `start_over` resets
+        such copies and mends their `actions`, and they take the first step of the new episode.
+        """
+        self._step(actions, active)
+        while start_over is not None and (lost := self.lost) is not None:
+            outcome, team_reward = tree.index((self.outcome, self.team_reward), ~lost)
+            info, joined = self.step_info, self.joined
+            start_over(lost)
+            self._step(actions, lost)
+            tree.assign((self.outcome, self.team_reward), ~lost, (outcome, team_reward))
+            self.step_info = {
+                name: np.where(lost, self.step_info.get(name, np.nan), info.get(name, np.nan))
+                for name in {**info, **self.step_info}
+            }
+            if joined is not None:
+                self.joined = joined if self.joined is None else joined | self.joined
+
+    def _step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         observed, outcome = self.observed, self.outcome
         was_alive = observed.alive & active[:, None]
         for array in outcome:
@@ -103,6 +127,10 @@ class Runner:
         if not self._stepped:
             self._check_in_place()
             self._stepped = True
+        rebuilt, self.lost = self.env.rebuilt_copies, None
+        if rebuilt is not None and _any(rebuilt):
+            self.lost, active = rebuilt, active & ~rebuilt
+            was_alive[rebuilt] = False
         np.add(observed.clock, active, out=observed.clock)
         if not _all(active):
             for array in outcome:
@@ -118,6 +146,8 @@ class Runner:
             # Where values bootstrap, a dead agent's slot is as blank as on any other step.
             over = outcome.done & ~outcome.truncated.any(1)
             present = observed.alive | outcome.truncated | (outcome.terminated & over[:, None])
+            if rebuilt is not None:  # idle copies may be waiting for others to start over
+                present |= ~active[:, None]
         self._score(was_alive)
         going_on = active & ~outcome.done
         self.joined = None

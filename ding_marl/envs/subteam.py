@@ -106,9 +106,15 @@ class Subteam(BatchedEnv):
         self._observe(indices)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
-        everyone = self._others.act(self._env.observed)
+        seen = self._env.observed
+        if (
+            self._env.rebuilt_copies is not None
+        ):  # idle copies may be in mid-episode, so their memory must stay
+            seen = seen._replace(acts=seen.acts & active[:, None])
+        everyone = self._others.act(seen)
         self._view.put_actions(everyone, actions)
         self._whole.step(everyone, active)
+        self.rebuilt_copies = self._env.rebuilt_copies
         if self._whole.joined is not None:
             self._others.forget(self._whole.joined)
         for ours, theirs in zip(self.outcome, self._env.outcome):

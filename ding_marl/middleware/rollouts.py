@@ -1,5 +1,6 @@
 """Playing rollouts with an acting network, in the training process or in a worker."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ding_marl.envs.episodes import SEED_BOUND
 from ding_marl.envs.runner import Episodes, Runner
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import format_bytes, free_memory
+from ding_marl.middleware.cuts import Cuts
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 
 _LONGEST_WHOLE_EPISODE = 100_000
@@ -35,7 +37,7 @@ class Quota(NamedTuple):
 
 class Played(NamedTuple):
     rollout: Batch
-    episodes: Episodes | None  # those that ended, in the order of `rollout.final`
+    episodes: Episodes | None  # those that ended, in the order of `rollout.final`; not those that crashed
 
 
 class Rollouts:
@@ -56,6 +58,7 @@ class Rollouts:
             self._begin_episodes(np.flatnonzero(active))
         finals: list[Observed] = []
         ended: list[Episodes] = []
+        cuts = Cuts(runner, player, self._begin_episodes)
         t = taken = 0
         while active.any() if n_episode else t < length:
             if t == len(self.storage.steps.done):
@@ -64,7 +67,7 @@ class Rollouts:
             player.env_step = env_step + round(pace * taken)
             actions = player.act(runner.observed)
             try:
-                runner.step(actions, active)
+                runner.step(actions, active, functools.partial(cuts.start_over, self.storage, t, actions))
                 self._store_step(t, actions, active)
                 if runner.joined is not None:
                     player.forget(runner.joined)
@@ -92,7 +95,7 @@ class Rollouts:
             tree.index(stored.output, slice(t)),
             tree.map_arrays(lambda *parts: np.concatenate(parts), *finals) if finals else None,
         )
-        return Played(rollout, Episodes.join(ended) if ended else None)
+        return Played(cuts.added_to(rollout), Episodes.join(ended) if ended else None)
 
     def state_dict(self) -> dict[str, Any]:
         running = self._running and not self._quota.n_episode

@@ -1,18 +1,22 @@
 """Putting an environment's copies together with whoever plays the agents outside the team."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from ding_marl.config import Component
 from ding_marl.envs import BatchedEnv, EnvSpec
+from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
+from ding_marl.envs.restarts import Allowance, Restarting
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.errors import ConfigError
 from ding_marl.policy import Actor
 from ding_marl.policy.acting import NetworkPlayer
+from ding_marl.registry import ENV_MANAGER_REGISTRY
 from ding_marl.training.loading import load_actor
 
 
@@ -50,9 +54,21 @@ def actor_player(actor: Actor, env: BatchedEnv) -> Player:
     return PartialPlayer(View(env.spec, actor.spec), player, RandomPlayer(env.spec, env.num_envs))
 
 
-def make_runner(
+def runner_maker(
+    manager_options: Component, options: EnvOptions, spec: EnvSpec
+) -> Callable[[EnvSource, int, int], Runner]:
+    """A function that opens copies, from their source, their number and a seed. It can be sent to Ray."""
+    manager = ENV_MANAGER_REGISTRY.get(manager_options.type)
+    allowance = Allowance(manager_options.max_restarts if isinstance(manager_options, ManagerOptions) else 0)
+    return functools.partial(
+        _make_runner, manager, manager_options, allowance, options, team_wrapper(spec, options)
+    )
+
+
+def _make_runner(
     manager: Any,
     manager_options: Component,
+    allowance: Allowance,
     options: EnvOptions,
     narrow: Callable[[BatchedEnv], BatchedEnv],
     source: EnvSource,
@@ -60,6 +76,8 @@ def make_runner(
     seed: int,
 ) -> Runner:
     env = manager.make(source, copies, manager_options, seed)
+    if allowance.most:
+        env = Restarting(env, allowance)
     try:
         return Runner(narrow(env), options)
     except BaseException:

@@ -31,12 +31,12 @@ from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Policy
-from ding_marl.registry import ENV_MANAGER_REGISTRY, POLICY_REGISTRY
+from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import make_runner, require_same_agents, team_spec, team_wrapper
+from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
 from ding_marl.training.process import deferring_signals, fast_arithmetic, seeded_globals
 from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
@@ -196,10 +196,7 @@ class Trainer:
             )
             require_same_agents(held_out.spec, source.spec)
         held_out.close()  # an inspected copy may hold what the others need
-        manager = ENV_MANAGER_REGISTRY.get(config.env_manager.type)
-        make = functools.partial(
-            make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
-        )
+        make = runner_maker(config.env_manager, options, source.spec)
         self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
         collector = _collector_class(config)(self)
         copies = min(options.evaluator_env_num, options.n_evaluator_episode)

@@ -1,6 +1,12 @@
 """Simulators that are jealous or fragile. No PyTorch here, since workers import this file."""
 
+import os
+import subprocess
+import sys
+import time
 from pathlib import Path
+
+import numpy as np
 
 from tests.envs.toys import Scripted
 
@@ -15,3 +21,49 @@ class Licensed(Scripted):
 
     def close(self):
         self.seat.unlink()
+
+
+class Fragile(Scripted):
+    """Sees [seed % 1000, t]. Crashes at step `at` of each episode whose seed is a multiple of `every`."""
+
+    def __init__(self, how="raise", every=3, at=2, **script):
+        ours = dict(length=4, observe=lambda env, agent: np.float32([env.seed % 1000, env.t]))
+        super().__init__(**ours | dict(info=lambda env, agent: {"t": env.t}) | script)
+        self.how, self.every, self.at, self.broken = how, every, at, False
+
+    def reset(self, seed=None, options=None):
+        assert not self.broken
+        return self._survived(super().reset(seed))
+
+    def step(self, actions):
+        return self._survived(super().step(actions))
+
+    def _survived(self, result):
+        # Not with the seed 0, which is the inspected copy's.
+        if self.seed and self.seed % self.every == 0 and self.t == self.at:
+            self.broken = True
+            if self.how == "die":
+                os._exit(9)
+            if self.how == "block":
+                time.sleep(600)
+            raise OSError(f"lost the simulator on seed {self.seed}")
+        return result
+
+
+def cue_game(folder, every):
+    """Each agent earns 1 for naming its cue, three times. A helper process is listed in `folder`."""
+
+    def observe(env, agent):
+        return np.eye(2, dtype=np.float32)[cue(env, agent, env.t)]
+
+    def cue(env, agent, t):
+        return env.seed >> (4 + 2 * t + env.number(agent)) & 1
+
+    def reward(env, agent):
+        return float(env.actions[agent] == cue(env, agent, env.t - 1))
+
+    env = Fragile("die", every, length=3, observe=observe, reward=reward, terminates=True)
+    helper = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
+    Path(folder, str(helper.pid)).touch()
+    env.close = lambda: (helper.kill(), helper.wait())
+    return env

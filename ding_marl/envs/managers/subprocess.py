@@ -4,25 +4,24 @@ Lambdas, and classes defined in a script or a notebook, travel to the workers by
 """
 
 import contextlib
-import mmap
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from ding_marl.children import Child, ChildExited, ChildFailed, ChildSilent
-from ding_marl.config import Component, option
+from ding_marl.config import option
 from ding_marl.config.imports import file_modules
 from ding_marl.data import tree
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.managers import shared
+from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.managers.worker import main
+from ding_marl.envs.restarts import ADVICE, Crash
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import cpu_allowance
@@ -32,7 +31,7 @@ _START_SECONDS = 120  # at least; a worker imports the environment's packages fi
 _CLOSE_SECONDS, _GRACE_SECONDS = 3, 5
 
 
-class SubprocessOptions(Component):
+class SubprocessOptions(ManagerOptions):
     worker_num: int | None = option(None, "Worker processes. Default: one for each CPU.", ge=1)
     step_timeout: float = option(60, "Seconds that a worker may take over one step of its copies.", gt=0)
 
@@ -61,84 +60,126 @@ class SubprocessEnvs(BatchedEnv):
                 f"The environment's factory cannot be sent to a worker: {error}. "
                 "Make such objects inside the factory, or set env_manager.type=base."
             ) from error
-        record = (self.observed, self.outcome, self.spec.allocate_actions(num_envs), np.zeros(num_envs, bool))
-        # A mapped file, since multiprocessing's shared memory starts a helper process that outlives the run.
-        handle, name = tempfile.mkstemp(
-            prefix="ding-marl-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-        )
-        self._file = Path(name)
-        # Where workers can inherit the open file it needs no name, so even a killed run leaves nothing.
-        inherited = (handle,) if os.name == "posix" else ()
-        if inherited:
-            self._remove_file()
-        self._lease = source.lease(num_envs)
+        self._source, self._seed = pickled_source, seed
+        self._seeds = np.zeros(num_envs, np.int64)
+        self.crashes: list[Crash] | None = None
+        flags = np.zeros((2, num_envs), bool)
+        record = (self.observed, self.outcome, self.spec.allocate_actions(num_envs), *flags)
+        self._held = contextlib.ExitStack()
         try:
-            with os.fdopen(handle, "r+b", closefd=False) as file:
-                file.write(bytes(shared.size_of(record)))  # written, so that a full device fails here
-                file.flush()
-                views = shared.lay_out(record, mmap.mmap(file.fileno(), 0))
-            tree.assign(views, ..., record)
-            self.observed, self.outcome, self._actions, self._active = views
+            lease = source.lease(num_envs)
+            self._held.callback(lease.release)
+            self._numbers = lease.numbers
+            self._memory, views = self._held.enter_context(shared.block(record))
+            self.observed, self.outcome, self._actions, self._active, self._busy = views
             count = min(options.worker_num or cpu_allowance(), num_envs)
             for number, copies in enumerate(np.array_split(np.arange(num_envs), count)):
-                span = slice(int(copies[0]), int(copies[-1]) + 1)
-                self._workers.append(_Worker(number, span, inherited))
-            memory = handle if inherited else name
-            for number, worker in enumerate(self._workers):
-                worker.send((sys.path, file_modules(), pickled_source, self._lease.numbers[worker.span]))
-                worker.send((memory, num_envs, worker.span, [seed, number]))
-            self._replies(self._workers, max(self._timeout, _START_SECONDS))
+                self._workers.append(
+                    _Worker(number, slice(int(copies[0]), int(copies[-1]) + 1), self._memory)
+                )
+            self._start(self._workers)
         except BaseException as error:
             self.close()
             if isinstance(error, EnvError | OSError):
                 raise ConfigError(f"The workers could not start. {error}") from None
             raise
-        finally:
-            os.close(handle)
-            self._remove_file()
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
-        asked = []
+        self._seeds[indices], asked = seeds, []
         for worker in self._workers:
             theirs = (indices >= worker.span.start) & (indices < worker.span.stop)
             if theirs.any():
-                worker.send(("reset", (indices[theirs] - worker.span.start).tolist(), seeds[theirs].tolist()))
+                copies = (indices[theirs] - worker.span.start).tolist()
+                worker.send(("reset", self.crashes is not None, copies, seeds[theirs].tolist()))
                 asked.append(worker)
-        self._replies(asked, self._timeout)
+        for worker in asked:
+            self._result(worker)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         tree.assign((self._actions, self._active), ..., (list(actions), active))
         for worker in self._workers:
-            worker.send(("step",))
+            worker.send(("step", self.crashes is not None))
         info: dict[str, np.ndarray] = {}
-        for worker, reply in zip(self._workers, self._replies(self._workers, self._timeout)):
-            for name, values in reply.items():
+        for worker in self._workers:
+            for name, values in self._result(worker).items():
                 info.setdefault(name, np.full(self.num_envs, np.nan))[worker.span] = values
         return info
 
+    def rebuild(self, copy: int) -> slice:
+        worker = next(each for each in self._workers if copy < each.span.stop)
+        # A copy that has a process to itself gets a new one, since a library's state may be spoiled.
+        if not worker.has_ended() and worker.span.stop - worker.span.start > 1:
+            worker.send(("rebuild", True, copy - worker.span.start))
+            try:
+                worker.reply(max(self._timeout, _START_SECONDS))
+            except EnvError:
+                worker.end(_CLOSE_SECONDS)
+                raise
+            return slice(copy, copy + 1)
+        worker.ask_to_stop()
+        worker.end(_CLOSE_SECONDS)
+        self._busy[worker.span] = False
+        self._workers[worker.number] = new = _Worker(
+            worker.number, worker.span, self._memory, worker.forerunners + 1
+        )
+        self._start([new])
+        return new.span
+
     def close(self) -> None:
-        for worker in self._workers:
-            worker.ask_to_stop()
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for worker in self._workers:
-            worker.end(deadline - time.monotonic())
-        self._workers = []
-        self._lease.release()
-        self._remove_file()
+        with self._held:
+            for worker in self._workers:
+                worker.ask_to_stop()
+            deadline = time.monotonic() + _CLOSE_SECONDS
+            for worker in self._workers:
+                worker.end(deadline - time.monotonic())
+            self._workers = []
 
-    def _replies(self, workers: Sequence["_Worker"], seconds: float) -> list[Any]:
-        return [worker.reply(seconds) for worker in workers]
+    def _start(self, workers: Sequence["_Worker"]) -> None:
+        for worker in workers:
+            # A successor draws afresh, or a crash that came from a global generator would come again.
+            seed = [self._seed, worker.number] + [worker.forerunners] * (worker.forerunners > 0)
+            worker.send((sys.path, file_modules(), self._source, self._numbers[worker.span]))
+            worker.send((self._memory, self.num_envs, worker.span, seed))
+        for worker in workers:
+            try:
+                worker.reply(max(self._timeout, _START_SECONDS))
+            except EnvError:
+                worker.end(_CLOSE_SECONDS)
+                raise
 
-    def _remove_file(self) -> None:
-        with contextlib.suppress(OSError):  # Windows refuses while it is mapped
-            self._file.unlink()
+    def _result(self, worker: "_Worker") -> Mapping[str, np.ndarray]:
+        """The numbers to log from a worker's reset or step."""
+        first = worker.span.start
+        try:
+            info, crashes = worker.reply(self._timeout)
+        except _Lost as error:
+            crash = Crash(first, str(error), in_a_call=False)
+            for copy in (first + np.flatnonzero(self._busy[worker.span])).tolist():
+                crash = Crash(
+                    copy, f"{error}\nIt was in env copy {copy}. The episode's seed was {self._seeds[copy]}."
+                )
+            if self.crashes is None:
+                raise EnvError(f"{crash.message} {ADVICE}") from None
+            self.crashes.append(crash)
+            return {}
+        if self.crashes is not None:
+            self.crashes += [crash._replace(copy=first + crash.copy) for crash in crashes]
+        return info
+
+
+class _Lost(EnvError):
+    """A worker died, or was stuck and has been killed."""
 
 
 class _Worker(Child):
-    def __init__(self, number: int, span: slice, inherited: tuple[int, ...]) -> None:
+    def __init__(self, number: int, span: slice, memory: int | str, forerunners: int = 0) -> None:
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        super().__init__(main, _GRACE_SECONDS, env=one_thread | os.environ, pass_fds=inherited)
-        self.span, self._name = span, f"Worker {number} (env copies {span.start} to {span.stop - 1})"
+        inherited = (memory,) if isinstance(memory, int) else ()
+        super().__init__(
+            main, _GRACE_SECONDS, own_group=True, env=one_thread | os.environ, pass_fds=inherited
+        )
+        self.number, self.span, self.forerunners = number, span, forerunners
+        self._name = f"Worker {number} (env copies {span.start} to {span.stop - 1})"
 
     def reply(self, seconds: float) -> Any:
         try:
@@ -146,11 +187,11 @@ class _Worker(Child):
         except ChildFailed as error:
             raise EnvError(f"{self._name} failed.\n{error}") from None
         except ChildExited as error:
-            raise EnvError(f"{self._name} {error}: the environment crashed, exited or was killed.") from None
+            raise _Lost(f"{self._name} {error}: the environment crashed, exited or was killed.") from None
         except ChildSilent as stack:
             self.end()
             where = f"It was here:\n{stack}" if str(stack) else ""
-            raise EnvError(
+            raise _Lost(
                 f"{where}{self._name} is stuck: no answer in {seconds:g} s. "
                 "If it is only slow, raise env_manager.step_timeout."
             ) from None

@@ -5,19 +5,21 @@ import pickle
 import random
 import signal
 import sys
+from typing import Any
 
 import numpy as np
 
 from ding_marl.children import Parent
 from ding_marl.config.sent_files import load_file_modules
 from ding_marl.data import tree
-from ding_marl.envs.adapted import AdaptedEnvs
+from ding_marl.envs.copies import Copies
 from ding_marl.envs.copy_numbers import keep_to
 from ding_marl.envs.managers import shared
+from ding_marl.envs.restarts import ADVICE
 
 
 def main(parent: Parent) -> None:
-    # Ctrl-C reaches every process of the terminal, and a scheduler's SIGTERM all of the job.
+    # On Windows Ctrl-C reaches every process of the terminal, and a scheduler's SIGTERM all of the job.
     # The training process needs its workers to finish the iteration that it will save.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -29,19 +31,26 @@ def main(parent: Parent) -> None:
     source = pickle.loads(pickled_source)
     np.random.seed(seed)  # for environments that draw from the global generators
     random.seed(str(seed))
-    envs: AdaptedEnvs = source.make(span.stop - span.start, span.start)
+    envs: Copies = source.make(span.stop - span.start, span.start)
+    envs.crash_advice = ADVICE
     try:
-        record = (envs.observed, envs.outcome, envs.spec.allocate_actions(1), np.zeros(1, bool))
+        record = (envs.observed, envs.outcome, envs.spec.allocate_actions(1), *np.zeros((2, 1), bool))
         whole = tree.map_arrays(lambda array: np.broadcast_to(array[0], (num_envs, *array.shape[1:])), record)
         with open(memory_file, "r+b") as memory:  # noqa: PTH123 (a name, or an inherited descriptor)
-            observed, outcome, actions, active = tree.index(
+            observed, outcome, actions, active, envs.busy = tree.index(
                 shared.lay_out(whole, mmap.mmap(memory.fileno(), 0)), span
             )
         envs.write_into(observed, outcome)
         parent.send(None)
-        for command, *arguments in parent:
-            if command == "reset":
+        for command, survives, *arguments in parent:
+            info: Any = {}
+            envs.crashes = [] if survives else None
+            if command == "step":
+                info = envs.step(actions, active)
+            elif command == "reset":
                 envs.reset(*map(np.array, arguments))
-            parent.send(envs.step(actions, active) if command == "step" else None)
+            else:
+                envs.rebuild(*arguments)
+            parent.send((info, envs.crashes or ()))
     finally:
         envs.close()

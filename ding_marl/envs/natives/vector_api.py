@@ -134,6 +134,9 @@ class VectorEnvs(AdaptedEnvs):
         frames = self._env.render()
         return None if frames is None else frames[index]
 
+    def _seed_in_words(self, index: int) -> str:
+        return super()._seed_in_words(index) if self._seeds_singly else ""
+
     def close(self) -> None:
         self._env.close()
 
