@@ -5,8 +5,18 @@ import pytest
 import torch
 
 from ding_marl.cli import main
+from ding_marl.envs import clashes
 
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def find_clash():
+    """The real probe, which is switched off, since it would start a process for each of hundreds of runs."""
+    real = clashes.find_clash
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clashes, "find_clash", lambda *_: None)
+        yield real
 
 
 class Result(NamedTuple):

@@ -15,6 +15,10 @@ class Unusable(Exception):
     """The environment gave a value that does not fit its API or its spaces."""
 
 
+class Stuck(Exception):
+    """Raised into a call of the environment that has passed its time limit."""
+
+
 def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Call the environment. A wrong signature or compiled code leaves no frame to blame but this one."""
     return function(*arguments, **keywords)
@@ -23,7 +27,7 @@ def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> A
 def is_ours(error: BaseException) -> bool:
     """Whether `error` was raised with none of the environment's code running, nor any part of it missing."""
     lacking = getattr(error, "obj", None) if isinstance(error, AttributeError) else None
-    if isinstance(error, Unusable) or (
+    if isinstance(error, Unusable | Stuck) or (
         hasattr(lacking, "step") and not _on_our_side(type(lacking).__module__)
     ):
         return False
@@ -49,6 +53,11 @@ def blame(place: str, error: Exception, who: str = "the environment", advice: st
     """The error to raise for one that was caught around the environment."""
     if isinstance(error, Unusable):
         return EnvError(f"{place}: {error}.")
+    if isinstance(error, Stuck):
+        return EnvError(
+            f"{place}: {who} is stuck{describe_failure(error).removeprefix('Stuck')}. If it is only slow, "
+            "raise env_manager.step_timeout."
+        )
     if is_ours(error):
         return our_failure(place, error)
     return EnvError(f"{place}: {who} raised {describe_failure(error)}{advice}")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ding_marl.data import tree
+from ding_marl.envs import clashes
 from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.options import EnvOptions
@@ -22,6 +23,7 @@ from ding_marl.errors import EnvError
 _EPISODES, _STEPS = 200, 3000  # play until either is reached, but finish the episode
 _LONGEST_EPISODE = 10_000
 _PLAYING_SHARE = 0.75  # of the time; the rest is for playing the same seeds again
+_CLASH_SHARE = 0.4  # of the time, on top if all of it has been used
 _COMPARED_EPISODES, _COMPARED_STEPS = 8, 50
 _ONE_COPY = np.arange(1)
 
@@ -49,8 +51,22 @@ def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20) -> Fi
                 source.notes.say("seed", SEED_IGNORED)
         except EnvError as error:
             findings.faults.append(str(error))
+    if not source.batched and not findings.faults:
+        _check_copies(source, findings, max(began + seconds - time.perf_counter(), _CLASH_SHARE * seconds))
     findings.warnings += source.notes.said.values()
     return findings
+
+
+def _check_copies(source: EnvSource, findings: Findings, seconds: float) -> None:
+    try:
+        clash = clashes.find_clash(source, seconds)
+    except clashes.Unsure as doubt:
+        findings.warnings.append(str(doubt))
+        return
+    if clash is not None and clash.between_processes:
+        findings.faults.append(clash.in_words())
+    elif clash is not None:
+        findings.warnings.append(f"{clash.in_words()} Training will give each a process of its own.")
 
 
 def _play(runner: Runner, seed: int) -> Iterator[None]:

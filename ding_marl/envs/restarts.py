@@ -1,6 +1,7 @@
 """Going on after a copy has crashed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,14 +40,14 @@ class Restarting(BatchedEnv):
 
     rebuilt_copies: np.ndarray
 
-    def __init__(self, env: Any, allowance: Allowance) -> None:
+    def __init__(self, env: Any, allowance: Allowance, watchdog: AbstractContextManager) -> None:
         """`env` is a BatchedEnv that adds to `crashes`, if that is a list, instead of raising. Its
         `rebuild(copy)` replaces a copy, and gives the slice of those that have lost their episodes.
         """
         super().__init__(env.spec, env.num_envs)
         self.observed, self.outcome = env.observed, env.outcome
         self.rebuilt_copies = np.zeros(env.num_envs, bool)
-        self._env, self._allowance = env, allowance
+        self._env, self._allowance, self._watchdog = env, allowance, watchdog
         # A process that dies may take idle copies with it, which are reported at their next step.
         self._without_episode = np.zeros(env.num_envs, bool)
         self._seeds = np.zeros(env.num_envs, np.int64)
@@ -58,12 +59,14 @@ class Restarting(BatchedEnv):
         while len(indices):
             self._seeds[indices] = [self._playable(seed) for seed in self._seeds[indices].tolist()]
             self._without_episode[indices] = False
-            self._env.reset(indices, self._seeds[indices])
+            with self._watchdog:
+                self._env.reset(indices, self._seeds[indices])
             self._mend()
             indices = indices[self._without_episode[indices]]
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
-        info = self._env.step(actions, active & ~self._without_episode)
+        with self._watchdog:
+            info = self._env.step(actions, active & ~self._without_episode)
         self._mend()
         self.rebuilt_copies = active & self._without_episode
         return info

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.blame import blame
 from ding_marl.envs.info import InfoNames
 from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.watchdog import Watchdog
 from ding_marl.errors import DingMarlError, EnvError
 
 # Several times quicker than the methods on small arrays, and a step makes a dozen such tests.
@@ -54,8 +56,15 @@ class Episodes(NamedTuple):
 class Runner:
     """After `step`, `env.outcome` is consistent: each agent that left has exactly one end flag."""
 
-    def __init__(self, env: BatchedEnv, options: EnvOptions, time_limit: int | None = None) -> None:
-        self.env = env
+    def __init__(
+        self,
+        env: BatchedEnv,
+        options: EnvOptions,
+        time_limit: int | None = None,
+        watchdog: AbstractContextManager | None = None,
+    ) -> None:
+        """`watchdog` is entered for each call of `env`."""
+        self.env, self._watchdog = env, watchdog or Watchdog()
         self.observed, self.outcome = env.observed, env.outcome
         self.time_limit = time_limit or options.time_limit
         self.team_reward = np.zeros(env.num_envs)  # of the last step
@@ -76,7 +85,8 @@ class Runner:
         self.observed.clock[indices] = 0
         self.observed.alive[indices] = self.observed.acts[indices] = True
         try:
-            self.env.reset(indices, seeds)
+            with self._watchdog:
+                self.env.reset(indices, seeds)
         except DingMarlError:
             raise
         except Exception as error:
@@ -119,7 +129,8 @@ class Runner:
         for array in outcome:
             array.fill(0)
         try:
-            self.step_info = self.env.step(actions, active) or {}
+            with self._watchdog:
+                self.step_info = self.env.step(actions, active) or {}
         except DingMarlError:
             raise
         except Exception as error:

@@ -36,6 +36,10 @@ _PACKAGE_OF_PREFIX = {
     "MiniGrid": "minigrid",
     "BabyAI": "minigrid",
 }
+_IF_COPIES_CLASH = (
+    "If a process can hold only one, set env_manager.process_per_copy=true. If each needs its own port or "
+    "licence, set env.copy_arg."
+)
 
 
 class EnvSource:
@@ -101,7 +105,7 @@ class EnvSource:
 
     def open_copy(self, number: int) -> Adapter:
         """One copy of an environment that is not batched, with a number that the caller has leased."""
-        with _as_config_error("Could not make the environment"):
+        with _as_config_error("Could not make another copy of the environment", _IF_COPIES_CLASH):
             return self._adapt(self._call(1, number))
 
     def close(self) -> None:
@@ -219,7 +223,7 @@ class EnvSource:
 
 
 @contextmanager
-def _as_config_error(what: str) -> Iterator[None]:
+def _as_config_error(what: str, advice: str = "Check the environment and env.kwargs.") -> Iterator[None]:
     try:
         yield
     except DingMarlError:
@@ -229,9 +233,7 @@ def _as_config_error(what: str) -> Iterator[None]:
     except Exception as error:
         if is_ours(error):
             raise our_failure(what, error) from error
-        raise ConfigError(
-            f"{what}: {describe_failure(error)}\nCheck the environment and env.kwargs."
-        ) from error
+        raise ConfigError(f"{what}: {describe_failure(error)}\n{advice}") from error
 
 
 def _nothing() -> None:

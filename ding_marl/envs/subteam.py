@@ -1,5 +1,6 @@
 """Some of an environment's agents as the team, while a fixed player moves the others."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -96,9 +97,8 @@ class Subteam(BatchedEnv):
     def __init__(self, env: BatchedEnv, spec: EnvSpec, others: Player) -> None:
         super().__init__(spec, env.num_envs)
         self._env, self._others, self._view = env, others, View(env.spec, spec)
-        self._whole = Runner(
-            env, EnvOptions.parse({})
-        )  # the others' flags and observations need its care too
+        # The others' flags and observations need its care too.
+        self._whole = Runner(env, EnvOptions.parse({}), watchdog=contextlib.nullcontext())
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._whole.reset(indices, seeds)

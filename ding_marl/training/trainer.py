@@ -36,7 +36,7 @@ from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
+from ding_marl.training.environments import apart_if_clashing, require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
 from ding_marl.training.process import deferring_signals, fast_arithmetic, seeded_globals
 from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
@@ -188,6 +188,7 @@ class Trainer:
         self.header = _header(self.config, policy.spec, model, env_fn)
 
     def _start_envs(self, source: EnvSource, env_fn: EnvFn | None) -> Collector:
+        self.config = apart_if_clashing(self.config, source)
         config, options, held_out = self.config, self.config.env, source
         if options.eval_kwargs:
             source.close()

@@ -67,3 +67,55 @@ def cue_game(folder, every):
     Path(folder, str(helper.pid)).touch()
     env.close = lambda: (helper.kill(), helper.wait())
     return env
+
+
+ENGINE = {"ticks": 0, "owner": None}
+
+
+class Embedded(Scripted):
+    """Drives the one engine of its process, and pays 1 a step while it has that to itself."""
+
+    def __init__(self, how="shares"):
+        super().__init__(
+            length=4,
+            observe=lambda env, agent: np.float32([0, ENGINE["ticks"]]),
+            reward=lambda env, agent: (agent == "a") * (ENGINE["ticks"] == env.t),
+        )
+        if how == "refuses" and ENGINE["owner"]:
+            raise RuntimeError("the engine is taken")
+        self.how, ENGINE["owner"] = how, self
+
+    def reset(self, seed=None, options=None):
+        ENGINE.update(ticks=0, owner=self)
+        return super().reset(seed)
+
+    def step(self, actions):
+        if ENGINE["owner"] is not self and self.how == "hangs":
+            time.sleep(600)
+        if ENGINE["owner"] is not self and self.how == "dies":
+            os._exit(9)
+        ENGINE["ticks"] += 1
+        return super().step(actions)
+
+    def close(self):
+        ENGINE["owner"] = None
+
+
+def seeding_the_global_generator():
+    def observe(env, agent):
+        if env.t == 0:
+            np.random.seed(env.seed)
+        return np.random.random(2).astype(np.float32)
+
+    return Scripted(observe=observe)
+
+
+def repeating_by_luck():
+    """Ignores its seed. Its first episodes happen to be alike, as if only company changed them."""
+    episodes = iter([0, 0, 0, 1, 0, 1, 1] + [0] * 99)
+
+    def observe(env, agent):
+        env.draw = next(episodes) if env.t == 0 else env.draw
+        return np.float32([env.draw, 0])
+
+    return Scripted(agents=["a"], observe=observe)

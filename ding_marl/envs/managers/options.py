@@ -8,3 +8,6 @@ class ManagerOptions(Component):
     max_restarts: int = incidental(
         0, "How often in all a copy that crashed may be rebuilt. Its episode is cut.", ge=0
     )
+    process_per_copy: bool | None = incidental(
+        None, "Give each copy a process of its own. Default: only if a probe finds that copies clash."
+    )

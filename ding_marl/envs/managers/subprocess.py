@@ -1,25 +1,21 @@
-"""Copies of an environment in worker processes that write into shared memory.
-
-Lambdas, and classes defined in a script or a notebook, travel to the workers by value.
-"""
+"""Copies of an environment in worker processes that write into shared memory."""
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from ding_marl.children import Child, ChildExited, ChildFailed, ChildSilent
 from ding_marl.config import option
-from ding_marl.config.imports import file_modules
+from ding_marl.config.options import incidental
 from ding_marl.data import tree
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.managers import shared
 from ding_marl.envs.managers.options import ManagerOptions
+from ding_marl.envs.managers.sending import pack
 from ding_marl.envs.managers.worker import main
 from ding_marl.envs.restarts import ADVICE, Crash
 from ding_marl.envs.source import EnvSource
@@ -33,7 +29,7 @@ _CLOSE_SECONDS, _GRACE_SECONDS = 3, 5
 
 class SubprocessOptions(ManagerOptions):
     worker_num: int | None = option(None, "Worker processes. Default: one for each CPU.", ge=1)
-    step_timeout: float = option(60, "Seconds that a worker may take over one step of its copies.", gt=0)
+    step_timeout: float = incidental(60, "Seconds that a worker may take over one step of its copies.", gt=0)
 
 
 @ENV_MANAGER_REGISTRY.register("subprocess")
@@ -45,7 +41,7 @@ class SubprocessEnvs(BatchedEnv):
         if source.batched:
             raise ConfigError(
                 "This environment is already batched, so workers would only slow it. "
-                "Set env_manager.type=base."
+                "Set env_manager.type=base, and remove env_manager.process_per_copy."
             )
         return cls(source, num_envs, options, seed)
 
@@ -53,14 +49,7 @@ class SubprocessEnvs(BatchedEnv):
         super().__init__(source.spec, num_envs)
         self._timeout = options.step_timeout
         self._workers: list[_Worker] = []
-        try:
-            pickled_source = cloudpickle.dumps(source)
-        except Exception as error:
-            raise ConfigError(
-                f"The environment's factory cannot be sent to a worker: {error}. "
-                "Make such objects inside the factory, or set env_manager.type=base."
-            ) from error
-        self._source, self._seed = pickled_source, seed
+        self._parcel, self._seed = pack(source), seed
         self._seeds = np.zeros(num_envs, np.int64)
         self.crashes: list[Crash] | None = None
         flags = np.zeros((2, num_envs), bool)
@@ -72,7 +61,9 @@ class SubprocessEnvs(BatchedEnv):
             self._numbers = lease.numbers
             self._memory, views = self._held.enter_context(shared.block(record))
             self.observed, self.outcome, self._actions, self._active, self._busy = views
-            count = min(options.worker_num or cpu_allowance(), num_envs)
+            count = (
+                num_envs if options.process_per_copy else min(options.worker_num or cpu_allowance(), num_envs)
+            )
             for number, copies in enumerate(np.array_split(np.arange(num_envs), count)):
                 self._workers.append(
                     _Worker(number, slice(int(copies[0]), int(copies[-1]) + 1), self._memory)
@@ -138,8 +129,9 @@ class SubprocessEnvs(BatchedEnv):
         for worker in workers:
             # A successor draws afresh, or a crash that came from a global generator would come again.
             seed = [self._seed, worker.number] + [worker.forerunners] * (worker.forerunners > 0)
-            worker.send((sys.path, file_modules(), self._source, self._numbers[worker.span]))
-            worker.send((self._memory, self.num_envs, worker.span, seed))
+            worker.send(
+                (self._parcel, self._numbers[worker.span], self._memory, self.num_envs, worker.span, seed)
+            )
         for worker in workers:
             try:
                 worker.reply(max(self._timeout, _START_SECONDS))

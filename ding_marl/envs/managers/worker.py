@@ -1,20 +1,16 @@
 """The program of a worker process: step some copies at each request."""
 
 import mmap
-import pickle
 import random
 import signal
-import sys
 from typing import Any
 
 import numpy as np
 
 from ding_marl.children import Parent
-from ding_marl.config.sent_files import load_file_modules
 from ding_marl.data import tree
-from ding_marl.envs.copies import Copies
-from ding_marl.envs.copy_numbers import keep_to
 from ding_marl.envs.managers import shared
+from ding_marl.envs.managers.sending import unpack
 from ding_marl.envs.restarts import ADVICE
 
 
@@ -23,15 +19,11 @@ def main(parent: Parent) -> None:
     # The training process needs its workers to finish the iteration that it will save.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
-    path, modules, pickled_source, numbers = parent.receive()
-    memory_file, num_envs, span, seed = parent.receive()
-    keep_to(numbers)
-    sys.path[:] = path
-    load_file_modules(modules)
-    source = pickle.loads(pickled_source)
+    parcel, numbers, memory_file, num_envs, span, seed = parent.receive()
+    source = unpack(parcel, numbers)
     np.random.seed(seed)  # for environments that draw from the global generators
     random.seed(str(seed))
-    envs: Copies = source.make(span.stop - span.start, span.start)
+    envs: Any = source.make(span.stop - span.start, span.start)
     envs.crash_advice = ADVICE
     try:
         record = (envs.observed, envs.outcome, envs.spec.allocate_actions(1), *np.zeros((2, 1), bool))
