@@ -1,7 +1,8 @@
 """Running episodes in a BatchedEnv: the clock, time limits, exact end flags, checks and returns."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.blame import blame
 from ding_marl.envs.info import InfoNames
 from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.watchdog import Watchdog
 from ding_marl.errors import DingMarlError, EnvError
 
 # Several times quicker than the methods on small arrays, and a step makes a dozen such tests.
@@ -54,14 +56,22 @@ class Episodes(NamedTuple):
 class Runner:
     """After `step`, `env.outcome` is consistent: each agent that left has exactly one end flag."""
 
-    def __init__(self, env: BatchedEnv, options: EnvOptions, time_limit: int | None = None) -> None:
-        self.env = env
+    def __init__(
+        self,
+        env: BatchedEnv,
+        options: EnvOptions,
+        time_limit: int | None = None,
+        watchdog: AbstractContextManager | None = None,
+    ) -> None:
+        """`watchdog` is entered for each call of `env`."""
+        self.env, self._watchdog = env, watchdog or Watchdog()
         self.observed, self.outcome = env.observed, env.outcome
         self.time_limit = time_limit or options.time_limit
         self.team_reward = np.zeros(env.num_envs)  # of the last step
         self.step_info: Mapping[str, np.ndarray] = {}
         self.info_keys = options.info_keys
         self.joined: np.ndarray | None = None  # [B, N] who began a life in the last step; None if nobody
+        self.lost: np.ndarray | None = None  # [B] the copies whose last step crashed; None if none did
         self.cut_short = 0  # episodes that `time_limit` ended
         self._options = options
         self._returns = np.zeros(env.num_envs)
@@ -75,7 +85,8 @@ class Runner:
         self.observed.clock[indices] = 0
         self.observed.alive[indices] = self.observed.acts[indices] = True
         try:
-            self.env.reset(indices, seeds)
+            with self._watchdog:
+                self.env.reset(indices, seeds)
         except DingMarlError:
             raise
         except Exception as error:
@@ -89,13 +100,37 @@ class Runner:
         starting[indices] = True
         self._check_observed(starting, self.observed.alive | ~starting[:, None])
 
-    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+    def step(
+        self,
+        actions: Sequence[np.ndarray],
+        active: np.ndarray,
+        start_over: Callable[[np.ndarray], None] | None = None,
+    ) -> None:
+        """A copy that crashes takes no step, and is left in `lost` for a reset. Or else `start_over` resets
+        such copies and mends their `actions`, and they take the first step of the new episode.
+        """
+        self._step(actions, active)
+        while start_over is not None and (lost := self.lost) is not None:
+            outcome, team_reward = tree.index((self.outcome, self.team_reward), ~lost)
+            info, joined = self.step_info, self.joined
+            start_over(lost)
+            self._step(actions, lost)
+            tree.assign((self.outcome, self.team_reward), ~lost, (outcome, team_reward))
+            self.step_info = {
+                name: np.where(lost, self.step_info.get(name, np.nan), info.get(name, np.nan))
+                for name in {**info, **self.step_info}
+            }
+            if joined is not None:
+                self.joined = joined if self.joined is None else joined | self.joined
+
+    def _step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         observed, outcome = self.observed, self.outcome
         was_alive = observed.alive & active[:, None]
         for array in outcome:
             array.fill(0)
         try:
-            self.step_info = self.env.step(actions, active) or {}
+            with self._watchdog:
+                self.step_info = self.env.step(actions, active) or {}
         except DingMarlError:
             raise
         except Exception as error:
@@ -103,6 +138,10 @@ class Runner:
         if not self._stepped:
             self._check_in_place()
             self._stepped = True
+        rebuilt, self.lost = self.env.rebuilt_copies, None
+        if rebuilt is not None and _any(rebuilt):
+            self.lost, active = rebuilt, active & ~rebuilt
+            was_alive[rebuilt] = False
         np.add(observed.clock, active, out=observed.clock)
         if not _all(active):
             for array in outcome:
@@ -118,6 +157,8 @@ class Runner:
             # Where values bootstrap, a dead agent's slot is as blank as on any other step.
             over = outcome.done & ~outcome.truncated.any(1)
             present = observed.alive | outcome.truncated | (outcome.terminated & over[:, None])
+            if rebuilt is not None:  # idle copies may be waiting for others to start over
+                present |= ~active[:, None]
         self._score(was_alive)
         going_on = active & ~outcome.done
         self.joined = None

@@ -1,5 +1,6 @@
 """Some of an environment's agents as the team, while a fixed player moves the others."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -96,9 +97,8 @@ class Subteam(BatchedEnv):
     def __init__(self, env: BatchedEnv, spec: EnvSpec, others: Player) -> None:
         super().__init__(spec, env.num_envs)
         self._env, self._others, self._view = env, others, View(env.spec, spec)
-        self._whole = Runner(
-            env, EnvOptions.parse({})
-        )  # the others' flags and observations need its care too
+        # The others' flags and observations need its care too.
+        self._whole = Runner(env, EnvOptions.parse({}), watchdog=contextlib.nullcontext())
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._whole.reset(indices, seeds)
@@ -106,9 +106,15 @@ class Subteam(BatchedEnv):
         self._observe(indices)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
-        everyone = self._others.act(self._env.observed)
+        seen = self._env.observed
+        if (
+            self._env.rebuilt_copies is not None
+        ):  # idle copies may be in mid-episode, so their memory must stay
+            seen = seen._replace(acts=seen.acts & active[:, None])
+        everyone = self._others.act(seen)
         self._view.put_actions(everyone, actions)
         self._whole.step(everyone, active)
+        self.rebuilt_copies = self._env.rebuilt_copies
         if self._whole.joined is not None:
             self._others.forget(self._whole.joined)
         for ours, theirs in zip(self.outcome, self._env.outcome):

@@ -34,12 +34,12 @@ from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Policy
-from ding_marl.registry import ENV_MANAGER_REGISTRY, POLICY_REGISTRY
+from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import make_runner, require_same_agents, team_spec, team_wrapper
+from ding_marl.training.environments import apart_if_clashing, require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
 from ding_marl.training.planning import with_budget_in_steps
 from ding_marl.training.process import abandon, deferring_signals, fast_arithmetic, seeded_globals
@@ -202,24 +202,22 @@ class Trainer:
         self.header = _header(self.config, policy.spec, model, env_fn)
 
     def _start_envs(self, source: EnvSource, env_fn: EnvFn | None) -> Collector:
+        self.config = apart_if_clashing(self.config, source)
         config, options, held_out = self.config, self.config.env, source
         if options.eval_kwargs:
+            source.close()
             held_out = self.resources.enter_context(
                 contextlib.closing(EnvSource(options, env_fn, evaluation=True))
             )
             require_same_agents(held_out.spec, source.spec)
-        manager = ENV_MANAGER_REGISTRY.get(config.env_manager.type)
-        make = functools.partial(
-            make_runner, manager, config.env_manager, options, team_wrapper(source.spec, options)
-        )
+        held_out.close()  # an inspected copy may hold what the others need
+        make = runner_maker(config.env_manager, options, source.spec)
         self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
         collector = _collector_class(config)(self)
         copies = min(options.evaluator_env_num, options.n_evaluator_episode or EVALUATION_EPISODES)
         self.evaluation_envs = self._open_envs(
             functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed
         )
-        source.close()
-        held_out.close()
         return collector
 
     def _open_envs(self, make: Callable[[int, int], Runner], copies: int, seed: int) -> Runner:
