@@ -1,7 +1,6 @@
 """Scoring a trained, rule-based or random team."""
 
 import contextlib
-import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ import numpy as np
 from ding_marl.config.files import merge
 from ding_marl.deploy.recording import Trace, Video
 from ding_marl.envs import BatchedEnv
+from ding_marl.envs.controllers import ControllerPlayer
 from ding_marl.envs.episodes import play_episodes
 from ding_marl.envs.options import EnvOptions
-from ding_marl.envs.players import NativePlayer, Player, RandomPlayer
+from ding_marl.envs.players import Player, RandomPlayer
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, notice
@@ -60,8 +60,9 @@ def evaluate(
     video: PathLike | None = None,
     trace: PathLike | None = None,
 ) -> Evaluation:
-    """Play `episodes` with `actor`: a trained one, "random", or any object with `reset` and `act`.
+    """Play `episodes` with `actor`: a trained one, "random", or a controller.
 
+    A controller is an object with `reset` and `act`, or its class, which may take the environment as `env`.
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
     `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `respawn`, `info_metrics`,
@@ -147,15 +148,7 @@ def _player(actor: Any, env: BatchedEnv) -> Player:
         return actor_player(actor, env)
     if isinstance(actor, str) and actor == "random":
         return RandomPlayer(env.spec, env.num_envs)
-    if isinstance(actor, type) or not all(callable(getattr(actor, name, None)) for name in ("reset", "act")):
-        raise ConfigError(
-            f"An actor is 'random' or an object with reset() and act(observations, infos); got {actor!r}."
-        )
-    try:
-        inspect.signature(actor.act).bind(None, None)
-    except TypeError:
-        return NativePlayer(actor, env, takes_infos=False)
-    return NativePlayer(actor, env, takes_infos=True)
+    return ControllerPlayer(actor, env, env.spec.agents)
 
 
 @contextlib.contextmanager

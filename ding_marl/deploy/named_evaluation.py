@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_marl.config.files import merge, parse_yaml, to_yaml
-from ding_marl.config.imports import absolute, describe_failure, load_module, load_object
+from ding_marl.config.imports import absolute, load_module, load_object
 from ding_marl.deploy.evaluation import Evaluation, score
 from ding_marl.envs.options import EnvOnly, EnvOptions
 from ding_marl.errors import ConfigError, table
@@ -69,13 +69,7 @@ def _named_actor(name: str) -> Any:
         return name
     if ":" not in name:
         raise ConfigError(f"Unknown actor '{name}'. Write random, FILE.py:CLASS or package.module:CLASS.")
-    found = load_object(name)
-    try:
-        return found if hasattr(found, "act") and not isinstance(found, type) else found()
-    except Exception as error:
-        raise ConfigError(
-            f"Could not make the actor '{name}' with no arguments: {describe_failure(error)}"
-        ) from error
+    return load_object(name)
 
 
 def _keep(

@@ -95,6 +95,9 @@ class AdaptedEnvs(BatchedEnv):
             return str(error)
         return None
 
+    def simulator(self, index: int) -> Any:
+        return self.adapters[index].env
+
     def native(self, index: int) -> tuple[Any, Any]:
         tick = self.ticks[index]
         if self.spec.language == "dict":

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.envs.spec import EnvSpec
+from ding_marl.errors import ConfigError
 
 
 class Outcome(NamedTuple):
@@ -65,6 +66,13 @@ class BatchedEnv(ABC):
                 mask = self.observed.mask[number]
                 infos[agent] = {} if mask is None else {"action_mask": mask[index, member].astype(np.int8)}
         return self.spec.in_language(observations), self.spec.in_language(infos)
+
+    def simulator(self, index: int) -> Any:
+        """One copy as the user's factory made it, for a controller that asks for it."""
+        raise ConfigError(
+            "The controller asks for `env`, but this environment is batched, so no object is one copy of "
+            "it. Let the controller work from its observations."
+        )
 
     def render(self, index: int) -> np.ndarray | None:
         """One copy as an [H, W, 3] uint8 picture, or None if it cannot be drawn."""

@@ -58,7 +58,10 @@ class EnvOptions(Options):
     team: list[str | int] | None = option(
         None, "Train only these agents, by name or by a pattern such as `red_*`. Default: all.", min_length=1
     )
-    others: str = editable("random", "Who plays the agents outside `team`: `random`, or a run folder.")
+    others: str = editable(
+        "random",
+        "Who plays the agents outside `team`: `random`, a run folder, or a controller as `FILE.py:CLASS`.",
+    )
 
     @field_validator("team", mode="before")
     @classmethod

@@ -1,14 +1,11 @@
 """Things that choose actions for a whole batch of environments."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from ding_marl.config.imports import describe_failure
 from ding_marl.data.record import Observed
-from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.spec import EnvSpec
-from ding_marl.errors import RunError
 
 
 class Player(Protocol):
@@ -61,41 +58,3 @@ def _scramble(values: np.ndarray) -> np.ndarray:
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return values ^ values >> np.uint64(31)
-
-
-class NativePlayer:
-    """Lets any object with `reset` and `act` play a single copy, in the environment's own language."""
-
-    def __init__(self, actor: Any, env: BatchedEnv, takes_infos: bool) -> None:
-        self._actor, self._env, self._takes_infos = actor, env, takes_infos
-
-    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
-        self._call(self._actor.reset)
-
-    def forget(self, agents: np.ndarray) -> None:
-        pass
-
-    def act(self, observed: Observed) -> list[np.ndarray]:
-        spec = self._env.spec
-        actions = [a.astype(np.float64) if a.dtype.kind == "f" else a for a in spec.allocate_actions(1)]
-        if not observed.acts.any():  # it is the turn of an agent outside the team
-            return actions
-        observations, infos = self._env.native(0)
-        answer = self._call(self._actor.act, observations, *([infos] if self._takes_infos else []))
-        try:
-            chosen = spec.by_agent(answer, "actions")
-            for agent, (number, member, place) in spec.places.items():
-                if observed.acts[0, place]:
-                    if chosen.get(agent) is None:
-                        raise ValueError(f"there is no action for agent {agent!r}")
-                    actions[number][0, member] = spec.groups[number].action.encode(chosen[agent])
-        except ValueError as error:
-            raise RunError(f"The actor's answer at step {observed.clock[0]} is unusable: {error}.") from None
-        return actions
-
-    @staticmethod
-    def _call(method: Any, *arguments: Any) -> Any:
-        try:
-            return method(*arguments)
-        except Exception as error:
-            raise RunError(f"The actor raised {describe_failure(error)}") from error

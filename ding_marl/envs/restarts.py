@@ -74,6 +74,9 @@ class Restarting(BatchedEnv):
     def native(self, index: int) -> tuple[Any, Any]:
         return self._env.native(index)
 
+    def simulator(self, index: int) -> Any:
+        return self._env.simulator(index)
+
     def render(self, index: int) -> np.ndarray | None:
         return self._env.render(index)
 

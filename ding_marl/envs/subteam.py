@@ -107,11 +107,8 @@ class Subteam(BatchedEnv):
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
         seen = self._env.observed
-        if (
-            self._env.rebuilt_copies is not None
-        ):  # idle copies may be in mid-episode, so their memory must stay
-            seen = seen._replace(acts=seen.acts & active[:, None])
-        everyone = self._others.act(seen)
+        # An idle copy may be in mid-episode, so its memory must stay; or over, so no controller may be asked.
+        everyone = self._others.act(seen._replace(acts=seen.acts & active[:, None]))
         self._view.put_actions(everyone, actions)
         self._whole.step(everyone, active)
         self.rebuilt_copies = self._env.rebuilt_copies
@@ -129,6 +126,9 @@ class Subteam(BatchedEnv):
                 agent: value for agent, value in observations.items() if agent in self.spec.places
             }
         return observations, infos
+
+    def simulator(self, index: int) -> Any:
+        return self._env.simulator(index)
 
     def render(self, index: int) -> np.ndarray | None:
         return self._env.render(index)

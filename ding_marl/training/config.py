@@ -15,6 +15,7 @@ from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.lenient.text import likely_typo, members
 from ding_marl.config.options import editable, flatten, incidental
 from ding_marl.config.sent_files import relocated
+from ding_marl.envs.controllers import names_a_controller
 from ding_marl.envs.options import EVALUATION_EPISODES, EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
@@ -199,7 +200,11 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     env = values["env"] if isinstance(values.get("env"), dict) else {}
     if isinstance(env.get("env_id"), str):
         env["env_id"] = absolute(env["env_id"], folder)
-    for section, key in ((values, "init_from"), (env, "others")):
+    runs = [(values, "init_from"), (env, "others")]
+    if isinstance(others := env.get("others"), str) and names_a_controller(others):
+        env["others"] = absolute(others, folder)
+        runs.pop()
+    for section, key in runs:
         if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "None"):
             section[key] = str(
                 (folder / run if (folder / run).exists() else Path(run).expanduser()).resolve()

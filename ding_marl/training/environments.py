@@ -7,10 +7,11 @@ from typing import Any
 
 from ding_marl.config import Component
 from ding_marl.envs import BatchedEnv, EnvSpec, clashes
+from ding_marl.envs.controllers import ControllerPlayer, load_controller, names_a_controller
 from ding_marl.envs.managers import InProcessOptions
 from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.managers.subprocess import SubprocessEnvs, SubprocessOptions
-from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.options import EVALUATION_EPISODES, EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
 from ding_marl.envs.restarts import Allowance, Restarting
 from ding_marl.envs.runner import Runner
@@ -37,6 +38,12 @@ def team_wrapper(spec: EnvSpec, options: EnvOptions) -> Callable[[BatchedEnv], B
     # Each Subteam takes its spec from its own copies, since held-out ones have no global state.
     if options.others == "random":
         return lambda env: Subteam(env, team_spec(env.spec, options), RandomPlayer(env.spec, env.num_envs))
+    if names_a_controller(options.others):
+        rest = [agent for agent in spec.agents if agent not in team.places]
+        load_controller(options.others)  # now, so that its file is sent to any workers on Ray
+        return lambda env: Subteam(
+            env, team_spec(env.spec, options), ControllerPlayer(load_controller(options.others), env, rest)
+        )
     others = load_actor(options.others)
     spec.require_agents_of(others.spec, "the environment", f"the run '{options.others}'")
     if unplayed := [
@@ -64,7 +71,7 @@ def apart_if_clashing(config: Config, source: EnvSource) -> Config:
     manager, env = config.env_manager, config.env
     if source.batched or not isinstance(manager, ManagerOptions) or manager.process_per_copy is not None:
         return config
-    copies = env.collector_env_num, min(env.evaluator_env_num, env.n_evaluator_episode)
+    copies = env.collector_env_num, min(env.evaluator_env_num, env.n_evaluator_episode or EVALUATION_EPISODES)
     if isinstance(manager, SubprocessOptions) and (manager.worker_num or 1) >= max(copies):
         return config
     try:
@@ -106,13 +113,18 @@ def _make_runner(
 ) -> Runner:
     env = manager.make(source, copies, manager_options, seed)
     watchdog: contextlib.AbstractContextManager = contextlib.nullcontext()
-    if not isinstance(env, SubprocessEnvs):  # which watches its workers itself
+    if not (in_workers := isinstance(env, SubprocessEnvs)):  # which watches its workers itself
         watchdog = Watchdog(
             manager_options.step_timeout if isinstance(manager_options, InProcessOptions) else None
         )
     if allowance.most:  # a rebuild may take longer than a step, so it is not watched
         env, watchdog = Restarting(env, allowance, watchdog), contextlib.nullcontext()
     try:
+        if in_workers and names_a_controller(options.others):
+            raise ConfigError(
+                "A controller in env.others plays beside its copy of the environment, which is now in a "
+                "worker. Set env_manager.type=base, or collect on Ray with collector.type=ray."
+            )
         return Runner(narrow(env), options, watchdog=watchdog)
     except BaseException:
         env.close()

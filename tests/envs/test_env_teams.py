@@ -228,7 +228,7 @@ def test_random_play_is_uniform_over_legal_actions_and_independent_between_agent
         (Rule(lambda seen: {"a": 0, "b": 3}), {}, RunError, "action is 3, outside its space"),
         (Rule(lambda seen: [0, 0]), {}, RunError, "dict by agent"),
         (Rule(lambda seen: 1 / 0), {}, RunError, "actor raised ZeroDivisionError"),
-        (Rule, {}, ConfigError, "an object with reset"),
+        (Rule, {}, ConfigError, "Could not make the actor"),
         ("greedy", {}, ConfigError, "An actor is 'random'"),
         ("random", dict(episodes=0), ConfigError, "episodes must be"),
         ("random", dict(seed=-1), ConfigError, "seed must be"),
