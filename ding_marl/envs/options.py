@@ -22,7 +22,11 @@ class EnvOptions(Options):
         "start at that argument's value in `kwargs`, or at 0.",
     )
     collector_env_num: int = option(16, "Copies that collect experience.", ge=1)
-    evaluator_env_num: int = option(8, "Copies that play evaluation episodes.", ge=1)
+    evaluator_env_num: int = option(
+        8,
+        "Copies that play evaluation episodes. 0: borrow the collecting ones, whose episodes restart.",
+        ge=0,
+    )
     n_evaluator_episode: int = option(32, "Episodes in each evaluation.", ge=1)
     stop_value: float | None = editable(None, "Stop once an evaluation's mean return reaches this.")
     team_reward: Literal["sum", "mean"] = option(
@@ -69,6 +73,8 @@ class EnvOptions(Options):
     def _no_unused(self) -> Self:
         if self.team is None:
             self.refuse_unused("env.team is not set", "others")
+        if not self.evaluator_env_num:
+            self.refuse_unused("with env.evaluator_env_num=0 the training copies evaluate", "eval_kwargs")
         return self
 
     @model_validator(mode="after")

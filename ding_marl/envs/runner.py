@@ -64,7 +64,7 @@ class Runner:
         watchdog: AbstractContextManager | None = None,
     ) -> None:
         """`watchdog` is entered for each call of `env`."""
-        self.env, self._watchdog = env, watchdog or Watchdog()
+        self.env, self.watchdog = env, watchdog or Watchdog()
         self.observed, self.outcome = env.observed, env.outcome
         self.time_limit = time_limit or options.time_limit
         self.team_reward = np.zeros(env.num_envs)  # of the last step
@@ -73,6 +73,8 @@ class Runner:
         self.joined: np.ndarray | None = None  # [B, N] who began a life in the last step; None if nobody
         self.lost: np.ndarray | None = None  # [B] the copies whose last step crashed; None if none did
         self.cut_short = 0  # episodes that `time_limit` ended
+        self.episodes = 0  # that have been taken from `finished`
+        self.abandoned = False  # another Runner has used the copies since the last reset
         self._options = options
         self._returns = np.zeros(env.num_envs)
         self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
@@ -82,10 +84,11 @@ class Runner:
         self._stepped = False
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self.abandoned = False
         self.observed.clock[indices] = 0
         self.observed.alive[indices] = self.observed.acts[indices] = True
         try:
-            with self._watchdog:
+            with self.watchdog:
                 self.env.reset(indices, seeds)
         except DingMarlError:
             raise
@@ -129,7 +132,7 @@ class Runner:
         for array in outcome:
             array.fill(0)
         try:
-            with self._watchdog:
+            with self.watchdog:
                 self.step_info = self.env.step(actions, active) or {}
         except DingMarlError:
             raise
@@ -175,6 +178,7 @@ class Runner:
 
     def finished(self, indices: np.ndarray) -> Episodes:
         """The episodes that have just ended in the copies `indices`."""
+        self.episodes += len(indices)
         info = {}
         for name, running in self._info.items():
             value, reports = running[:, indices]

@@ -13,7 +13,7 @@ import gymnasium
 from ding_marl.config.files import merge
 from ding_marl.config.imports import describe_failure, is_file_name, load_module, load_object
 from ding_marl.config.sent_files import relocated
-from ding_marl.envs import adapters, natives
+from ding_marl.envs import adapters, natives, registrations
 from ding_marl.envs.adapters.base import Adapter, accepts
 from ding_marl.envs.adapters.gym_api import GymAdapter
 from ding_marl.envs.adapters.probe import probe_team
@@ -38,7 +38,8 @@ _PACKAGE_OF_PREFIX = {
 }
 _IF_COPIES_CLASH = (
     "If a process can hold only one, set env_manager.process_per_copy=true. If each needs its own port or "
-    "licence, set env.copy_arg."
+    "licence, set env.copy_arg. If only one can exist, set env.collector_env_num=1 and "
+    "env.evaluator_env_num=0."
 )
 
 
@@ -63,6 +64,7 @@ class EnvSource:
             self._kwargs["render_mode"] = "rgb_array"
         self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
         self._spare: Any = None
+        self._registered: dict[str, bytes] = {}  # in a worker, the Gymnasium ids of the user's process
         self._inspected: Callable[[], Any] = _nothing
         self.title: str
         self.spec: EnvSpec
@@ -117,7 +119,10 @@ class EnvSource:
             self._lease.release()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
+        sent = {"_registered": self._registered or registrations.gather()}
+        return (
+            self.__dict__ | sent | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
+        )
 
     def _check_copy_arg(self) -> None:
         if self._takes_copies:
@@ -158,6 +163,13 @@ class EnvSource:
             kwargs["num_envs"] = num_envs
         if (name := self._options.copy_arg) is not None:
             kwargs[name] = kwargs.get(name, 0) + number
+        try:
+            return call(self._factory, **kwargs)
+        except gymnasium.error.UnregisteredEnv:
+            if not self._registered:
+                raise
+        # Only now, since a package that the factory imports would warn of ids that are already there.
+        registrations.install(self._registered)
         return call(self._factory, **kwargs)
 
     def _inspect(self, env: Any, evaluation: bool) -> None:
@@ -294,7 +306,7 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
     if package:
         load_module(relocated(package))
     try:
-        return functools.partial(_make_registered, gymnasium.spec(name))
+        return functools.partial(_make_registered, registrations.portable(gymnasium.spec(name)))
     except gymnasium.error.Error as error:
         raise ConfigError(
             f"Unknown environment '{env_id}': {error}\nWrite package.module:factory, path/file.py:factory, "

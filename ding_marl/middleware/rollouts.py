@@ -54,7 +54,7 @@ class Rollouts:
         player.refresh()
         active = np.arange(copies) < (n_episode or copies)
         to_start = n_episode - int(active.sum()) if n_episode else None
-        if n_episode or not self._running:
+        if n_episode or not self._running or runner.abandoned:
             self._begin_episodes(np.flatnonzero(active))
         finals: list[Observed] = []
         ended: list[Episodes] = []
@@ -98,7 +98,7 @@ class Rollouts:
         return Played(cuts.added_to(rollout), Episodes.join(ended) if ended else None)
 
     def state_dict(self) -> dict[str, Any]:
-        running = self._running and not self._quota.n_episode
+        running = self._running and not self._quota.n_episode and not self._runner.abandoned
         return {
             "rng": self.player.rng.bit_generator.state,
             "memory": self.player.memory,

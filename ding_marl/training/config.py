@@ -62,6 +62,8 @@ class Config(Options):
     @model_validator(mode="after")
     def _collector_fits(self) -> Self:
         self.collector.check_fits(self.env.collector_env_num, self.policy)
+        if self.collector.type == "ray" and not self.env.evaluator_env_num:
+            raise ConfigError("Evaluation cannot borrow copies that are on Ray. Raise env.evaluator_env_num.")
         return self
 
     def changed(self, values: Mapping[str, Any]) -> "Config":

@@ -65,7 +65,9 @@ def apart_if_clashing(config: Config, source: EnvSource) -> Config:
     if source.batched or not isinstance(manager, ManagerOptions) or manager.process_per_copy is not None:
         return config
     copies = env.collector_env_num, min(env.evaluator_env_num, env.n_evaluator_episode)
-    if isinstance(manager, SubprocessOptions) and (manager.worker_num or 1) >= max(copies):
+    if sum(copies) == 1 or (
+        isinstance(manager, SubprocessOptions) and (manager.worker_num or 1) >= max(copies)
+    ):
         return config
     try:
         clash = clashes.find_clash(source)

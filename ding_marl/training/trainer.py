@@ -12,6 +12,7 @@ import numpy as np
 
 from ding_marl.config.files import to_yaml
 from ding_marl.envs import EnvSpec
+from ding_marl.envs.borrowing import Borrower
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice
@@ -201,8 +202,10 @@ class Trainer:
         self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
         collector = _collector_class(config)(self)
         copies = min(options.evaluator_env_num, options.n_evaluator_episode)
-        self.evaluation_envs = self._open_envs(
-            functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed
+        self.evaluation_envs = (
+            self._open_envs(functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed)
+            if copies
+            else Borrower(self.training_envs, options)
         )
         return collector
 

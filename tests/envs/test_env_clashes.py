@@ -73,7 +73,7 @@ def test_check_env_warns_of_a_clash(capsys):
 def test_copies_that_need_numbers_are_told_from_those_that_need_processes(tmp_path):
     """Case S3."""
     (seats := tmp_path / "seats").mkdir()
-    with pytest.raises(ConfigError, match="even in separate processes.*FileExistsError.*env.copy_arg"):
+    with pytest.raises(ConfigError, match="even in separate processes.*FileExistsError.*copy_arg.*_num=0"):
         train(tmp_path, heavy.Licensed, kwargs=dict(folder=str(seats)))
     assert probe(heavy.Licensed, kwargs=dict(folder=str(seats)), copy_arg="port") is None
     assert not list(seats.iterdir())

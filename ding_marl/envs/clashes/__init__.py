@@ -29,7 +29,8 @@ class Clash(NamedTuple):
         if self.between_processes:
             return (
                 f"Copies of this environment clash, even in separate processes: {self.reason}. If each needs "
-                "its own port, file or licence, set env.copy_arg to the factory's argument that chooses it."
+                "its own port, file or licence, set env.copy_arg to the factory's argument that chooses it. "
+                "If only one can exist, set env.collector_env_num=1 and env.evaluator_env_num=0."
             )
         return f"Copies of this environment clash in one process: {self.reason}."
 
