@@ -41,7 +41,7 @@ class ChildSilent(RunError):
 class Child:
     def __init__(
         self,
-        function: Callable[["Parent"], None],
+        function: Callable[["Parent"], None] | list[str],
         grace_seconds: float,
         own_group: bool = False,
         **options: Any,
@@ -49,17 +49,12 @@ class Child:
         """Once asked to stop, it has `grace_seconds` before it kills itself. `options` are Popen's.
 
         With `own_group`, and where the system has process groups, what it started ends with it even if it
-        crashes.
+        crashes. In place of a function may stand the command of a program that speaks as `Parent` does.
         """
         self._leads_group = own_group and hasattr(os, "killpg")
         options.setdefault("start_new_session", self._leads_group)
-        start = (
-            f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); from {__name__} import serve; "
-            f"serve({function.__module__!r}, {function.__name__!r}, {grace_seconds})"
-        )
-        # -P, or a user's file called random.py, say, would replace the standard one.
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", start],
+            function if isinstance(function, list) else _command(function, grace_seconds),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             **options,
@@ -166,6 +161,15 @@ def serve(module: str, function: str, grace_seconds: float) -> None:
     except Exception as error:
         parent.send(describe_with_traceback(error), "failed")
         sys.exit(1)
+
+
+def _command(function: Callable[[Parent], None], grace_seconds: float) -> list[str]:
+    start = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); from {__name__} import serve; "
+        f"serve({function.__module__!r}, {function.__name__!r}, {grace_seconds})"
+    )
+    # -P, or a user's file called random.py, say, would replace the standard one.
+    return [sys.executable, "-P", "-u", "-c", start]
 
 
 def _send(pipe: IO[bytes], message: tuple[str, Any]) -> None:

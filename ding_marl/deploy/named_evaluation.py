@@ -44,6 +44,7 @@ def run_eval(
             require_again(header, env_fn=None)
         for name in recorded["import_names"]:
             load_module(name)
+        overrides = merge({"env_manager": {"python": recorded["env_manager"].get("python")}}, overrides)
         # Folded now, so that a typed env.kwargs value wins over both.
         values = recorded["env"] | {
             "kwargs": merge(recorded["env"]["kwargs"], recorded["env"]["eval_kwargs"]),

@@ -1,5 +1,7 @@
 """The `env` section of a config."""
 
+import os
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -9,7 +11,24 @@ from ding_marl.config.options import editable, incidental
 from ding_marl.envs.spec import IMAGE_SIZE
 
 
+class Interpreter(Options):
+    """The one key of `env_manager` that whoever makes an environment needs."""
+
+    python: str | None = incidental(
+        None, "Another interpreter, in which the environment runs. It needs only NumPy and the simulator."
+    )
+
+    @field_validator("python", mode="before")
+    @classmethod
+    def _anchored(cls, value: Any) -> Any:
+        """Links are not followed, since that would lead out of a virtual environment."""
+        is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value).name != value)
+        return str(Path(value).expanduser().absolute()) if is_path else value
+
+
 class EnvOptions(Options):
+    _python: str | None = None  # `env_manager.python`, which the config that holds both sections hands down
+
     type: str | None = option(None, "A registered task family or kind of API. Default: detect.")
     env_id: str | None = editable(
         None, "`package.module:factory`, `path/file.py:factory`, a Gymnasium id, or a task of the family."
@@ -65,6 +84,13 @@ class EnvOptions(Options):
     def _one_name(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
+    @property
+    def python(self) -> str | None:
+        return self._python
+
+    def run_in(self, manager: Options) -> None:
+        self._python = manager.python if isinstance(manager, Interpreter) else None
+
     def reading_of_spaces(self) -> dict[str, Any]:
         """The arguments that these options give `EnvSpec.from_spaces`."""
         return {key: getattr(self, key) for key in ("action_bins", "image_size", "image_layout")}
@@ -94,3 +120,9 @@ class EnvOptions(Options):
 
 class EnvOnly(Options):
     env: EnvOptions = option({}, "")
+    env_manager: Interpreter = option({}, "")
+
+    @model_validator(mode="after")
+    def _interpreter_reaches_env(self) -> Self:
+        self.env.run_in(self.env_manager)
+        return self

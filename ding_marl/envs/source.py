@@ -13,7 +13,7 @@ import gymnasium
 from ding_marl.config.files import merge
 from ding_marl.config.imports import describe_failure, is_file_name, load_module, load_object
 from ding_marl.config.sent_files import relocated
-from ding_marl.envs import adapters, natives, registrations
+from ding_marl.envs import adapters, foreign, natives, registrations
 from ding_marl.envs.adapters.base import Adapter, accepts
 from ding_marl.envs.adapters.gym_api import GymAdapter
 from ding_marl.envs.adapters.probe import probe_team
@@ -36,6 +36,7 @@ _PACKAGE_OF_PREFIX = {
     "MiniGrid": "minigrid",
     "BabyAI": "minigrid",
 }
+_NAME_A_FACTORY = "Set env.env_id to FILE.py:FACTORY, MODULE:FACTORY or a Gymnasium id."
 _IF_COPIES_CLASH = (
     "If a process can hold only one, set env_manager.process_per_copy=true. If each needs its own port or "
     "licence, set env.copy_arg. If only one can exist, set env.collector_env_num=1 and "
@@ -173,7 +174,12 @@ class EnvSource:
         return call(self._factory, **kwargs)
 
     def _inspect(self, env: Any, evaluation: bool) -> None:
-        self._spare = adapter = self._adapt(env)
+        try:
+            self._spare = adapter = self._adapt(env)
+        except Exception:
+            with suppress(Exception):  # it may hold a process, or be no environment at all
+                env.close()
+            raise
         spec_of_spaces(adapter, self._options)  # an unsupported space explains more than a failed reset
         first = adapter.reset(0)
         unsure = type(adapter) is GymAdapter and self._adapter is not GymAdapter
@@ -271,6 +277,8 @@ def _resolve(
 ) -> tuple[Callable[..., Any], type[Adapter] | None]:
     """The factory, and the adapter if the config names one."""
     if env_fn is not None:
+        if options.python is not None:
+            raise ConfigError(f"env_fn cannot be sent to env_manager.python. {_NAME_A_FACTORY}")
         if not callable(env_fn):
             raise ConfigError("env_fn must make an environment, not be one. Pass `lambda: MyEnv()`.")
         named = ENV_REGISTRY.get(options.type) if options.type and options.type in ENV_REGISTRY else None
@@ -280,21 +288,27 @@ def _resolve(
         family, _, task = task.partition("/")
     entry = None if family is None else ENV_REGISTRY.get(family)
     if entry is not None and not _is_adapter(entry):
+        if options.python is not None:
+            raise ConfigError(f"The family '{family}' cannot run in env_manager.python. {_NAME_A_FACTORY}")
         return (functools.partial(entry, task) if task else entry), None
     if not task:
         raise ConfigError(
             "No environment is given. Set env.env_id (--env on the command line), or pass env_fn."
         )
-    return _find_factory(task), entry
+    return _find_factory(task, options.python), entry
 
 
 def _is_adapter(entry: Any) -> bool:
     return isinstance(entry, type) and issubclass(entry, Adapter)
 
 
-def _find_factory(env_id: str) -> Callable[..., Any]:
+def _find_factory(env_id: str, python: str | None) -> Callable[..., Any]:
     source, _, name = env_id.rpartition(":")
-    if is_file_name(env_id) or (source and all(word.isidentifier() for word in name.split("."))):
+    is_object = bool(source) and all(word.isidentifier() for word in name.split("."))
+    package = source or _PACKAGE_OF_PREFIX.get(name.partition("-")[0])
+    if python is not None and not is_file_name(env_id):
+        return functools.partial(foreign.make, python, package or "", name, not is_object)
+    if is_file_name(env_id) or is_object:
         factory = load_object(relocated(env_id))
         if not callable(factory):
             raise ConfigError(
@@ -302,7 +316,6 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
                 "Name a function or class that makes an environment."
             )
         return factory
-    package = source or _PACKAGE_OF_PREFIX.get(name.partition("-")[0])
     if package:
         load_module(relocated(package))
     try:

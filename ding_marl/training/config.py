@@ -66,6 +66,11 @@ class Config(Options):
             raise ConfigError("Evaluation cannot borrow copies that are on Ray. Raise env.evaluator_env_num.")
         return self
 
+    @model_validator(mode="after")
+    def _interpreter_reaches_env(self) -> Self:
+        self.env.run_in(self.env_manager)
+        return self
+
     def changed(self, values: Mapping[str, Any]) -> "Config":
         """With these dotted keys set."""
         whole = self.as_dict()

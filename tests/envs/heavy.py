@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.envs.toys import Scripted
+from tests.envs.toys import Scripted, Turns
 
 
 class Licensed(Scripted):
@@ -119,3 +119,11 @@ def repeating_by_luck():
         return np.float32([env.draw, 0])
 
     return Scripted(agents=["a"], observe=observe)
+
+
+class PayingAtLast(Turns):
+    """Its own last() pays 5 more than `rewards` says."""
+
+    def last(self, observe=True):
+        observation, reward, *rest = super().last(observe)
+        return observation, reward + 5, *rest

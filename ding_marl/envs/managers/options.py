@@ -2,9 +2,10 @@
 
 from ding_marl.config import Component
 from ding_marl.config.options import incidental
+from ding_marl.envs.options import Interpreter
 
 
-class ManagerOptions(Component):
+class ManagerOptions(Interpreter, Component):
     max_restarts: int = incidental(
         0, "How often in all a copy that crashed may be rebuilt. Its episode is cut.", ge=0
     )
