@@ -1,5 +1,7 @@
 """The `env` section of a config."""
 
+import os
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -11,7 +13,24 @@ from ding_marl.envs.spec import IMAGE_SIZE
 EVALUATION_EPISODES = 32
 
 
+class Interpreter(Options):
+    """The one key of `env_manager` that whoever makes an environment needs."""
+
+    python: str | None = incidental(
+        None, "Another interpreter, in which the environment runs. It needs only NumPy and the simulator."
+    )
+
+    @field_validator("python", mode="before")
+    @classmethod
+    def _anchored(cls, value: Any) -> Any:
+        """Links are not followed, since that would lead out of a virtual environment."""
+        is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value).name != value)
+        return str(Path(value).expanduser().absolute()) if is_path else value
+
+
 class EnvOptions(Options):
+    _python: str | None = None  # `env_manager.python`, which the config that holds both sections hands down
+
     type: str | None = option(None, "A registered task family or kind of API. Default: detect.")
     env_id: str | None = editable(
         None, "`package.module:factory`, `path/file.py:factory`, a Gymnasium id, or a task of the family."
@@ -24,7 +43,11 @@ class EnvOptions(Options):
         "start at that argument's value in `kwargs`, or at 0.",
     )
     collector_env_num: int = option(16, "Copies that collect experience.", ge=1)
-    evaluator_env_num: int = option(8, "Copies that play evaluation episodes.", ge=1)
+    evaluator_env_num: int = option(
+        8,
+        "Copies that play evaluation episodes. 0: borrow the collecting ones, whose episodes restart.",
+        ge=0,
+    )
     n_evaluator_episode: int | None = option(
         None, "Episodes in each evaluation. Default: 32, or fewer to keep to `policy.eval.share`.", ge=1
     )
@@ -68,14 +91,26 @@ class EnvOptions(Options):
     def _one_name(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
+    @property
+    def python(self) -> str | None:
+        return self._python
+
+    def run_in(self, manager: Options) -> None:
+        self._python = manager.python if isinstance(manager, Interpreter) else None
+
     def reading_of_spaces(self) -> dict[str, Any]:
         """The arguments that these options give `EnvSpec.from_spaces`."""
         return {key: getattr(self, key) for key in ("action_bins", "image_size", "image_layout")}
+
+    def evaluation_copies(self) -> int:
+        return min(self.evaluator_env_num, self.n_evaluator_episode or EVALUATION_EPISODES)
 
     @model_validator(mode="after")
     def _no_unused(self) -> Self:
         if self.team is None:
             self.refuse_unused("env.team is not set", "others")
+        if not self.evaluator_env_num:
+            self.refuse_unused("with env.evaluator_env_num=0 the training copies evaluate", "eval_kwargs")
         return self
 
     @model_validator(mode="after")
@@ -95,3 +130,9 @@ class EnvOptions(Options):
 
 class EnvOnly(Options):
     env: EnvOptions = option({}, "")
+    env_manager: Interpreter = option({}, "")
+
+    @model_validator(mode="after")
+    def _interpreter_reaches_env(self) -> Self:
+        self.env.run_in(self.env_manager)
+        return self

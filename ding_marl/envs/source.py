@@ -13,7 +13,7 @@ import gymnasium
 from ding_marl.config.files import merge
 from ding_marl.config.imports import describe_failure, is_file_name, load_module, load_object
 from ding_marl.config.sent_files import relocated
-from ding_marl.envs import adapters, natives
+from ding_marl.envs import adapters, foreign, natives, registrations
 from ding_marl.envs.adapters.base import Adapter, accepts
 from ding_marl.envs.adapters.gym_api import GymAdapter
 from ding_marl.envs.adapters.probe import probe_team
@@ -36,9 +36,11 @@ _PACKAGE_OF_PREFIX = {
     "MiniGrid": "minigrid",
     "BabyAI": "minigrid",
 }
+_NAME_A_FACTORY = "Set env.env_id to FILE.py:FACTORY, MODULE:FACTORY or a Gymnasium id."
 _IF_COPIES_CLASH = (
     "If a process can hold only one, set env_manager.process_per_copy=true. If each needs its own port or "
-    "licence, set env.copy_arg."
+    "licence, set env.copy_arg. If only one can exist, set env.collector_env_num=1 and "
+    "env.evaluator_env_num=0."
 )
 
 
@@ -63,6 +65,7 @@ class EnvSource:
             self._kwargs["render_mode"] = "rgb_array"
         self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
         self._spare: Any = None
+        self._registered: dict[str, bytes] = {}  # in a worker, the Gymnasium ids of the user's process
         self._inspected: Callable[[], Any] = _nothing
         self.title: str
         self.spec: EnvSpec
@@ -117,7 +120,10 @@ class EnvSource:
             self._lease.release()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
+        sent = {"_registered": self._registered or registrations.gather()}
+        return (
+            self.__dict__ | sent | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
+        )
 
     def _check_copy_arg(self) -> None:
         if self._takes_copies:
@@ -158,10 +164,22 @@ class EnvSource:
             kwargs["num_envs"] = num_envs
         if (name := self._options.copy_arg) is not None:
             kwargs[name] = kwargs.get(name, 0) + number
+        try:
+            return call(self._factory, **kwargs)
+        except gymnasium.error.UnregisteredEnv:
+            if not self._registered:
+                raise
+        # Only now, since a package that the factory imports would warn of ids that are already there.
+        registrations.install(self._registered)
         return call(self._factory, **kwargs)
 
     def _inspect(self, env: Any, evaluation: bool) -> None:
-        self._spare = adapter = self._adapt(env)
+        try:
+            self._spare = adapter = self._adapt(env)
+        except Exception:
+            with suppress(Exception):  # it may hold a process, or be no environment at all
+                env.close()
+            raise
         spec_of_spaces(adapter, self._options)  # an unsupported space explains more than a failed reset
         first = adapter.reset(0)
         unsure = type(adapter) is GymAdapter and self._adapter is not GymAdapter
@@ -259,6 +277,8 @@ def _resolve(
 ) -> tuple[Callable[..., Any], type[Adapter] | None]:
     """The factory, and the adapter if the config names one."""
     if env_fn is not None:
+        if options.python is not None:
+            raise ConfigError(f"env_fn cannot be sent to env_manager.python. {_NAME_A_FACTORY}")
         if not callable(env_fn):
             raise ConfigError("env_fn must make an environment, not be one. Pass `lambda: MyEnv()`.")
         named = ENV_REGISTRY.get(options.type) if options.type and options.type in ENV_REGISTRY else None
@@ -268,21 +288,27 @@ def _resolve(
         family, _, task = task.partition("/")
     entry = None if family is None else ENV_REGISTRY.get(family)
     if entry is not None and not _is_adapter(entry):
+        if options.python is not None:
+            raise ConfigError(f"The family '{family}' cannot run in env_manager.python. {_NAME_A_FACTORY}")
         return (functools.partial(entry, task) if task else entry), None
     if not task:
         raise ConfigError(
             "No environment is given. Set env.env_id (--env on the command line), or pass env_fn."
         )
-    return _find_factory(task), entry
+    return _find_factory(task, options.python), entry
 
 
 def _is_adapter(entry: Any) -> bool:
     return isinstance(entry, type) and issubclass(entry, Adapter)
 
 
-def _find_factory(env_id: str) -> Callable[..., Any]:
+def _find_factory(env_id: str, python: str | None) -> Callable[..., Any]:
     source, _, name = env_id.rpartition(":")
-    if is_file_name(env_id) or (source and all(word.isidentifier() for word in name.split("."))):
+    is_object = bool(source) and all(word.isidentifier() for word in name.split("."))
+    package = source or _PACKAGE_OF_PREFIX.get(name.partition("-")[0])
+    if python is not None and not is_file_name(env_id):
+        return functools.partial(foreign.make, python, package or "", name, not is_object)
+    if is_file_name(env_id) or is_object:
         factory = load_object(relocated(env_id))
         if not callable(factory):
             raise ConfigError(
@@ -290,11 +316,10 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
                 "Name a function or class that makes an environment."
             )
         return factory
-    package = source or _PACKAGE_OF_PREFIX.get(name.partition("-")[0])
     if package:
         load_module(relocated(package))
     try:
-        return functools.partial(_make_registered, gymnasium.spec(name))
+        return functools.partial(_make_registered, registrations.portable(gymnasium.spec(name)))
     except gymnasium.error.Error as error:
         raise ConfigError(
             f"Unknown environment '{env_id}': {error}\nWrite package.module:factory, path/file.py:factory, "

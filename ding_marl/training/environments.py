@@ -11,7 +11,7 @@ from ding_marl.envs.controllers import ControllerPlayer, load_controller, names_
 from ding_marl.envs.managers import InProcessOptions
 from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.managers.subprocess import SubprocessEnvs, SubprocessOptions
-from ding_marl.envs.options import EVALUATION_EPISODES, EnvOptions
+from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
 from ding_marl.envs.restarts import Allowance, Restarting
 from ding_marl.envs.runner import Runner
@@ -71,8 +71,10 @@ def apart_if_clashing(config: Config, source: EnvSource) -> Config:
     manager, env = config.env_manager, config.env
     if source.batched or not isinstance(manager, ManagerOptions) or manager.process_per_copy is not None:
         return config
-    copies = env.collector_env_num, min(env.evaluator_env_num, env.n_evaluator_episode or EVALUATION_EPISODES)
-    if isinstance(manager, SubprocessOptions) and (manager.worker_num or 1) >= max(copies):
+    copies = env.collector_env_num, env.evaluation_copies()
+    if sum(copies) == 1 or (
+        isinstance(manager, SubprocessOptions) and (manager.worker_num or 1) >= max(copies)
+    ):
         return config
     try:
         clash = clashes.find_clash(source)
