@@ -19,7 +19,9 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["algorithms_on_policy.md", "configs.md", "extending.md", "../README.md"])
+@pytest.mark.parametrize(
+    "page", ["algorithms_on_policy.md", "configs.md", "extending.md", "pipeline.md", "../README.md"]
+)
 def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = re.sub(r"max_env_step=[\d_]+", "max_env_step=1100", "\n".join(blocks(page, "python")))
