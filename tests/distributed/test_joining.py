@@ -10,7 +10,7 @@ from ding_marl.distributed.joining import join_played, played_as_state, played_f
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.exploration import Exploration
-from ding_marl.middleware import Context
+from ding_marl.middleware import Context, Stages
 from ding_marl.middleware.collector import hand_over
 from ding_marl.middleware.learner import Learner
 from ding_marl.middleware.rollouts import Quota, Rollouts
@@ -32,7 +32,7 @@ class Team:
         return Rollouts(player, Runner(self.source.make(quota.copies), self.config.env), quota)
 
     def learner(self):
-        return Learner(SimpleNamespace(policy=self.policy, stages=[], seed_for=lambda _: self.seed))
+        return Learner(SimpleNamespace(policy=self.policy, stages=Stages(), seed_for=lambda _: self.seed))
 
 
 @pytest.mark.parametrize("quotas", [[(3, 12, None), (2, 12, None), (1, 12, None)], [(2, 9, 7), (3, 9, 1)]])

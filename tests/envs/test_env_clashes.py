@@ -50,6 +50,7 @@ def test_copies_that_clash_train_in_processes_of_their_own(tmp_path, capsys, mon
 
 
 @pytest.mark.parametrize("how, reason", [("hangs", "gave no answer"), ("dies", "exited with status 9")])
+@pytest.mark.slow
 def test_the_probe_survives_what_it_finds(monkeypatch, how, reason):
     """Case S2."""
     monkeypatch.setattr(clashes, "_LEAST_PATIENCE", 2)
@@ -64,12 +65,14 @@ def test_the_user_may_decide(tmp_path):
         train(tmp_path, heavy.Embedded, keys=together, kwargs=dict(how="refuses"))
 
 
+@pytest.mark.slow
 def test_check_env_warns_of_a_clash(capsys):
     """Case S2."""
     status, out, _ = command(capsys, "check-env", f"{heavy.__file__}:Embedded", "--seconds", 300)
     assert status == 0 and "clash in one process: stepping one" in out
 
 
+@pytest.mark.slow
 def test_copies_that_need_numbers_are_told_from_those_that_need_processes(tmp_path):
     """Case S3."""
     (seats := tmp_path / "seats").mkdir()

@@ -89,6 +89,7 @@ def test_a_team_among_others_is_cut_too(tmp_path):
     assert check_steps(run.rollouts[0]).any()
 
 
+@pytest.mark.slow
 def test_workers_cut_as_one_process_does(tmp_path):
     local, remote = (
         train(tmp_path, heavy.Fragile, steps=9, copies=3, keys=keys)
@@ -99,6 +100,7 @@ def test_workers_cut_as_one_process_does(tmp_path):
 
 
 @pytest.mark.parametrize("at", [0, 3])
+@pytest.mark.slow
 def test_a_worker_that_dies_has_all_its_copies_cut(tmp_path, capsys, at):
     run = train(
         tmp_path, lambda: heavy.Fragile("die", 7, at), steps=16, copies=4, keys=workers(1, max_restarts=50)
