@@ -87,3 +87,23 @@ class BatchedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the copies hold."""
+
+
+class BatchedWrapper(BatchedEnv):
+    """Changes how `env` resets and steps. Its copies are still those of `env`."""
+
+    def __init__(self, env: Any, spec: EnvSpec) -> None:
+        super().__init__(spec, env.num_envs)
+        self._env = env
+
+    def native(self, index: int) -> tuple[Any, Any]:
+        return self._env.native(index)
+
+    def simulator(self, index: int) -> Any:
+        return self._env.simulator(index)
+
+    def render(self, index: int) -> np.ndarray | None:
+        return self._env.render(index)
+
+    def close(self) -> None:
+        self._env.close()

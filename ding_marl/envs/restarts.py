@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.batched import BatchedWrapper
 from ding_marl.errors import DingMarlError, EnvError, notice
 
 ADVICE = "To rebuild a copy that crashes and go on, set env_manager.max_restarts."
@@ -35,7 +35,7 @@ class Allowance:
         notice(f"{cause}\nRebuilding the copy: restart {self._used:,} of {self.most:,}.")
 
 
-class Restarting(BatchedEnv):
+class Restarting(BatchedWrapper):
     """`env`, whose crashed copies are rebuilt. A seed that crashed is never played again."""
 
     rebuilt_copies: np.ndarray
@@ -44,10 +44,10 @@ class Restarting(BatchedEnv):
         """`env` is a BatchedEnv that adds to `crashes`, if that is a list, instead of raising. Its
         `rebuild(copy)` replaces a copy, and gives the slice of those that have lost their episodes.
         """
-        super().__init__(env.spec, env.num_envs)
+        super().__init__(env, env.spec)
         self.observed, self.outcome = env.observed, env.outcome
         self.rebuilt_copies = np.zeros(env.num_envs, bool)
-        self._env, self._allowance, self._watchdog = env, allowance, watchdog
+        self._allowance, self._watchdog = allowance, watchdog
         # A process that dies may take idle copies with it, which are reported at their next step.
         self._without_episode = np.zeros(env.num_envs, bool)
         self._seeds = np.zeros(env.num_envs, np.int64)
@@ -70,18 +70,6 @@ class Restarting(BatchedEnv):
         self._mend()
         self.rebuilt_copies = active & self._without_episode
         return info
-
-    def native(self, index: int) -> tuple[Any, Any]:
-        return self._env.native(index)
-
-    def simulator(self, index: int) -> Any:
-        return self._env.simulator(index)
-
-    def render(self, index: int) -> np.ndarray | None:
-        return self._env.render(index)
-
-    def close(self) -> None:
-        self._env.close()
 
     def _playable(self, seed: int) -> int:
         """The same stand-in each time, so that evaluations stay comparable."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ding_marl.data import tree
 from ding_marl.data.record import Observed
-from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.batched import BatchedEnv, BatchedWrapper
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player
 from ding_marl.envs.runner import Runner
@@ -91,12 +91,12 @@ class NarrowedPlayer:
         return self._view.take_actions(self._player.act(self._view.embedded(self._whole, observed)))
 
 
-class Subteam(BatchedEnv):
+class Subteam(BatchedWrapper):
     """The others' rewards do not count. Their moves are steps like any other."""
 
     def __init__(self, env: BatchedEnv, spec: EnvSpec, others: Player) -> None:
-        super().__init__(spec, env.num_envs)
-        self._env, self._others, self._view = env, others, View(env.spec, spec)
+        super().__init__(env, spec)
+        self._others, self._view = others, View(env.spec, spec)
         # The others' flags and observations need its care too.
         self._whole = Runner(env, EnvOptions.parse({}), watchdog=contextlib.nullcontext())
 
@@ -126,15 +126,6 @@ class Subteam(BatchedEnv):
                 agent: value for agent, value in observations.items() if agent in self.spec.places
             }
         return observations, infos
-
-    def simulator(self, index: int) -> Any:
-        return self._env.simulator(index)
-
-    def render(self, index: int) -> np.ndarray | None:
-        return self._env.render(index)
-
-    def close(self) -> None:
-        self._env.close()
 
     def _observe(self, copies: np.ndarray) -> None:
         seen = self._view.observed(self._env.observed)._replace(clock=self.observed.clock)

@@ -101,11 +101,7 @@ class SubprocessEnvs(BatchedEnv):
         # A copy that has a process to itself gets a new one, since a library's state may be spoiled.
         if not worker.has_ended() and worker.span.stop - worker.span.start > 1:
             worker.send(("rebuild", True, copy - worker.span.start))
-            try:
-                worker.reply(max(self._timeout, _START_SECONDS))
-            except EnvError:
-                worker.end(_CLOSE_SECONDS)
-                raise
+            self._wait_until_ready(worker)
             return slice(copy, copy + 1)
         worker.ask_to_stop()
         worker.end(_CLOSE_SECONDS)
@@ -133,11 +129,14 @@ class SubprocessEnvs(BatchedEnv):
                 (self._parcel, self._numbers[worker.span], self._memory, self.num_envs, worker.span, seed)
             )
         for worker in workers:
-            try:
-                worker.reply(max(self._timeout, _START_SECONDS))
-            except EnvError:
-                worker.end(_CLOSE_SECONDS)
-                raise
+            self._wait_until_ready(worker)
+
+    def _wait_until_ready(self, worker: "_Worker") -> None:
+        try:
+            worker.reply(max(self._timeout, _START_SECONDS))
+        except EnvError:
+            worker.end(_CLOSE_SECONDS)
+            raise
 
     def _result(self, worker: "_Worker") -> Mapping[str, np.ndarray]:
         """The numbers to log from a worker's reset or step."""
