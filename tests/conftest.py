@@ -11,11 +11,11 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def find_clash():
+def probe():
     """The real probe, which is switched off, since it would start a process for each of hundreds of runs."""
-    real = clashes.find_clash
+    real = clashes.probe
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(clashes, "find_clash", lambda *_: None)
+        patch.setattr(clashes, "probe", lambda *_, **__: clashes.Probed())
         yield real
 
 

@@ -17,7 +17,8 @@ Env = Annotated[
     typer.Option("--env", metavar="ENV", help="package.module:factory, file.py:factory, or a Gymnasium id."),
 ]
 PolicyName = Annotated[
-    str | None, typer.Option("--policy", metavar="NAME", help="An algorithm; see `ding-marl list`.")
+    str | None,
+    typer.Option("--policy", metavar="NAME", help="An algorithm; see `ding-marl list`. Default: auto."),
 ]
 ConfigWords = Annotated[
     list[str] | None,
@@ -54,21 +55,17 @@ def split_words(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:
     return words[0] if named else None, parse_overrides(words[named:])
 
 
-def config_from(
-    words: list[str] | None, env: str | None, policy: str | None, minutes: float | None = None
-) -> Any:
+def config_from(words: list[str] | None, env: str | None, policy: str | None, **budgets: Any) -> Any:
     source, overrides = split_words(words)
-    if source is None and not overrides and (env is None or policy is None):
-        raise ConfigError(
-            "Give a config, or both --env and --policy. `ding-marl list` shows the zoo and the policies."
-        )
+    if source is None and not overrides and env is None:
+        raise ConfigError("Give a config, or --env. `ding-marl list` shows the zoo and the policies.")
     from ding_marl.training.config import load_config
 
     chosen = ({"env": {"type": None, "env_id": env}} if env else {}) | (
         {"policy": {"type": policy}} if policy else {}
     )
-    budget = {} if minutes is None else {"max_minutes": minutes}
-    return load_config({} if source is None else source, chosen | budget, overrides)
+    given = {key: value for key, value in budgets.items() if value is not None}
+    return load_config({} if source is None else source, chosen, overrides, given)
 
 
 def typed_value(text: str | None) -> Any:

@@ -30,10 +30,10 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under runs/.")
     ] = None,
 ) -> None:
-    """Train a team from a config, or from just --env and --policy."""
+    """Train a team from a config, or from just --env."""
     with results_only() as results:
-        config = config_from(words, env, policy, minutes)
-        from ding_marl.training.trainer import serial_pipeline
+        config = config_from(words, env, policy, max_minutes=minutes, max_env_step=typed_value(max_env_step))
+        from ding_marl.training.serial import serial_pipeline
 
-        trained = serial_pipeline(config.as_dict(), seed, max_env_step=typed_value(max_env_step), out_dir=out)
+        trained = serial_pipeline(config.as_dict(), seed, out_dir=out)
         print(outcome(trained.run_dir), file=results)

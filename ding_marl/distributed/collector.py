@@ -13,14 +13,14 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ding_marl.config.sent_files import UserFiles
 from ding_marl.distributed.cluster import connected, release, reserve, sharing_a_cpu
-from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
+from ding_marl.distributed.joining import join_played
 from ding_marl.distributed.rollout_worker import Orders, Recipe, RolloutWorker, WorkerFailure
 from ding_marl.envs.copy_numbers import Lease
 from ding_marl.errors import ConfigError, EnvError, notice
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import Collector, note_restarts, quota_of
 from ding_marl.middleware.rollout_check import RolloutCheck
-from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout
+from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout, played_as_state, played_from_state
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer

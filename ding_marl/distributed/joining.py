@@ -28,19 +28,6 @@ def join_played(parts: Sequence[Played]) -> Played:
     return Played(rollout._replace(final=final), episodes)
 
 
-def played_as_state(played: Played) -> dict[str, Any]:
-    episodes = None if played.episodes is None else played.episodes._asdict()
-    return {"rollout": tree.arrays(played.rollout), "episodes": episodes}
-
-
-def played_from_state(state: dict[str, Any], like: Batch) -> Played:
-    episodes = None if state["episodes"] is None else Episodes(**state["episodes"])
-    shape = like._replace(final=None)
-    if len(state["rollout"]) > len(tree.arrays(shape)):
-        shape = like._replace(final=like.observed)
-    return Played(tree.refill(shape, [np.array(array) for array in state["rollout"]]), episodes)
-
-
 def _padded(rollout: Batch, length: int) -> Batch:
     """A worker whose whole episodes ended early idles, as a copy does: its last row stays, in void steps."""
     missing = length - len(rollout.steps.done)

@@ -6,7 +6,8 @@ from ding_marl.runs.metrics import load_metrics
 from ding_marl.studies.report import report
 from ding_marl.studies.sweep.api import sweep
 from ding_marl.training.loading import load_actor
-from ding_marl.training.trainer import Trainer, resume, serial_pipeline
+from ding_marl.training.serial import resume, serial_pipeline
+from ding_marl.training.trainer import Trainer
 
 serial_pipeline_onpolicy = serial_pipeline  # DI-engine's name; one function serves both kinds here
 

@@ -19,12 +19,14 @@ from ding_marl.errors import suggest
 
 
 class AdaptedEnvs(BatchedEnv):
-    def __init__(self, spec: EnvSpec, adapters: Sequence[Adapter], first_copy: int = 0) -> None:
+    def __init__(
+        self, spec: EnvSpec, adapters: Sequence[Adapter], first_copy: int = 0, seeds_globals: bool = False
+    ) -> None:
         """`first_copy` is the number of the first of these among all copies, for messages."""
         super().__init__(spec, len(adapters))
         self.adapters = list(adapters)
         self._first_copy = first_copy
-        self._notes, self._seed_watch = adapters[0].notes, SeedWatch(adapters[0].notes)
+        self._notes, self._seed_watch = adapters[0].notes, SeedWatch(adapters[0].notes, seeds_globals)
         method = spec.description.get("mask_method")
         self._mask_methods = [MaskMethod(adapter, method) for adapter in adapters] if method else None
         self._steps, self._seeds = [0] * len(adapters), [0] * len(adapters)
@@ -58,33 +60,18 @@ class AdaptedEnvs(BatchedEnv):
                 part[indices] = 0
             if mask is not None:
                 mask[indices] = True
-        for index, seed in zip(indices.tolist(), seeds.tolist()):
-            self._steps[index], self._seeds[index], self.busy[index] = 0, seed, True
-            try:
-                self._observe(index, self._seed_watch.call(self.adapters[index].reset, seed))
-                self._seed_watch.began(seed, self.observed.obs, index)
-            except Exception as error:
-                self._fail(index, error)
-            self.busy[index] = False
+        with self._seed_watch.borrowing():
+            for index, seed in zip(indices.tolist(), seeds.tolist()):
+                self._reset_copy(index, seed)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         logged: dict[str, np.ndarray] = {}
-        for index in np.flatnonzero(active).tolist():
-            self._steps[index] += 1
-            self.busy[index] = True
-            try:
-                tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions))
-                self._score(index, tick)
-                self._observe(index, tick)
-                numbers = info_numbers(tick.team_info, tick.infos)
-            except Exception as error:
-                self._fail(index, error)
-                numbers = {}
-            self.busy[index] = False
-            for name, value in numbers.items():
-                if name not in logged:
-                    logged[name] = np.full(self.num_envs, np.nan)
-                logged[name][index] = value
+        with self._seed_watch.borrowing():
+            for index in np.flatnonzero(active).tolist():
+                for name, value in self._step_copy(index, actions).items():
+                    if name not in logged:
+                        logged[name] = np.full(self.num_envs, np.nan)
+                    logged[name][index] = value
         return logged
 
     def first_misfit(self, tick: Tick) -> str | None:
@@ -117,6 +104,30 @@ class AdaptedEnvs(BatchedEnv):
     def close(self) -> None:
         for adapter in self.adapters:
             adapter.close()
+
+    def _reset_copy(self, index: int, seed: int) -> None:
+        self._steps[index], self._seeds[index], self.busy[index] = 0, seed, True
+        try:
+            self._observe(index, self._seed_watch.call(self.adapters[index].reset, seed, seed, 0))
+            self._seed_watch.began(seed, self.observed.obs, index)
+        except Exception as error:
+            self._fail(index, error)
+        self.busy[index] = False
+
+    def _step_copy(self, index: int, actions: Sequence[np.ndarray]) -> Mapping[str, float]:
+        """Gives the numbers to log."""
+        self._steps[index] += 1
+        self.busy[index], when = True, (self._seeds[index], self._steps[index])
+        try:
+            tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions), *when)
+            self._score(index, tick)
+            self._observe(index, tick)
+            numbers = info_numbers(tick.team_info, tick.infos)
+        except Exception as error:
+            self._fail(index, error)
+            numbers = {}
+        self.busy[index] = False
+        return numbers
 
     def _chosen(self, index: int, actions: Sequence[np.ndarray]) -> dict[Any, Any]:
         groups, places, chosen = self.spec.groups, self.spec.places, {}

@@ -7,6 +7,7 @@ from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.adapters.base import Adapter
 from ding_marl.envs.adapters.mask_method import MaskMethod
 from ding_marl.envs.copy_numbers import Lease
+from ding_marl.envs.seeding import global_streams_kept, seed_globals
 from ding_marl.envs.spec import EnvSpec
 
 
@@ -15,21 +16,21 @@ class Copies(AdaptedEnvs):
         self, spec: EnvSpec, open_copy: Callable[[int], Adapter], lease: Lease, first_copy: int = 0
     ) -> None:
         """`open_copy` makes one from its number. The lease ends when they are closed."""
-        self._open_copy, self._lease = open_copy, lease
+        self._open_copy, self._lease, self._first_copy = open_copy, lease, first_copy
         self.adapters: list[Adapter] = []
         try:
-            for number in lease.numbers:
-                self.adapters.append(open_copy(number))
+            for copy in range(len(lease.numbers)):
+                self.adapters.append(self._open(copy))
         except BaseException:
             with contextlib.suppress(Exception):  # the first failure is the one to report
                 self.close()
             raise
-        super().__init__(spec, self.adapters, first_copy)
+        super().__init__(spec, self.adapters, first_copy, bool(lease.options.seed_globals))
 
     def rebuild(self, copy: int) -> slice:
         with contextlib.suppress(Exception):  # it has crashed, so it may not close cleanly
             self.adapters[copy].close()
-        self.adapters[copy] = adapter = self._open_copy(self._lease.numbers[copy])
+        self.adapters[copy] = adapter = self._open(copy)
         if self._mask_methods:
             self._mask_methods[copy] = MaskMethod(adapter, self.spec.description["mask_method"])
         return slice(copy, copy + 1)
@@ -40,3 +41,10 @@ class Copies(AdaptedEnvs):
             stack.callback(self._lease.release)
             for adapter in reversed(self.adapters):
                 stack.callback(adapter.close)
+
+    def _open(self, copy: int) -> Adapter:
+        if not self._lease.options.seed_globals:
+            return self._open_copy(self._lease.numbers[copy])
+        with global_streams_kept():
+            seed_globals(self._first_copy + copy)
+            return self._open_copy(self._lease.numbers[copy])

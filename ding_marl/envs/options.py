@@ -72,6 +72,11 @@ class EnvOptions(Options):
     respawn: bool | None = option(
         None, "Whether an agent that is flagged as done, but stays listed, plays on. Default: find out."
     )
+    seed_globals: bool | None = editable(
+        None,
+        "Seed NumPy's, Python's and PyTorch's global generators before each call of the environment, from "
+        "the episode's seed and step. Default: only with `env_manager.type=auto`.",
+    )
     info_metrics: dict[str, Literal["last", "sum", "mean", "max"]] = option(
         {}, "How a number in `info` becomes an episode's metric, by name. Default for each: `last`."
     )

@@ -74,6 +74,7 @@ class Runner:
         self.lost: np.ndarray | None = None  # [B] the copies whose last step crashed; None if none did
         self.cut_short = 0  # episodes that `time_limit` ended
         self.episodes = 0  # that have been taken from `finished`
+        self.in_workers = False  # so that this process only waits while they step
         self.abandoned = False  # another Runner has used the copies since the last reset
         self._options = options
         self._returns = np.zeros(env.num_envs)

@@ -1,7 +1,8 @@
-"""Noticing that an environment's episodes do not follow from their seeds."""
+"""Making an environment's episodes follow from their seeds, or noticing that they do not."""
 
 import contextlib
 import random
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,20 +18,23 @@ SEED_IGNORED = (
     "over from the last episode."
 )
 GLOBAL_GENERATOR = (
-    f"The environment uses NumPy's or Python's global generator, which its copies share. {_EFFECT} {_ADVICE}."
+    f"The environment uses NumPy's or Python's global generator, which its copies share. {_EFFECT} "
+    f"{_ADVICE}, or set env.seed_globals=true."
 )
 
 
 class SeedWatch:
     """Looks only at calls that are made anyway, since a simulator may be slow."""
 
-    def __init__(self, notes: Notes) -> None:
-        self._notes, self._calls = notes, 0
+    def __init__(self, notes: Notes, seeds_globals: bool = False) -> None:
+        self._notes, self._calls, self._seeds_globals = notes, 0, seeds_globals
         self._first: tuple[int, list[bytes]] | None = None
 
-    def call(self, method: Callable[[Any], Any], argument: Any) -> Any:
-        """Call an adapter's `reset` or `step`."""
-        if self._calls == _WATCHED_CALLS:
+    def call(self, method: Callable[[Any], Any], argument: Any, seed: int = 0, step: int = 0) -> Any:
+        """Call an adapter's `reset` or `step`, for that step of the episode with that seed."""
+        if self._seeds_globals:
+            seed_globals((seed * 1_000_003 + step) % 2**32)
+        if self._seeds_globals or self._calls == _WATCHED_CALLS:
             return method(argument)
         self._calls += 1
         before = _global_streams()
@@ -38,6 +42,10 @@ class SeedWatch:
         if _global_streams() != before:
             self._notes.say("seed", GLOBAL_GENERATOR)
         return result
+
+    def borrowing(self) -> contextlib.AbstractContextManager:
+        """Around calls, so that the rest of the process draws as if the copies were elsewhere."""
+        return global_streams_kept() if self._seeds_globals else contextlib.nullcontext()
 
     def began(self, seed: int, observations: list[list[np.ndarray]], index: int) -> None:
         """Copy `index` was reset. Each evaluation uses the seeds of the last, so the first one recurs."""
@@ -50,13 +58,28 @@ class SeedWatch:
 
 @contextlib.contextmanager
 def global_streams_kept() -> Iterator[None]:
-    """For a probe, which must not shift what a seeded run draws."""
-    before = np.random.get_state(), random.getstate()
+    """Put the global generators back as they were."""
+    before = [(restore, read()) for _, read, restore in global_generators()]
     try:
         yield
     finally:
-        np.random.set_state(before[0])
-        random.setstate(before[1])
+        for restore, state in before:
+            restore(state)
+
+
+def seed_globals(seed: int) -> None:
+    for set_seed, _, _ in global_generators():
+        set_seed(seed)
+
+
+def global_generators() -> list[tuple[Any, Any, Any]]:
+    """How to seed, read and restore each. A worker has PyTorch only if its environment imports it."""
+    torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    return [
+        (np.random.seed, np.random.get_state, np.random.set_state),
+        (random.seed, random.getstate, random.setstate),
+        *([(torch.manual_seed, torch.get_state, torch.set_state)] if torch else []),
+    ]
 
 
 def _global_streams() -> tuple:

@@ -28,7 +28,8 @@ class CollectorOptions(Options):
         None, "A Ray cluster's `host:port`. Default: `RAY_ADDRESS`, or else a private local instance."
     )
     overlap: bool = option(
-        False, "Off-policy only: workers collect during the updates, with weights one iteration old."
+        False,
+        "Off-policy only: workers of any kind collect during the updates, with weights an iteration old.",
     )
     max_restarts: int = incidental(2, "How often a worker that keeps failing is replaced.", ge=0)
     placement_timeout: float = incidental(
@@ -38,11 +39,15 @@ class CollectorOptions(Options):
     @model_validator(mode="after")
     def _no_unused(self) -> Self:
         if self.type != "ray":
-            keys = [key for key in type(self).model_fields if key != "type"]
+            keys = [key for key in type(self).model_fields if key not in ("type", "overlap")]
             self.refuse_unused("collector.type is not ray", *keys)
         return self
 
     def check_fits(self, copies: int, policy: PolicyOptions) -> None:
+        if self.overlap and not POLICY_REGISTRY.get(policy.type).off_policy:
+            raise ConfigError(
+                f"collector.overlap collects with old weights, and '{policy.type}' is on-policy. Remove it."
+            )
         if self.type != "ray":
             return
         for key, shared in (
@@ -54,10 +59,6 @@ class CollectorOptions(Options):
                     f"collector.worker_num is {self.worker_num:,}, but the workers share {key}, which is "
                     f"{shared:,}. Raise that, or use fewer workers."
                 )
-        if self.overlap and not POLICY_REGISTRY.get(policy.type).off_policy:
-            raise ConfigError(
-                f"collector.overlap collects with old weights, and '{policy.type}' is on-policy. Remove it."
-            )
 
 
 class Collector:
@@ -98,7 +99,6 @@ def quota_of(policy: Policy) -> Quota:
 
 def hand_over(played: Played, ctx: Context) -> None:
     ctx.rollout, ctx.episodes = rollout, episodes = played
-    ctx.remember_rewards()
     ctx.env_step += int(np.count_nonzero(rollout.steps.valid))
     ctx.agent_step += int((rollout.observed.acts[:-1] & rollout.steps.valid[..., None]).sum())
     ctx.episode += 0 if episodes is None else len(episodes.returns)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from ding_marl.data import Batch
 from ding_marl.envs.runner import Episodes
 from ding_marl.policy import Policy
@@ -35,7 +33,6 @@ class Context:
     interrupted: bool = False
 
     stage_seconds: dict[str, float] = field(default_factory=dict)  # by name, since the run was last opened
-    _rewards: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def stop(self, reason: str = "a stage asked to stop") -> None:
         """End the run after this iteration."""
@@ -43,18 +40,6 @@ class Context:
 
     def passed_multiple_of(self, steps: int) -> bool:
         return self.env_step // steps > self.previous_env_step // steps
-
-    def remember_rewards(self) -> None:
-        if self.rollout is not None:
-            steps = self.rollout.steps
-            self._rewards = {name: np.array(getattr(steps, name)) for name in ("reward", "team_reward")}
-
-    def changed_rewards(self) -> list[str]:
-        """Which of the rollout's `reward` and `team_reward` differ from those last remembered."""
-        if self.rollout is None:
-            return []
-        steps = self.rollout.steps
-        return [name for name, was in self._rewards.items() if not np.array_equal(getattr(steps, name), was)]
 
 
 KEPT = (

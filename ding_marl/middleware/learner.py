@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ding_marl.data import Batch
 from ding_marl.data.meter import Meter
 from ding_marl.data.replay import Replay
-from ding_marl.errors import RunError, notice
+from ding_marl.errors import RunError
 from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import allocate_rollout
@@ -30,7 +30,7 @@ class Learner:
 
     def __init__(self, trainer: "Trainer") -> None:
         self._policy = policy = trainer.policy
-        self._stages, self._warned = trainer.stages, False
+        self._stages = trainer.stages
         self.replay: Replay | None = None
         if isinstance(policy.options, OffPolicyOptions):
             self._learn = policy.options.learn
@@ -44,7 +44,6 @@ class Learner:
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
             return
-        self._note_unread_change(ctx.changed_rewards())
         policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
         transformers = self._stages.with_hook("transform_batch")
         if self.replay is not None:
@@ -76,12 +75,3 @@ class Learner:
             for _ in range(learn.update_per_collect):
                 batch = replay.sample(learn.batch_size, ctx.env_step)
                 yield to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch
-
-    def _note_unread_change(self, changed: list[str]) -> None:
-        read = "reward" if self._policy.own_rewards else "team_reward"
-        if changed and read not in changed and not self._warned:
-            self._warned = True
-            notice(
-                f"A stage changed the rollout's `{changed[0]}`, but this policy learns from `{read}`, which "
-                "is as it was. Change that too; ctx.rollout.with_bonus() changes both."
-            )

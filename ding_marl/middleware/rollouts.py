@@ -41,6 +41,19 @@ class Played(NamedTuple):
     episodes: Episodes | None  # those that ended, in the order of `rollout.final`; not those that crashed
 
 
+def played_as_state(played: Played) -> dict[str, Any]:
+    episodes = None if played.episodes is None else played.episodes._asdict()
+    return {"rollout": tree.arrays(played.rollout), "episodes": episodes}
+
+
+def played_from_state(state: dict[str, Any], like: Batch) -> Played:
+    episodes = None if state["episodes"] is None else Episodes(**state["episodes"])
+    shape = like._replace(final=None)
+    if len(state["rollout"]) > len(tree.arrays(shape)):
+        shape = like._replace(final=like.observed)
+    return Played(tree.refill(shape, [np.array(array) for array in state["rollout"]]), episodes)
+
+
 class Rollouts:
     """Each rollout goes on from where the last one left the copies."""
 

@@ -1,15 +1,17 @@
 """What a run prints about itself before it trains."""
 
+from datetime import timedelta
+
 from ding_marl.data.replay import Replay
 from ding_marl.errors import table
-from ding_marl.machine import format_bytes
+from ding_marl.machine import cpu_allowance, format_bytes
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import quota_of
-from ding_marl.training.config import Config
+from ding_marl.training.placement import Placement, processes
 
 
-def banner(config: Config, api: str, ctx: Context, replay: Replay | None) -> str:
-    policy, env = ctx.policy, config.env
+def banner(placement: Placement, api: str, ctx: Context, replay: Replay | None) -> str:
+    policy, config, env = ctx.policy, placement.config, placement.config.env
     memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
     lines = [
         (
@@ -25,9 +27,12 @@ def banner(config: Config, api: str, ctx: Context, replay: Replay | None) -> str
             f"{config.threads} thread(s)",
         ),
     ]
-    if (collector := config.collector).type == "ray":
-        timing = "during the updates" if collector.overlap else "between the updates"
-        lines.append(("workers", f"{collector.worker_num} on Ray, collecting {timing}"))
+    collector, why = config.collector, f", since {placement.reason}" if placement.reason else ""
+    timing = f"collecting {'during' if collector.overlap else 'between'} the updates"
+    if collector.type == "ray":
+        lines.append(("workers", f"{collector.worker_num} on Ray, {timing}"))
+    elif (count := processes(config)) or why:
+        lines.append(("workers", f"{count}, {timing}{why}" if count else f"none{why}"))
     if config.reward_model is not None:
         lines.append(("curiosity", config.reward_model.type))
     if replay is not None:
@@ -53,4 +58,23 @@ def banner(config: Config, api: str, ctx: Context, replay: Replay | None) -> str
         lines.append(
             ("evaluation", f"fitted to add at most about {share:.0%} to the steps (policy.eval.share)")
         )
-    return table(lines)
+    return table([*lines, ("time", _estimate(placement, ctx))])
+
+
+def _estimate(placement: Placement, ctx: Context) -> str:
+    config = placement.config
+    left = max(config.max_env_step - ctx.env_step, 0)
+    if config.max_minutes is not None:
+        return f"at most {_clock(60 * config.max_minutes - ctx.wall_seconds)} (max_minutes)"
+    if ctx.env_step:
+        return f"about {_clock(left * ctx.wall_seconds / ctx.env_step)} more, at the pace so far"
+    if placement.step_seconds is None:
+        return "estimated on the first line of progress"
+    on_ray = config.collector.type == "ray"
+    at_once = config.collector.worker_num if on_ray else min(processes(config) or 1, cpu_allowance())
+    seconds = left * (1 + (config.policy.eval.share or 0)) * placement.step_seconds / at_once
+    return f"about {_clock(seconds)} in the simulator ({placement.step_in_words()}), plus learning"
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(min(max(seconds, 0), 1e9)))

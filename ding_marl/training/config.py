@@ -27,6 +27,8 @@ from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REG
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 EVALUATION_SHARE = 0.2
+_STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
+_BUDGET_OF_MINUTES = 50_000  # copies are opened before a trial finds the real one
 
 
 class Config(Options):
@@ -72,6 +74,11 @@ class Config(Options):
         self.collector.check_fits(self.env.collector_env_num, self.policy)
         if self.collector.type == "ray" and not self.env.evaluator_env_num:
             raise ConfigError("Evaluation cannot borrow copies that are on Ray. Raise env.evaluator_env_num.")
+        if self.collector.overlap and not self.env.evaluator_env_num:
+            raise ConfigError(
+                "With collector.overlap the training copies are never free to evaluate. Raise "
+                "env.evaluator_env_num."
+            )
         return self
 
     @model_validator(mode="after")
@@ -151,20 +158,40 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
 
 def build_config(values: dict[str, Any], *overrides: Mapping[str, Any]) -> Config:
     """Validate what `read_config` gave, with `overrides` laid over it."""
+    if any(each.get("max_minutes") not in (None, "None") for each in overrides):
+        values = {key: value for key, value in values.items() if key != "max_env_step"}  # it is replaced
     for override in overrides:
-        if override.get("max_minutes") not in (None, "None"):  # it replaces the budget that it overrides
-            values = {key: value for key, value in values.items() if key != "max_env_step"}
         values = merge(values, _anchored(merge({}, override), Path.cwd()))
     if isinstance(names := values.get("import_names"), list | tuple):
         for name in names:
             load_module(relocated(str(name)))
-    config = Config.parse(values)
+    config = Config.parse(values) if _names_a_policy(values) else _with_chosen_policy(values)
+    if config.env.seed_globals is None and config.env_manager.type == "auto":
+        config = config.changed({"env.seed_globals": True})
     if config.exp_name is None:
         task = Path(
             (config.env.env_id or config.env.type or "env").replace(".py:", "_").replace(":", "_")
         ).name
         config = config.changed({"exp_name": f"{task}_{config.policy.type}"})
     return config
+
+
+def _names_a_policy(values: dict[str, Any]) -> bool:
+    policy = values.get("policy") or {}
+    return not isinstance(policy, Mapping) or policy.get("type") not in (None, "auto")
+
+
+def _with_chosen_policy(values: dict[str, Any]) -> Config:
+    """Nothing was released that names no policy, so these defaults can suit a slow simulator."""
+    given = {key for key, _ in flatten(values)}
+    config = Config.parse(values | {"policy": {**(values.get("policy") or {}), "type": "mappo"}})
+    notice("No policy is named, so this is mappo, which takes every kind of action. --policy names another.")
+    budget = _BUDGET_OF_MINUTES if config.lacks_step_budget() else config.max_env_step
+    copies = next((count for count in (4, 8) if budget <= count * _STEPS_FOR_A_COPY), 16)
+    chosen: dict[str, Any] = {"env.evaluator_env_num": copies // 2}
+    if config.collector.type == "local":
+        chosen |= {"env.collector_env_num": copies, "env_manager.type": "auto"}
+    return config.changed({key: value for key, value in chosen.items() if key not in given})
 
 
 def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ding_marl.config import Component
-from ding_marl.envs import BatchedEnv, EnvSpec, clashes
+from ding_marl.envs import BatchedEnv, EnvSpec
 from ding_marl.envs.controllers import ControllerPlayer, load_controller, names_a_controller
 from ding_marl.envs.managers import InProcessOptions
 from ding_marl.envs.managers.options import ManagerOptions
-from ding_marl.envs.managers.subprocess import SubprocessEnvs, SubprocessOptions
+from ding_marl.envs.managers.subprocess import SubprocessEnvs
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
 from ding_marl.envs.restarts import Allowance, Restarting
@@ -18,11 +18,10 @@ from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.envs.watchdog import Watchdog
-from ding_marl.errors import ConfigError, notice
+from ding_marl.errors import ConfigError
 from ding_marl.policy import Actor
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.registry import ENV_MANAGER_REGISTRY
-from ding_marl.training.config import Config
 from ding_marl.training.loading import load_actor
 
 
@@ -66,32 +65,6 @@ def actor_player(actor: Actor, env: BatchedEnv) -> Player:
     return PartialPlayer(View(env.spec, actor.spec), player, RandomPlayer(env.spec, env.num_envs))
 
 
-def apart_if_clashing(config: Config, source: EnvSource) -> Config:
-    """`config`, with a process for each copy if copies would share one and cannot."""
-    manager, env = config.env_manager, config.env
-    if source.batched or not isinstance(manager, ManagerOptions) or manager.process_per_copy is not None:
-        return config
-    copies = env.collector_env_num, env.evaluation_copies()
-    if sum(copies) == 1 or (
-        isinstance(manager, SubprocessOptions) and (manager.worker_num or 1) >= max(copies)
-    ):
-        return config
-    try:
-        clash = clashes.find_clash(source)
-    except clashes.Unsure as doubt:
-        notice(str(doubt))
-        return config
-    if clash is None:
-        return config
-    if clash.between_processes:
-        raise ConfigError(f"{clash.in_words()} To go on regardless, set env_manager.process_per_copy=false.")
-    notice(
-        f"{clash.in_words()} Each of the {sum(copies):,} gets a process of its own. For fewer, lower "
-        "env.collector_env_num and env.evaluator_env_num."
-    )
-    return config.changed({"env_manager.process_per_copy": True})
-
-
 def runner_maker(
     manager_options: Component, options: EnvOptions, spec: EnvSpec
 ) -> Callable[[EnvSource, int, int], Runner]:
@@ -127,7 +100,9 @@ def _make_runner(
                 "A controller in env.others plays beside its copy of the environment, which is now in a "
                 "worker. Set env_manager.type=base, or collect on Ray with collector.type=ray."
             )
-        return Runner(narrow(env), options, watchdog=watchdog)
+        runner = Runner(narrow(env), options, watchdog=watchdog)
+        runner.in_workers = in_workers
+        return runner
     except BaseException:
         env.close()
         raise

@@ -33,7 +33,7 @@ def with_budget_in_steps(config: Config, open_trial: Callable[[Config, str], "Tr
     notice(f"Timing a short trial, to find how many steps fit into {config.max_minutes:g} minutes.")
     trial = {"max_env_step": 10**9, "max_minutes": None, "max_train_iter": None, "log.quiet": True}
     trial |= {"policy.learn.learning_starts": 0} if hasattr(config.policy.learn, "learning_starts") else {}
-    # The run itself repeats any notice.
+    # The run itself repeats any notice, or its banner shows the outcome.
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stderr(io.StringIO()),
@@ -45,7 +45,8 @@ def with_budget_in_steps(config: Config, open_trial: Callable[[Config, str], "Tr
             raise Interrupted("Stopped before the run began.", error.signal_number) from None
     steps = steps_within(seconds - (time.perf_counter() - began), pace, config.policy.eval.share)
     notice(f"The trial ran at {1 / pace.whole:,.0f} steps/s, so the budget is max_env_step={steps}.")
-    return config.changed({"max_env_step": steps})
+    # The run keeps the trial's processes, or its pace would be another.
+    return config.changed({"max_env_step": steps, "env_manager": dict(trainer.config.env_manager)})
 
 
 def steps_within(seconds: float, pace: Pace, evaluation_share: float | None) -> int:

@@ -1,10 +1,10 @@
 """What must hold for a run to go on from a checkpoint, or to start from another's weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ding_marl.config.files import parse_yaml
+from ding_marl.config.files import parse_yaml, to_yaml
 from ding_marl.config.options import flatten
 from ding_marl.envs import EnvSpec
 from ding_marl.errors import ConfigError, notice
@@ -12,6 +12,23 @@ from ding_marl.policy import Policy
 from ding_marl.policy.base import load_weights
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.config import Config, load_config
+
+
+def checkpoint_header(config: Config, spec: EnvSpec, arguments: Iterable[str]) -> dict[str, Any]:
+    """`arguments` names those that were given from Python."""
+    values, left_out = config.recordable()
+    if left_out:
+        notice(
+            f"config.yaml cannot hold the objects in {', '.join(left_out)}. To resume, build them in "
+            "`env_fn` or `model`."
+        )
+    if tuples := [key for key in config.keys_with_tuples() if key not in left_out]:
+        notice(
+            f"config.yaml records the tuples in {', '.join(tuples)} as lists, which resume and eval will "
+            "pass. A list never equals a tuple, so convert them in the environment, or give lists."
+        )
+    given = {"env_fn" if key.startswith("env.") else "model" for key in left_out} | set(arguments)
+    return {"config": to_yaml(values), "spec": spec.description, "given": sorted(given)}
 
 
 def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mapping[str, Any]) -> Config:

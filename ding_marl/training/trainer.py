@@ -12,12 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ding_marl.config.files import to_yaml
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.borrowing import Borrower
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
-from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice
+from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra
 from ding_marl.middleware import (
     Checkpointer,
     Collector,
@@ -30,6 +29,8 @@ from ding_marl.middleware import (
 )
 from ding_marl.middleware.checkpointer import restore_stages, restore_team
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
+from ding_marl.middleware.overlap import OverlappingCollector
+from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
@@ -39,11 +40,17 @@ from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import apart_if_clashing, require_same_agents, runner_maker, team_spec
+from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
+from ding_marl.training.placement import place_copies
 from ding_marl.training.planning import with_budget_in_steps
 from ding_marl.training.process import abandon, deferring_signals, fast_arithmetic, seeded_globals
-from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
+from ding_marl.training.resuming import (
+    check_same_env,
+    checkpoint_header,
+    config_to_continue,
+    start_from_weights,
+)
 
 EnvFn = Callable[..., Any]
 _STREAMS = ("policy", "collector", "replay", "curiosity")  # a stream's place here decides its draws
@@ -179,7 +186,7 @@ class Trainer:
             raise ConfigError("`stages` is a list of callables, each of which takes the Context.")
         self.config, self._saved, hold = config, saved, self.resources.enter_context
         borrow = self._settings.enter_context
-        self._open, self._begun, self._finished, self._told_of_late_change = True, False, False, False
+        self._open, self._begun, self._finished, self._reward_edits = True, False, False, RewardEdits()
         self._started: list[Stage] = []
         borrow(seeded_globals(config.seed))
         source = hold(contextlib.closing(EnvSource(config.env, env_fn)))
@@ -199,10 +206,11 @@ class Trainer:
         built_in |= {"learner": Learner(self), **curiosity, "evaluator": Evaluator(self)}
         built_in |= {"logger": Logger(self), "checkpointer": Checkpointer(self)}
         self.stages.fill(built_in, config.stages, given)
-        self.header = _header(self.config, policy.spec, model, env_fn)
+        self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
 
     def _start_envs(self, source: EnvSource, env_fn: EnvFn | None) -> Collector:
-        self.config = apart_if_clashing(self.config, source)
+        self._placement = place_copies(self.config, source)
+        self.config = self._placement.config
         config, options, held_out = self.config, self.config.env, source
         if options.eval_kwargs:
             source.close()
@@ -271,7 +279,7 @@ class Trainer:
         write_text(self.folder.config, self.header["config"])
         if not self.config.log.quiet:
             replay = self.stages.built_in["learner"].replay
-            print(banner(self.config, self._env_title, self.ctx, replay), file=sys.stderr, flush=True)
+            print(banner(self._placement, self._env_title, self.ctx, replay), file=sys.stderr, flush=True)
 
     def _iterate(self) -> None:
         ctx = self.ctx
@@ -280,14 +288,7 @@ class Trainer:
         ctx.iteration += 1
         for name, stage in self.stages:
             self._call(name, stage)
-            if name == "learner":
-                ctx.remember_rewards()
-        if "learner" in self.stages and not self._told_of_late_change and ctx.changed_rewards():
-            self._told_of_late_change = True
-            notice(
-                "A stage changed the rollout's rewards after the learner had run, so nothing learns from "
-                "the change. Give it `before: learner`, or use trainer.stages.insert_before."
-            )
+            self._reward_edits.after(name, ctx)
 
     def _start_new_stages(self) -> None:
         self._check_budget()
@@ -320,54 +321,6 @@ class Trainer:
             self.ctx.stop("max_minutes")
 
 
-def serial_pipeline(
-    input_cfg: ConfigSource,
-    seed: int | None = None,
-    *,
-    model: UserModel | None = None,
-    env_fn: EnvFn | None = None,
-    stages: Sequence[Stage] = (),
-    max_env_step: int | None = None,
-    max_train_iter: int | None = None,
-    out_dir: PathLike | None = None,
-) -> Policy:
-    """Train a team, and return its policy. An argument left at None takes the config's value.
-
-    `input_cfg` is a zoo name, a file's path, a mapping, or the pair (main_config, create_config).
-    `env_fn` makes one environment from `env.kwargs`. `model` is a module, or a function of the
-    environment's spec that returns one. `stages` are called with the Context in each iteration, just
-    before the logger.
-    """
-    return Trainer(
-        input_cfg,
-        seed,
-        model=model,
-        env_fn=env_fn,
-        stages=stages,
-        max_env_step=max_env_step,
-        max_train_iter=max_train_iter,
-        out_dir=out_dir,
-    ).run()
-
-
-def resume(
-    run: PathLike,
-    max_env_step: int | None = None,
-    model: UserModel | None = None,
-    env_fn: EnvFn | None = None,
-    *,
-    stages: Sequence[Stage] = (),
-    max_train_iter: int | None = None,
-) -> Policy:
-    """Continue a run from its latest checkpoint, to its own budget or to a larger one.
-
-    If its list of stages was edited, each of `stages` goes back to its place, and what was removed stays out.
-    """
-    return Trainer.resume(
-        run, max_env_step, model, env_fn, stages=stages, max_train_iter=max_train_iter
-    ).run()
-
-
 def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | None = None) -> None:
     """Raise the ConfigError that a run would for its environment, policy or model, without training."""
     _collector_class(config)
@@ -377,7 +330,7 @@ def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | 
 
 def _collector_class(config: Config) -> type[Collector]:
     if config.collector.type != "ray":
-        return Collector
+        return OverlappingCollector if config.collector.overlap else Collector
     import_extra("ray", "ray")
     from ding_marl.distributed.collector import RayCollector
 
@@ -389,24 +342,6 @@ def _build_policy(
 ) -> Policy:
     spec = team_spec(source.spec, config.env)
     return POLICY_REGISTRY.get(config.policy.type)(spec, config.policy, config.env, model, seed)
-
-
-def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvFn | None) -> dict[str, Any]:
-    values, left_out = config.recordable()
-    if left_out:
-        notice(
-            f"config.yaml cannot hold the objects in {', '.join(left_out)}. To resume, build them in "
-            "`env_fn` or `model`."
-        )
-    if tuples := [key for key in config.keys_with_tuples() if key not in left_out]:
-        notice(
-            f"config.yaml records the tuples in {', '.join(tuples)} as lists, which resume and eval will "
-            "pass. A list never equals a tuple, so convert them in the environment, or give lists."
-        )
-    given = {"env_fn" if key.startswith("env.") else "model" for key in left_out} | set(
-        _given(model=model, env_fn=env_fn)
-    )
-    return {"config": to_yaml(values), "spec": spec.description, "given": sorted(given)}
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

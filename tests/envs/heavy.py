@@ -1,6 +1,7 @@
 """Simulators that are jealous or fragile. No PyTorch here, since workers import this file."""
 
 import os
+import random
 import subprocess
 import sys
 import time
@@ -127,3 +128,13 @@ class PayingAtLast(Turns):
     def last(self, observe=True):
         observation, reward, *rest = super().last(observe)
         return observation, reward + 5, *rest
+
+
+def dawdling():
+    return Scripted(reward=lambda env, agent: time.sleep(0.005) or 0.0)
+
+
+def gambler():
+    """Draws from the global generators when it is made, and at every step."""
+    bias = np.random.random()
+    return Scripted(reward=lambda env, agent: bias + np.random.random() + random.random())

@@ -21,8 +21,8 @@ interrupts = pytest.mark.skipif(not hasattr(signal, "SIGVTALRM"), reason="needs 
 
 
 @pytest.fixture(autouse=True)
-def probing(monkeypatch, find_clash):
-    monkeypatch.setattr(clashes, "find_clash", find_clash)
+def probing(monkeypatch, probe):
+    monkeypatch.setattr(clashes, "probe", probe)
 
 
 def probe(env_fn, **options):
@@ -44,7 +44,7 @@ def test_copies_that_clash_train_in_processes_of_their_own(tmp_path, capsys, mon
     assert reason in err and "Each of the 3 gets a process" in err
     assert "process_per_copy: true" in (run.policy.run_dir / "config.yaml").read_text()
     if keys is None:
-        monkeypatch.setattr(clashes, "find_clash", None)  # the run remembers
+        monkeypatch.setattr(clashes, "probe", None)  # the run remembers
         resume(run.policy.run_dir, 24, env_fn=heavy.Embedded)
         assert run.last_row["env_step"] == 24 and run.last_row["train/mean_return"] == 4
 

@@ -1,4 +1,4 @@
-"""Finding out whether two copies of an environment can be open together.
+"""Finding out whether two copies of an environment can be open together, and how long a step takes.
 
 One copy plays alone, and then again while a second takes turns with it. They clash if that fails, hangs or
 changes the first one's episode. It all happens in other processes, so the probe leaves no trace in the run.
@@ -35,6 +35,11 @@ class Clash(NamedTuple):
         return f"Copies of this environment clash in one process: {self.reason}."
 
 
+class Probed(NamedTuple):
+    clash: Clash | None = None
+    step_seconds: float | None = None
+
+
 class Unsure(Exception):
     """The probe could not be made. The message is a note for the user."""
 
@@ -46,28 +51,35 @@ class Unsure(Exception):
 
 
 def find_clash(source: EnvSource, seconds: float = math.inf) -> Clash | None:
+    return probe(source, seconds).clash
+
+
+def probe(source: EnvSource, seconds: float = math.inf, only_time: bool = False) -> Probed:
     """`source` is not batched. Its inspected copy is closed."""
     try:
         parcel = pack(source)
     except ConfigError as error:
         raise Unsure(f"the factory cannot be sent to another process ({error.__cause__})") from None
     lease, deadline = source.lease(2), time.monotonic() + seconds
+    timings: list[float] = []
 
     def meet(apart: bool) -> str | None:
         with contextlib.ExitStack() as stack:
             shares = [lease.numbers[:1], lease.numbers[1:]] if apart else [lease.numbers]
             hosts = [stack.enter_context(contextlib.closing(Host(parcel, each, deadline))) for each in shares]
-            return _Meeting(hosts[0], hosts[-1]).run()
+            meeting = _Meeting(hosts[0], hosts[-1])
+            timings.append(meeting.play_alone())
+            return None if only_time else meeting.play_together()
 
     try:
         if (reason := meet(apart=False)) is None:
-            return None
+            return Probed(None, timings[0])
     except OutOfTime:
         raise Unsure("time ran out") from None
     except Trouble as trouble:
         raise Unsure(f"a single copy in another process {trouble}") from None
     else:
-        return _confirmed(reason, meet)
+        return Probed(_confirmed(reason, meet), timings[0])
     finally:
         lease.release()
 
@@ -87,14 +99,24 @@ class _Meeting:
         self._first, self._second = first, second
         self._patience: float = _PATIENCE_ALONE
 
-    def run(self) -> str | None:
-        """How the copies clash, if they do. Trouble before the second one opens is raised."""
+    def play_alone(self) -> float:
+        """Gives the seconds that a step takes, with its share of a reset if the episode ended."""
         self._first.ask(self._patience, "open", "first")
-        starting, self._first.slowest = self._first.slowest, 0
-        alone = self._trial(_SEED, _STEPS, seconds=_EPISODE_SECONDS)
+        self._starting, self._first.slowest = self._first.slowest, 0
+        self._alone = alone = self._trial(_SEED, _STEPS, seconds=_EPISODE_SECONDS)
         steps = len(alone) - 1
-        self._trial(_OTHER_SEED, steps)  # so that a seed which crashes is not taken for a clash
-        repeats = self._trial(_SEED, steps) == alone
+        other = self._trial(_OTHER_SEED, steps)  # so that a seed which crashes is not taken for a clash
+        again = self._trial(_SEED, steps)
+        self._repeats = again == alone
+        # The quicker of the two, since other work on the machine only ever adds time.
+        return min(
+            sum(moment.seconds for moment in trial[not trial[-1].done :]) / (len(trial) - 1)
+            for trial in (other, again)
+        )
+
+    def play_together(self) -> str | None:
+        """How the copies clash, if they do."""
+        alone, steps, repeats, starting = self._alone, len(self._alone) - 1, self._repeats, self._starting
         try:
             if not self._second.ask(max(_LEAST_PATIENCE, _SLOWDOWN * starting), "open", "second"):
                 return None  # the factory returns one object, for which a run has an error of its own

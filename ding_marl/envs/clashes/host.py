@@ -2,12 +2,11 @@
 
 import hashlib
 import os
-import random
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ding_marl.envs.managers.sending import Parcel, unpack
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import RandomPlayer
 from ding_marl.envs.runner import Runner
+from ding_marl.envs.seeding import global_generators, seed_globals
 from ding_marl.errors import DingMarlError
 
 _CLOSE_SECONDS = 3
@@ -32,9 +32,11 @@ class OutOfTime(Exception):
     """The probe has reached its deadline."""
 
 
-class Moment(NamedTuple):
+@dataclass(frozen=True)
+class Moment:
     digest: bytes  # of the observations, rewards and flags
     done: bool
+    seconds: float = field(default=0.0, compare=False)
 
 
 class Host(Child):
@@ -83,28 +85,20 @@ class _Copy:
         """Reset with a seed, or else step."""
         runner = self._runner
         if seed is None:
-            for (_, _, restore), state in zip(_generators(), self._streams):
+            for (_, _, restore), state in zip(global_generators(), self._streams):
                 restore(state)
-            runner.step(self._player.act(runner.observed), np.ones(1, bool))
+            actions, began = self._player.act(runner.observed), time.perf_counter()
+            runner.step(actions, np.ones(1, bool))
         else:
-            for set_seed, _, _ in _generators():
-                set_seed(seed)
+            seed_globals(seed)
+            began = time.perf_counter()
             runner.reset(_ONE_COPY, np.array([seed]))
             self._player.reset(_ONE_COPY, np.array([seed]))
-        self._streams = [read() for _, read, _ in _generators()]
+        seconds = time.perf_counter() - began
+        self._streams = [read() for _, read, _ in global_generators()]
         arrays = tree.arrays((runner.observed, runner.outcome if seed is None else None))
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
-        return Moment(digest, seed is None and bool(runner.outcome.done[0]))
-
-
-def _generators() -> list[tuple[Any, Any, Any]]:
-    """How to seed, read and restore each global generator."""
-    torch = sys.modules.get("torch")
-    return [
-        (np.random.seed, np.random.get_state, np.random.set_state),
-        (random.seed, random.getstate, random.setstate),
-        *([(torch.manual_seed, torch.get_rng_state, torch.set_rng_state)] if torch else []),
-    ]
+        return Moment(digest, seed is None and bool(runner.outcome.done[0]), seconds)
 
 
 def main(parent: Parent) -> None:

@@ -28,10 +28,7 @@ class InProcess:
     @staticmethod
     def make(source: EnvSource, num_envs: int, options: InProcessOptions, seed: int) -> BatchedEnv:
         if options.process_per_copy:
-            given = {key: value for key, value in options.arguments().items() if value is not None}
-            return subprocess.SubprocessEnvs.make(
-                source, num_envs, subprocess.SubprocessOptions(**given), seed
-            )
+            return _in_workers(source, num_envs, options, seed)
         if source.batched:
             options.refuse_unused(
                 "the copies of a batched environment cannot be rebuilt singly", "max_restarts"
@@ -40,3 +37,25 @@ class InProcess:
         if isinstance(env, Copies):
             env.crash_advice = ADVICE
         return env
+
+
+class AutoOptions(InProcessOptions):
+    worker_num: int | None = incidental(
+        None, "Worker processes, or 0 for none. Default: chosen by timing a few steps.", ge=0
+    )
+
+
+@ENV_MANAGER_REGISTRY.register("auto")
+class Auto:
+    """In workers where that is faster, and otherwise in the training process."""
+
+    Options = AutoOptions
+
+    @staticmethod
+    def make(source: EnvSource, num_envs: int, options: AutoOptions, seed: int) -> BatchedEnv:
+        return (_in_workers if options.worker_num else InProcess.make)(source, num_envs, options, seed)
+
+
+def _in_workers(source: EnvSource, num_envs: int, options: InProcessOptions, seed: int) -> BatchedEnv:
+    given = {key: value for key, value in options.arguments().items() if value not in (None, 0)}
+    return subprocess.SubprocessEnvs.make(source, num_envs, subprocess.SubprocessOptions(**given), seed)
