@@ -1,7 +1,9 @@
 """The library's exceptions, and its notices to the user."""
 
+import contextlib
 import difflib
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Iterable
@@ -32,9 +34,22 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def say(text: str) -> None:
+    """Write a line to standard error. It never raises, since a run must outlive whoever was reading."""
+    if sys.stderr is None:  # `print` would turn to standard output, where the results go
+        return
+    with contextlib.suppress(OSError, ValueError):
+        try:
+            print(text, file=sys.stderr, flush=True)
+        except BrokenPipeError:
+            # The line stays in the buffer, and failing to flush it at exit would change the exit status.
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+
+
 def notice(message: str) -> None:
     """Tell the user about something that was decided for them, or that looks wrong."""
-    print(f"note: {message}", file=sys.stderr, flush=True)
+    say(f"note: {message}")
 
 
 def describe_with_traceback(error: Exception) -> str:
