@@ -1,12 +1,15 @@
 """Helpers for batched tasks written with numba."""
 
+import functools
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding
 
-from ding_marl.errors import ConfigError, EnvError
+from ding_marl.errors import ConfigError, EnvError, notice
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -14,10 +17,42 @@ def compiled(function: Callable[..., Any]) -> Any:
 
     The cache does not notice a change in another file, so keep a kernel and its helpers together.
     """
+    return cached_jit(function, error_model="numpy")
+
+
+def cached_jit(function: Callable[..., Any], **flags: Any) -> Any:
+    """`numba.njit`, with cache files for this kind of processor alone.
+
+    numba names the files after the function and numbers them without a lock, so two kinds of processor
+    that share a disk could load each other's code.
+    """
+    name = function.__qualname__
+    function.__qualname__ = f"{name}.{_processor()}"
     try:
-        return numba.njit(cache=True, error_model="numpy")(function)
+        jitted = numba.njit(cache=True, **flags)(function)
     except RuntimeError:
-        return numba.njit(error_model="numpy")(function)
+        _note_no_cache()
+        jitted = numba.njit(**flags)(function)
+    finally:
+        function.__qualname__ = name
+    jitted.__qualname__ = name
+    return jitted
+
+
+@functools.cache
+def _processor() -> str:
+    config: Any = numba.config
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system, and then numba uses none
+        features = ""
+    kind = binding.get_host_cpu_name(), features, config.CPU_NAME, config.CPU_FEATURES, config.ENABLE_AVX
+    return f"{zlib.crc32(repr(kind).encode()):08x}"
+
+
+@functools.cache
+def _note_no_cache() -> None:
+    notice("numba has nowhere to cache, so every start compiles. Set NUMBA_CACHE_DIR to a writable folder.")
 
 
 @compiled

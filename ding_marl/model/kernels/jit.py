@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 
+from ding_marl.envs.compiled import cached_jit
+
 # Sums may be reordered, so that loops vectorise; NaN and infinity must still come through.
 _FLAGS: dict[str, Any] = dict(
     nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}, no_cfunc_wrapper=True
@@ -13,10 +15,7 @@ _FLAGS: dict[str, Any] = dict(
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Cached on disk where possible. The cache watches one file, so helpers go beside their kernel."""
-    try:
-        return numba.njit(cache=True, **_FLAGS)(function)
-    except RuntimeError:  # nowhere to write
-        return numba.njit(**_FLAGS)(function)
+    return cached_jit(function, **_FLAGS)
 
 
 def helper(function: Callable[..., Any]) -> Any:
