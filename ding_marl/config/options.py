@@ -1,14 +1,14 @@
 """The base of every section of a config. Each section is declared beside the code that reads it."""
 
-import difflib
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic import ValidationInfo as _Info
 
+from ding_marl.config.hints import key_hint
 from ding_marl.config.lenient.text import SPLIT_NUMBER, is_split_number
 from ding_marl.errors import ConfigError
 from ding_marl.registry import Registry
@@ -146,6 +146,7 @@ def _literals(annotation: Any) -> list[Any]:
 
 
 def _explain(schema: type[Options], values: Mapping[str, Any], error: ValidationError) -> Iterator[str]:
+    unknown = [problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"]
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"])
         if problem["type"] == "extra_forbidden":
@@ -154,8 +155,7 @@ def _explain(schema: type[Options], values: Mapping[str, Any], error: Validation
             if "." in str(problem["loc"][-1]):
                 yield f"The key '{key}' has dots, as only KEY=VALUE may. Write nested sections."
             else:
-                nearest = _nearest(key.lower(), schema, values)
-                yield f"Unknown or unused key '{key}'. The nearest real one is '{nearest}'."
+                yield f"Unknown or unused key '{key}'. {key_hint(key, _real_keys(schema, values, unknown))}"
         elif is_split_number(problem["input"]):
             yield f"{key}: Got {problem['input']!r}, in which {SPLIT_NUMBER}."
         elif problem["type"] == "value_error":
@@ -167,28 +167,24 @@ def _explain(schema: type[Options], values: Mapping[str, Any], error: Validation
             yield f"{key}: {problem['msg']}, got {problem['input']!r}."
 
 
-def _nearest(key: str, schema: type[Options], values: Mapping[str, Any]) -> str:
-    """The real key most like `key`. Its last part counts most, since keys get put in the wrong section."""
+def _real_keys(schema: type[Options], values: Mapping[str, Any], unknown: Collection[Any]) -> list[str]:
     try:
-        real = [
-            name
-            for name, _ in flatten(
-                schema.model_validate(_types_only(values)).model_dump(serialize_as_any=True)
-            )
-        ]
+        chosen = schema.model_validate(_types_only(values, unknown))
     except ValidationError:
-        real = list(schema.model_fields)
-
-    def likeness(name: str) -> float:
-        last = difflib.SequenceMatcher(None, key.rpartition(".")[2], name.rpartition(".")[2]).ratio()
-        return 2 * last + difflib.SequenceMatcher(None, key, name).ratio()
-
-    return max(real, key=likeness)
+        return list(schema.model_fields)
+    return [name for name, _ in flatten(chosen.model_dump(serialize_as_any=True))]
 
 
-def _types_only(values: Mapping[str, Any]) -> dict[str, Any]:
+def _types_only(
+    values: Mapping[str, Any], unknown: Collection[Any], path: tuple[str, ...] = ()
+) -> dict[str, Any]:
     """Just the choices of parts, which are what decides the set of keys."""
-    kept = {key: _types_only(value) for key, value in values.items() if isinstance(value, Mapping)}
+    known = {key: value for key, value in values.items() if (*path, key) not in unknown}
+    kept = {
+        key: _types_only(value, unknown, (*path, key))
+        for key, value in known.items()
+        if isinstance(value, Mapping)
+    }
     return {key: value for key, value in kept.items() if value} | (
-        {"type": values["type"]} if "type" in values else {}
+        {"type": known["type"]} if "type" in known else {}
     )
