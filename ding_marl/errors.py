@@ -95,4 +95,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def how_to_install(extra: str) -> str:
-    return f"Install the extra ding-marl[{extra}]: in a checkout, pip install '.[{extra}]'."
+    """With double quotes, since cmd.exe would pass single ones on to pip."""
+    return f'Install the extra ding-marl[{extra}]: in a checkout, pip install ".[{extra}]".'

@@ -1,5 +1,9 @@
 """The `ding-marl` command. Each command imports what it needs, so that `--help` is quick."""
 
+import codecs
+import io
+import os
+import sys
 import traceback
 from typing import Annotated
 
@@ -8,6 +12,7 @@ import typer
 from ding_marl.cli import check_env, evaluate, export, list_names, report, resume, show_config, sweep, train
 from ding_marl.cli.shared import exit_with
 from ding_marl.errors import ConfigError, EnvError, RunError
+from ding_marl.machine import limit_accelerate
 
 app = typer.Typer(
     help="Cooperative multi-agent reinforcement learning.",
@@ -46,7 +51,18 @@ def _before_any_command(
     pass
 
 
+def _print_any_character() -> None:
+    """Standard error escapes what its encoding lacks, but standard output would raise."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if codecs.lookup(sys.stdout.encoding).name in ("ascii", "utf-8"):  # ASCII means that no locale is set
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        else:
+            sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def main() -> None:
+    os.environ.update(limit_accelerate())
+    _print_any_character()
     try:
         app(prog_name="ding-marl")
     except ConfigError as error:

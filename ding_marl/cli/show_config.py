@@ -1,5 +1,7 @@
 """`ding-marl config`."""
 
+import io
+
 from ding_marl.cli.shared import ConfigWords, Env, PolicyName, config_from, results_only
 
 
@@ -8,4 +10,6 @@ def command(words: ConfigWords = None, env: Env = None, policy: PolicyName = Non
     with results_only() as results:
         from ding_marl.config.files import to_yaml
 
+        if isinstance(results, io.TextIOWrapper):  # a config file is read as UTF-8 in every locale
+            results.reconfigure(encoding="utf-8", errors=results.errors)
         print(to_yaml(config_from(words, env, policy).recordable()[0]), end="", file=results)
