@@ -32,9 +32,12 @@ from study_crews import Crews
 class Faulty(Crews):
     def __init__(self, fault=None):
         super().__init__()
-        self.fault = fault
+        self.fault, self.creaked = fault, False
 
     def step(self, actions):
+        if not self.creaked and "pytest" not in sys.modules:  # only in a run's own process
+            self.creaked = True
+            print("note: The crane creaks.", file=sys.stderr)
         if self.fault == "raise" and not os.path.exists("mended"):
             raise ValueError("the crane fell over")
         if self.fault == "crash":
@@ -121,6 +124,7 @@ def test_a_failure_spares_the_rest_and_a_rerun_does_only_what_is_left(command, f
     assert "the crane fell over" in err and err.splitlines()[-1].startswith("error: 1 of 2 runs failed")
     assert "final IQM" in out and f"Failed: {bad}" in out and Path("out/report.html").exists()
     assert "Traceback" in (bad / "train.log").read_text()
+    assert err.count("note: The crane creaks.") == 1  # both runs said it
     saved = (good / "ckpt" / "latest.safetensors").stat().st_mtime_ns
 
     Path("mended").touch()

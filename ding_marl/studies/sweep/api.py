@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import numbers
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ding_marl.errors import ConfigError, Interrupted, import_extra, notice
+from ding_marl.errors import ConfigError, Interrupted, import_extra, notice, say
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.build import UserModel
 from ding_marl.processes import handling_signals
@@ -24,7 +23,7 @@ from ding_marl.studies.report.tables import show_number
 from ding_marl.studies.sweep.existing import is_finished, require_agreement
 from ding_marl.studies.sweep.local import pack_job, train_locally
 from ding_marl.studies.sweep.plan import PlannedRun, check_runs, plan_runs
-from ding_marl.studies.sweep.process import LOG_NAME
+from ding_marl.studies.sweep.process import LOG_NAME, notes_in
 from ding_marl.studies.sweep.search import Search, refuse_ranges
 from ding_marl.training.config import ConfigSource
 from ding_marl.training.trainer import EnvFn
@@ -167,9 +166,8 @@ class _Progress:
     def __init__(self, total: int, left: int) -> None:
         self.errors: dict[PlannedRun, str] = {}
         self._total, self._ended = total, total - left
-        print(
-            f"Runs: {total}. Finished before: {self._ended}. To train: {left}.", file=sys.stderr, flush=True
-        )
+        self._noted: set[str] = set()
+        say(f"Runs: {total}. Finished before: {self._ended}. To train: {left}.")
 
     def record(self, run: PlannedRun, error: str | None, stopped_early: bool = False) -> None:
         self._ended += 1
@@ -182,8 +180,11 @@ class _Progress:
         else:
             self.errors[run] = error
             outcome = f"failed; see {run.path / LOG_NAME}\n{error}"
-        line = f"[{self._ended}/{self._total}] {run.name}, seed {run.config.seed}: {outcome}"
-        print(line, file=sys.stderr, flush=True)
+        say(f"[{self._ended}/{self._total}] {run.name}, seed {run.config.seed}: {outcome}")
+        for note in notes_in(run.path):
+            if note not in self._noted:  # most are the same for every seed
+                self._noted.add(note)
+                notice(note)
 
 
 def _out_dir(out_dir: PathLike) -> Path:

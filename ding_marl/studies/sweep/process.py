@@ -5,11 +5,13 @@ A crash or a leak ends with it. What a script or a notebook defines travels to i
 
 import os
 import pickle
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ding_marl.children import Child, ChildExited, ChildFailed, ChildSilent
 from ding_marl.config.sent_files import COPIES_VARIABLE, UserFiles
+from ding_marl.machine import limit_accelerate
 from ding_marl.studies.sweep.worker import GRACE_SECONDS, main
 
 LOG_NAME = "train.log"
@@ -22,7 +24,12 @@ class RunProcess(Child):
         self._folder = folder.absolute()
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / LOG_NAME).open("ab") as log:
-            variables = {**os.environ, "PYTHONIOENCODING": "utf-8", **(environment or {})}
+            variables = {
+                **os.environ,
+                "PYTHONIOENCODING": "utf-8",
+                **limit_accelerate(),
+                **(environment or {}),
+            }
             super().__init__(main, GRACE_SECONDS, stderr=log, cwd=cwd, env=variables)
 
     def train(self, path: list[str], modules: dict[str, str], job: bytes) -> None:
@@ -39,6 +46,15 @@ class RunProcess(Child):
             return str(error)
         except (ChildExited, ChildSilent):
             return f"Its process {self.ending()}: it crashed, ran out of memory or was killed."
+
+
+def notes_in(folder: Path) -> list[str]:
+    """What the run in `folder` has told its log with `notice`."""
+    try:
+        log = (folder / LOG_NAME).read_text(encoding="utf-8", errors="replace")
+    except OSError:  # it never started, which its error says
+        return []
+    return re.findall(r"^note: (.*)", log, re.MULTILINE)
 
 
 def start_on_node(parcel: bytes, folder: Path, copies: Path) -> RunProcess:
