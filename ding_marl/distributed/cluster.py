@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ding_marl.children import Child, ChildSilent, Parent
-from ding_marl.distributed.network_guard import connect, note_unchecked_version
+from ding_marl.distributed.network_guard import connect, require_guard
 from ding_marl.distributed.node import LocalNode
 from ding_marl.errors import ConfigError, RunError, import_extra
 from ding_marl.machine import format_bytes, free_memory
@@ -31,14 +31,14 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
+    require_guard(private := address == "local")
     with contextlib.ExitStack() as stack:
-        if private := address == "local":
+        if private:
             _require_memory(cpus)
             address = stack.enter_context(LocalNode(cpus)).address
         else:
             _require_answer(address)
         stack.callback(_disconnect)
-        note_unchecked_version()
         connect(address, private)
         yield
 

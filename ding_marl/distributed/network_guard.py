@@ -7,22 +7,44 @@ server. So the node is built from Ray's parts.
 
 import contextlib
 import logging
+import pkgutil
 from importlib.metadata import version
 from typing import Any
 from unittest import mock
 
-from ding_marl.errors import notice
+from ding_marl.errors import ConfigError, notice
 from ding_marl.processes import keeping_signal_handlers
 
-_CHECKED_VERSION = "2.61"
+_CHECKED_VERSION = "2.61"  # the extra `ray` in pyproject.toml is held to it
+_TO_JOIN = (
+    "_private.ray_constants:ENABLE_RAY_CLUSTER",
+    "_private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+)
+_TO_START = (
+    "_common.network_utils:get_localhost_ip",
+    "_private.accelerators:get_all_accelerator_resource_names",
+    "_private.authentication.authentication_token_setup:ensure_token_if_auth_enabled",
+    "_private.node:Node.start_api_server",
+    "_private.parameter:RayParams",
+    "_private.utils:get_dashboard_dependency_error",
+)
 
 
-def note_unchecked_version() -> None:
+def require_guard(private: bool) -> None:
+    """Refuse a Ray that lacks a part used below. Going on unguarded is for the user to choose."""
+    for part in _TO_JOIN + _TO_START * private:
+        try:
+            pkgutil.resolve_name(f"ray.{part}")
+        except (ImportError, AttributeError):
+            raise ConfigError(
+                f"Ray {version('ray')} has no ray.{part.replace(':', '.')}, with which ding-marl keeps it "
+                f'off the network. Run pip install "ray[tune]=={_CHECKED_VERSION}.*". Or call ray.init() '
+                "yourself before training from Python, and that Ray is used as it is."
+            ) from None
     if not version("ray").startswith(f"{_CHECKED_VERSION}."):
         notice(
             f"ding-marl keeps Ray off the network by changing private parts of Ray {_CHECKED_VERSION}, and "
-            f"this is Ray {version('ray')}. If one of those parts has gone, Ray will not start; if this "
-            "version makes new connections, they are not stopped."
+            f"this is Ray {version('ray')}. If this version makes new connections, they are not stopped."
         )
 
 
