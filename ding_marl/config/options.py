@@ -85,11 +85,14 @@ class Options(BaseModel):
         marks: Any = field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
         if mark in marks:
             return True
-        section = field.annotation
+        sections = [field.annotation]
         registry, default = marks.get("choice", (None, None))
-        if default is not None:  # the default part speaks for the keys that it shares with the others
-            section = getattr(registry.get(default), "Options", None)
-        return isinstance(section, type) and issubclass(section, Options) and section.is_marked(rest, mark)
+        if default is not None:  # the key may be any part's
+            sections = [getattr(registry.get(part), "Options", None) for part in registry.names()]
+        return any(
+            isinstance(each, type) and issubclass(each, Options) and each.is_marked(rest, mark)
+            for each in sections
+        )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

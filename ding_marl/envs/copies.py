@@ -13,10 +13,16 @@ from ding_marl.envs.spec import EnvSpec
 
 class Copies(AdaptedEnvs):
     def __init__(
-        self, spec: EnvSpec, open_copy: Callable[[int], Adapter], lease: Lease, first_copy: int = 0
+        self,
+        spec: EnvSpec,
+        open_copy: Callable[[int], Adapter],
+        lease: Lease,
+        seeds_globals: bool,
+        first_copy: int = 0,
     ) -> None:
         """`open_copy` makes one from its number. The lease ends when they are closed."""
         self._open_copy, self._lease, self._first_copy = open_copy, lease, first_copy
+        self._seeds_globals = seeds_globals
         self.adapters: list[Adapter] = []
         try:
             for copy in range(len(lease.numbers)):
@@ -25,7 +31,7 @@ class Copies(AdaptedEnvs):
             with contextlib.suppress(Exception):  # the first failure is the one to report
                 self.close()
             raise
-        super().__init__(spec, self.adapters, first_copy, bool(lease.options.seed_globals))
+        super().__init__(spec, self.adapters, first_copy, seeds_globals)
 
     def rebuild(self, copy: int) -> slice:
         with contextlib.suppress(Exception):  # it has crashed, so it may not close cleanly
@@ -43,7 +49,7 @@ class Copies(AdaptedEnvs):
                 stack.callback(adapter.close)
 
     def _open(self, copy: int) -> Adapter:
-        if not self._lease.options.seed_globals:
+        if not self._seeds_globals:
             return self._open_copy(self._lease.numbers[copy])
         with global_streams_kept():
             seed_globals(self._first_copy + copy)

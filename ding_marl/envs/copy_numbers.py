@@ -15,7 +15,7 @@ class Lease:
     """The lowest free numbers, held until `release`. With no `env.copy_arg` they are zeros, and hold none."""
 
     def __init__(self, options: EnvOptions, count: int) -> None:
-        self.numbers, self.options = [0] * count, options
+        self.numbers = [0] * count
         self._held: list[int] = []
         if options.copy_arg is not None:
             with _lock:

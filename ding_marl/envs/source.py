@@ -79,7 +79,8 @@ class EnvSource:
         if self.batched:
             with _as_config_error("Could not make the environment"):
                 return self._as_batched(self._call(num_envs), num_envs)
-        copies = Copies(self.spec, self.open_copy, self.lease(num_envs), first_copy)
+        seeds_globals = bool(self._options.seed_globals)
+        copies = Copies(self.spec, self.open_copy, self.lease(num_envs), seeds_globals, first_copy)
         known = [self._inspected(), *(adapter.inner for adapter in copies.adapters)]
         if len(set(map(id, known))) < len(known):
             copies.close()
@@ -94,7 +95,12 @@ class EnvSource:
             return self.make(1)
         waiting, self._spare = [self._spare], None
         lease, self._lease = self._lease, self.lease(0)
-        return Copies(self.spec, lambda number: waiting.pop() if waiting else self.open_copy(number), lease)
+        return Copies(
+            self.spec,
+            lambda number: waiting.pop() if waiting else self.open_copy(number),
+            lease,
+            bool(self._options.seed_globals),
+        )
 
     def open_copy(self, number: int) -> Adapter:
         """One copy of an environment that is not batched, with a number that the caller has leased."""

@@ -5,7 +5,8 @@ import math
 
 from ding_marl.envs.options import EVALUATION_EPISODES
 
-_MOST_POINTS = 20  # on the curve
+SHORTEST_CUT = 1000
+_FEWEST_POINTS, _MOST_POINTS = 3, 20  # on the curve
 
 
 @dataclasses.dataclass
@@ -22,18 +23,18 @@ class EvaluationBudget:
         """`episodes` is the user's number for each evaluation, if they gave one."""
         self._share, self._allowance, self._episodes = share, share * max_env_step, episodes
         self.record = EvaluationRecord()
+        self.longest_episode = max(int(self._allowance / _FEWEST_POINTS / (episodes or 1)), SHORTEST_CUT)
 
-    def episodes(self) -> int:
+    def episodes(self, cut: int) -> int:
         """Where few can be afforded in all, the curve gets as many points as each point gets episodes."""
-        affordable = self._allowance / max(self._length, 1)
+        affordable = self._allowance / self._length(cut)
         fitting = int(max(affordable / _MOST_POINTS, math.sqrt(affordable), 1))
         return self._episodes or min(fitting, EVALUATION_EPISODES)
 
-    def allows(self, env_step: int) -> bool:
+    def allows(self, env_step: int, cut: int) -> bool:
         """Whether an evaluation now keeps to the share so far, and leaves enough for the final one."""
-        cost = self.episodes() * self._length
-        return 0 < cost <= min(self._share * env_step, self._allowance - cost) - self.record.steps
+        cost = self.episodes(cut) * self._length(cut)
+        return cost <= min(self._share * env_step, self._allowance - cost) - self.record.steps
 
-    @property
-    def _length(self) -> float:
-        return max(self.record.training_length, self.record.evaluation_length)
+    def _length(self, cut: int) -> float:
+        return min(max(self.record.training_length, self.record.evaluation_length) or cut, cut)

@@ -10,15 +10,19 @@ from ding_marl.envs.options import EVALUATION_EPISODES
 from ding_marl.envs.runner import Episodes
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
-from ding_marl.middleware.evaluation_budget import EvaluationBudget, EvaluationRecord
-from ding_marl.policy.acting import NetworkPlayer
+from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
+from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
+from ding_marl.policy.base import load_weights
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
 
 # Keeps the episodes that choose "best" apart from those that `evaluate` scores by default.
 EVAL_SEED_OFFSET = 1_000_000
-_SHORTEST_CUT = 1000
+_WHOLE_EPISODES = (
+    "That keeps evaluation to its share of the steps. `ding-marl eval` plays whole episodes, and so does a "
+    "run with a larger policy.eval.share or a shorter env.time_limit."
+)
 
 
 class Evaluator:
@@ -34,7 +38,8 @@ class Evaluator:
         share, episodes = config.policy.eval.share, config.env.n_evaluator_episode
         self._budget = EvaluationBudget(share, config.max_env_step, episodes) if share else None
         self._best_returns: list[float] = []  # kept only under a budget, where their number varies
-        self._stages, self._called, self._warned = trainer.stages, False, False
+        self._best_cut: int | None = None  # the length at which the best team's episodes were cut, if any was
+        self._trainer, self._called, self._warned = trainer, False, False
 
     def __call__(self, ctx: Context) -> None:
         self._called, budget = True, self._budget
@@ -43,64 +48,88 @@ class Evaluator:
             if budget is not None:
                 budget.record.training_length = float(ctx.episodes.lengths.mean())
         due = self._every_steps and ctx.passed_multiple_of(self._every_steps)
-        if due and (budget is None or budget.allows(ctx.env_step)):
+        if due and (budget is None or budget.allows(ctx.env_step, self._cut())):
             self._evaluate(ctx)
 
     def finish(self, ctx: Context) -> None:
         # A replacement that never calls this stage keeps its own scores.
-        in_use = self._called or any(stage is self for _, stage in self._stages)
+        in_use = self._called or any(stage is self for _, stage in self._trainer.stages)
         if in_use and not ctx.interrupted and ctx.last_eval_step != ctx.env_step:
             self._evaluate(ctx)
 
     def state_dict(self) -> dict[str, Any]:
-        if self._budget is None:
-            return {"longest": self._longest}
-        record = dataclasses.asdict(self._budget.record)
-        return {"longest": self._longest, "record": record, "best_returns": self._best_returns}
+        state: dict[str, Any] = {"longest": self._longest}
+        if self._best_cut is not None:
+            state["best_cut"] = self._best_cut
+        if self._budget is not None:
+            state |= {"record": dataclasses.asdict(self._budget.record), "best_returns": self._best_returns}
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._longest = state["longest"]
+        self._longest, self._best_cut = state["longest"], state.get("best_cut")
         if self._budget is not None and "record" in state:  # the share may have been set since
             self._budget.record = EvaluationRecord(**state["record"])
             self._best_returns = state["best_returns"]
 
-    def _evaluate(self, ctx: Context) -> None:
-        runner, options, spec = self._runner, self._options, self._runner.env.spec
-        if options.time_limit is None:  # a greedy team can go round in circles for ever
-            declared = (spec.time_limit or 0) * (
-                len(spec.description["env_agents"]) if spec.turn_based else 1
-            )
-            runner.time_limit = max(_SHORTEST_CUT, 2 * self._longest, 2 * declared)
-        player = NetworkPlayer(ctx.policy.acting, runner.env.num_envs)
-        try:
-            ctx.evaluation = played = self._play(player)
-        except EnvError as error:
-            raise EnvError(
-                f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."
-            ) from error.__cause__
-        if options.time_limit is None and runner.cut_short and not self._warned:
-            notice(
-                f"Evaluation episodes had not ended after {runner.time_limit:,} steps and were cut. "
-                "Set env.time_limit to choose."
-            )
-            self._warned = True
+    def rescore_best(self, ctx: Context) -> None:
+        """Play the best team again, because its score would not compare with those to come."""
+        if (team := self._trainer.best_team) is not None:
+            acting = ctx.policy.actor().network.to(ctx.policy.device)
+            load_weights(acting, team["weights"])
+            self._keep_as_best(ctx, *self._play(ctx, acting))
 
-        # In a zero-sum game the team's return is rounding noise. Counted as a tie, "best" is the latest.
-        zero_sum = (np.abs(played.returns) <= 1e-5 * np.abs(played.agent_returns).sum(1)).all()
-        ctx.last_eval_return = 0.0 if zero_sum else float(played.returns.mean())
-        ctx.last_eval_step = ctx.env_step
-        if (shared := min(len(self._best_returns), len(played.returns))) and not zero_sum:
+    def _evaluate(self, ctx: Context) -> None:
+        if self._best_cut not in (None, self._cut()):
+            self.rescore_best(ctx)
+        played, cut = self._play(ctx, ctx.policy.acting)
+        ctx.evaluation, ctx.last_eval_return, ctx.last_eval_step = played, _score(played), ctx.env_step
+        if (shared := min(len(self._best_returns), len(played.returns))) and not _is_zero_sum(played):
             # Episode i is the same in every evaluation, so two teams are compared on those that both played.
             better = played.returns[:shared].mean() >= np.mean(self._best_returns[:shared])
         else:
             better = ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return
         if better:
-            ctx.best_eval_return, ctx.best_eval_step = ctx.last_eval_return, ctx.env_step
-            self._best_returns = [] if self._budget is None else played.returns.tolist()
-        if options.stop_value is not None and ctx.last_eval_return >= options.stop_value:
+            ctx.best_eval_step = ctx.env_step
+            self._keep_as_best(ctx, played, cut)
+        if self._options.stop_value is not None and ctx.last_eval_return >= self._options.stop_value:
             ctx.stop("stop_value")
 
-    def _play(self, player: NetworkPlayer) -> Episodes:
+    def _keep_as_best(self, ctx: Context, played: Episodes, cut: int | None) -> None:
+        ctx.best_eval_return, self._best_cut = _score(played), cut
+        self._best_returns = [] if self._budget is None else played.returns.tolist()
+
+    def _cut(self) -> int:
+        """The length at which episodes are cut: a greedy team can go round in circles for ever."""
+        spec = self._runner.env.spec
+        declared = (spec.time_limit or 0) * (len(spec.description["env_agents"]) if spec.turn_based else 1)
+        known = max(self._longest, declared)
+        cut = self._options.time_limit or max(SHORTEST_CUT, 2 * known)
+        if self._budget is None:
+            return cut
+        affordable = self._budget.longest_episode
+        return min(cut, affordable) if known or self._options.time_limit else affordable
+
+    def _play(self, ctx: Context, acting: ActingNetwork) -> tuple[Episodes, int | None]:
+        """The episodes, and the length at which any was cut before the task's own end."""
+        runner, cut = self._runner, self._cut()
+        runner.time_limit, runner.cut_short = cut, 0
+        try:
+            played = self._play_within_budget(NetworkPlayer(acting, runner.env.num_envs))
+        except EnvError as error:
+            raise EnvError(
+                f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."
+            ) from error.__cause__
+        if not runner.cut_short or cut == self._options.time_limit:
+            return played, None
+        if not self._warned:
+            self._warned, for_budget = True, self._budget and cut == self._budget.longest_episode
+            notice(
+                f"Evaluation episodes had not ended after {cut:,} steps and were cut. "
+                + (_WHOLE_EPISODES if for_budget else "Set env.time_limit to choose.")
+            )
+        return played, cut
+
+    def _play_within_budget(self, player: NetworkPlayer) -> Episodes:
         runner, budget = self._runner, self._budget
         if budget is None:
             return play_episodes(
@@ -110,9 +139,18 @@ class Evaluator:
         if not budget.record.evaluation_length:  # a greedy team's episodes can be far longer than training's
             parts.append(play_episodes(runner, player, 1, self._seed))
             budget.record.evaluation_length = float(parts[0].lengths[0])
-        if (episodes := budget.episodes()) > len(parts):
+        if (episodes := budget.episodes(self._cut())) > len(parts):
             parts.append(play_episodes(runner, player, episodes, self._seed, first=len(parts)))
         played = Episodes.join(parts)
         budget.record.steps += int(played.lengths.sum())
         budget.record.evaluation_length = float(played.lengths.mean())
         return played
+
+
+def _is_zero_sum(played: Episodes) -> bool:
+    return bool((np.abs(played.returns) <= 1e-5 * np.abs(played.agent_returns).sum(1)).all())
+
+
+def _score(played: Episodes) -> float:
+    """In a zero-sum game the team's return is rounding noise. Counted as a tie, "best" is the latest."""
+    return 0.0 if _is_zero_sum(played) else float(played.returns.mean())

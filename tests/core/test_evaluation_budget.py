@@ -46,11 +46,34 @@ def train(out, length, settings=None, steps=8000):
 
 @pytest.mark.parametrize(
     ("length", "points"),
-    [(2, [32] * 20), (4, [20] * 20), (100, [4] * 4), (400, [2] * 2), (1500, [1])],
+    [(2, [32] * 20), (4, [20] * 20), (100, [4] * 4), (400, [2] * 2), (1500, [1]), (10**6, [1])],
 )
 def test_evaluation_keeps_to_a_fifth_however_long_episodes_are(tmp_path, length, points):
     steps, played = train(tmp_path, lambda *_: length)
     assert played == points and steps <= 1600 + 20  # inspecting a copy takes a few steps
+
+
+def test_episodes_that_outlast_the_share_are_cut_alike_and_give_a_curve(tmp_path, capsys):
+    steps, points = train(tmp_path, lambda *_: 10**6, {"policy.collect.n_sample": 1000}, 18_000)
+    assert points == [1, 1, 1] and steps <= 3600 + 20
+    assert "had not ended after 1,200 steps and were cut. That keeps evaluation" in capsys.readouterr().err
+
+
+class Costly(Counted):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward - 2, *rest
+
+
+def test_a_best_team_whose_episodes_were_cut_is_scored_again_on_longer_ones(tmp_path):
+    """N4. No episode has ended at the first evaluation, so it is cut at 1,000 steps, and costs least."""
+    settings = {"env.collector_env_num": 1, "env.n_evaluator_episode": 1, "policy.eval.every_steps": 2000}
+    values = config("mappo", SMALL | settings)
+    serial_pipeline(values, env_fn=lambda: Costly(lambda *_: 3000), max_env_step=4000, out_dir=tmp_path)
+    first, last = (row["eval/mean_return"] for row in load_metrics(tmp_path) if "eval/returns" in row)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (first, last) == (-1000, -3000)
+    assert (summary["best_eval_step"], summary["best_eval_return"]) == (4000, -3000)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +107,7 @@ def test_teams_are_compared_on_the_episodes_that_both_played(tmp_path, monkeypat
         returns = np.array(next(scores), float)
         return Episodes(returns, returns[:, None], np.ones(len(returns), int), {})
 
-    monkeypatch.setattr(Evaluator, "_play", play)
+    monkeypatch.setattr(Evaluator, "_play_within_budget", play)
     settings = {"policy.eval.every_steps": 200, "policy.eval.share": 1}
     serial_pipeline(
         config("mappo", SMALL | settings),
