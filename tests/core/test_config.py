@@ -92,7 +92,7 @@ def test_a_zoo_config_loads_by_name_by_path_and_as_printed(cli, name):
         ("spread_qmix env.env_id=mpe/spread", ["'simple_spread'"]),
         ("spread_qmix import_names=[no_such_module]", ["no_such_module"]),
         ("--env no_such_module:make --policy qmix", ["no_such_module", "installed"]),
-        ("--env CartPole-v1", ["--policy"]),
+        ("--policy qmix", ["--env"]),
         # Against the environment and the machine.
         ("spread_qmix policy.model.obs_shape=20", ["obs_shape is 20", "18"]),
         ("spread_happo policy.model.agent_num=4", ["agent_num is 4", "3"]),
