@@ -34,6 +34,7 @@ _HOW_TO_SCORE = (
     "image_size",
     "image_layout",
     "respawn",
+    "seed_globals",
     "info_metrics",
     "team",
     "others",
@@ -65,8 +66,8 @@ def evaluate(
     A controller is an object with `reset` and `act`, or its class, which may take the environment as `env`.
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
-    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `respawn`, `info_metrics`,
-    `team` and `others`.
+    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `respawn`, `seed_globals`,
+    `info_metrics`, `team` and `others`.
     """
     values = (
         {key: getattr(actor.env_options, key) for key in _HOW_TO_SCORE} if isinstance(actor, Actor) else {}

@@ -134,7 +134,7 @@ def dawdling():
     return Scripted(reward=lambda env, agent: time.sleep(0.005) or 0.0)
 
 
-def gambler():
+def gambler(lean=1):
     """Draws from the global generators when it is made, and at every step."""
-    bias = np.random.random()
+    bias = lean * np.random.random()
     return Scripted(reward=lambda env, agent: bias + np.random.random() + random.random())

@@ -89,8 +89,11 @@ def test_where_copies_run_changes_nothing_even_if_they_draw_from_global_generato
     rewards = np.concatenate([rollout.steps.reward for rollout in here.rollouts])
     assert len(np.unique(rewards)) == rewards.size and "global generator" not in capsys.readouterr().err
 
-    again = evaluate(load_actor(here.policy.run_dir), heavy.gambler, 1, seed=1_000_000)
-    assert again.returns == pytest.approx(here.last_row["eval/returns"])
+
+def test_evaluate_seeds_the_global_generators_as_the_run_did(tmp_path):
+    run = train(tmp_path, lambda: heavy.gambler(0), keys=auto(0))
+    again = evaluate(load_actor(run.policy.run_dir), lambda: heavy.gambler(0), 1, seed=1_000_000)
+    assert again.returns == pytest.approx(run.last_row["eval/returns"])
 
 
 OVERLAP = {"collector.overlap": True}
@@ -102,12 +105,12 @@ def test_workers_play_the_next_rollout_during_the_updates_and_give_the_same_weig
 
     threads = []
     here, away = (
-        train(tmp_path, toys.eventful, "qmix", 7, 4, 3, OVERLAP | auto(count), stages=[look])
+        train(tmp_path, toys.noisy, "qmix", 7, 4, 3, OVERLAP | auto(count), stages=[look])
         for count in (0, 2)
     )
     assert threads == [False] * 4 + [True] * 4
     assert same(here.rollouts, away.rollouts) and same(weights(here.policy), weights(away.policy))
-    plain = train(tmp_path, toys.eventful, "qmix", 7, 4, 3, auto(0))
+    plain = train(tmp_path, toys.noisy, "qmix", 7, 4, 3, auto(0))
     assert same(plain.rollouts[0], here.rollouts[0])
     assert not same(plain.rollouts[1].output, here.rollouts[1].output)  # its weights are an update older
 

@@ -25,7 +25,7 @@ def probing(monkeypatch, probe):
     monkeypatch.setattr(clashes, "probe", probe)
 
 
-def probe(env_fn, **options):
+def clash_of(env_fn, **options):
     return clashes.find_clash(EnvSource(EnvOptions.parse(options), env_fn))
 
 
@@ -54,7 +54,7 @@ def test_copies_that_clash_train_in_processes_of_their_own(tmp_path, capsys, mon
 def test_the_probe_survives_what_it_finds(monkeypatch, how, reason):
     """Case S2."""
     monkeypatch.setattr(clashes, "_LEAST_PATIENCE", 2)
-    clash = probe(heavy.Embedded, kwargs=dict(how=how))
+    clash = clash_of(heavy.Embedded, kwargs=dict(how=how))
     assert reason in clash.reason and not clash.between_processes
 
 
@@ -78,13 +78,13 @@ def test_copies_that_need_numbers_are_told_from_those_that_need_processes(tmp_pa
     (seats := tmp_path / "seats").mkdir()
     with pytest.raises(ConfigError, match="even in separate processes.*FileExistsError.*copy_arg.*_num=0"):
         train(tmp_path, heavy.Licensed, kwargs=dict(folder=str(seats)))
-    assert probe(heavy.Licensed, kwargs=dict(folder=str(seats)), copy_arg="port") is None
+    assert clash_of(heavy.Licensed, kwargs=dict(folder=str(seats)), copy_arg="port") is None
     assert not list(seats.iterdir())
 
 
 @pytest.mark.parametrize("env_fn", [heavy.seeding_the_global_generator, heavy.repeating_by_luck])
 def test_loose_seeding_is_no_clash(env_fn):
-    assert probe(env_fn) is None
+    assert clash_of(env_fn) is None
 
 
 def test_a_crash_that_does_not_come_again_is_no_clash(tmp_path):
@@ -92,7 +92,7 @@ def test_a_crash_that_does_not_come_again_is_no_clash(tmp_path):
         (tmp_path / str(made := len(list(tmp_path.iterdir())))).touch()
         return toys.Scripted(length=3 // (made != 2))  # the probe's second copy
 
-    assert probe(flaky) is None and len(list(tmp_path.iterdir())) == 5
+    assert clash_of(flaky) is None and len(list(tmp_path.iterdir())) == 5
 
 
 def test_the_probe_leaves_no_trace_in_a_run(tmp_path):
