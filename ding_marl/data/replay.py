@@ -63,6 +63,10 @@ class Replay:
     def add(self, rollout: Batch) -> None:
         self._store.add(rollout)
 
+    def clear(self) -> None:
+        """Forget every item."""
+        self._store.counts["oldest"] = self._store.counts["items"]
+
     def sample(self, size: int, env_step: int) -> Batch:
         """Items drawn with replacement and padded to the longest: `size` chunks, or `size` transitions."""
         self._sampled, weight = self._draw(self._store.items_for(size), env_step)
@@ -119,6 +123,10 @@ class PrioritizedReplay(Replay):
         self._held.set(store.slots(before["oldest"], oldest), 0.0)
         added = store.slots(max(before["items"], oldest), store.counts["items"])
         self._prioritize(added, self._priority.max() or 1.0)  # so that each is soon seen once
+
+    def clear(self) -> None:
+        super().clear()
+        self._held = SumTree(len(self._priority))
 
     def report(self, errors: Any) -> None:
         errors = np.array(errors.tolist())

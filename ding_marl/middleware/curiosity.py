@@ -20,6 +20,7 @@ from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.registry import REWARD_MODEL_REGISTRY
 from ding_marl.reward_model import CuriosityOptions, Surprise
 from ding_marl.reward_model.transitions import AgentScope, TeamScope, Transitions
+from ding_marl.rl.normalizers import Standardizer
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
@@ -82,6 +83,9 @@ class Curiosity:
             else [AgentScope(spec, n) for n in range(len(spec.groups))]
         )
         self.watchers: Any = nn.ModuleList(_Watcher(scope, options) for scope in scopes).to(policy.device)
+        for module in self.watchers.modules():
+            if isinstance(module, Standardizer):
+                module.robust = policy.options.robust_norm
         policy.backend.accelerate(self.watchers)
         self._optimizers = [
             Optimizer(watcher.parameters(), options.learning_rate, 10.0) for watcher in self.watchers

@@ -10,6 +10,7 @@ from ding_marl.errors import RunError
 from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import allocate_rollout
+from ding_marl.middleware.scales import ScaleWatch
 from ding_marl.model.auxiliary import collecting_losses
 from ding_marl.policy import OffPolicyOptions
 from ding_marl.policy.acting import to_device
@@ -31,6 +32,7 @@ class Learner:
     def __init__(self, trainer: "Trainer") -> None:
         self._policy = policy = trainer.policy
         self._stages = trainer.stages
+        self._scales = ScaleWatch(policy) if policy.options.robust_norm else None
         self.replay: Replay | None = None
         if isinstance(policy.options, OffPolicyOptions):
             self._learn = policy.options.learn
@@ -46,6 +48,10 @@ class Learner:
             return
         policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
         transformers = self._stages.with_hook("transform_batch")
+        if (scales := self._scales) is not None:
+            if scales.before_updates(ctx.rollout, ctx.env_step) and self.replay is not None:
+                self.replay.clear()
+            rollout = scales.limit(rollout)
         if self.replay is not None:
             self.replay.add(ctx.rollout)
         policy.before_updates(rollout)
@@ -60,18 +66,24 @@ class Learner:
             ctx.train_iter += update.gradient_steps
             meter.add(**update.metrics)
         policy.after_updates(rollout)
+        if scales is not None and scales.after_updates(ctx.env_step) and self.replay is not None:
+            self.replay.clear()
         ctx.metrics.update(meter.take() | policy.meter.take())
 
     def state_dict(self) -> dict[str, Any]:
-        return {"replay": None if self.replay is None else self.replay.state_dict()}
+        scales = {} if self._scales is None else {"scales": self._scales.state_dict()}
+        return {"replay": None if self.replay is None else self.replay.state_dict()} | scales
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if self.replay is not None:
             self.replay.load_state_dict(state["replay"])
+        if self._scales is not None:
+            self._scales.load_state_dict(state["scales"])
 
     def _samples(self, replay: Replay, ctx: Context) -> Iterator[Batch]:
         learn = self._learn
         if len(replay) and ctx.env_step >= learn.learning_starts:
             for _ in range(learn.update_per_collect):
                 batch = replay.sample(learn.batch_size, ctx.env_step)
-                yield to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch
+                batch = to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch
+                yield batch if self._scales is None else self._scales.limit(batch)

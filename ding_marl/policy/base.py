@@ -32,6 +32,7 @@ from ding_marl.policy.parts.replay import OffPolicyOptions
 from ding_marl.policy.parts.rewards import Rewards
 from ding_marl.policy.parts.target import Target, TargetOptions
 from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.rl.normalizers import Standardizer
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -117,6 +118,8 @@ class Policy(ABC):
         for module in self.modules.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN gives no gradients in evaluation mode
                 module.train().dropout = 0.0
+            elif isinstance(module, Standardizer):
+                module.robust = options.robust_norm
 
     @abstractmethod
     def build(self) -> Behavior:

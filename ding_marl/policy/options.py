@@ -68,6 +68,9 @@ class PolicyOptions(Component):
     cuda: bool = editable(False, "Use a GPU if there is one.")
     fused: bool = editable(True, "On a CPU, use the compiled kernels where they cover the networks.")
     obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
+    robust_norm: bool = option(
+        True, "Limit the pull of an outlying observation or reward, and follow a change of their scale."
+    )
     share_params: bool = option(True, "Agents with equal spaces use one network.")
     model: Component = choice(MODEL_REGISTRY, "havac")
     critic_model: Component | None = choice(

@@ -36,6 +36,8 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
     values = parse_yaml(saved["header"]["config"])
     if "max_env_step" in budgets:  # a new budget replaces one in minutes, which may be spent
         budgets = {**budgets, "max_minutes": None}
+    if "robust_norm" not in values["policy"]:  # 0.1.0 had no such thing
+        values["policy"]["robust_norm"], budgets = False, {**budgets, "policy.robust_norm": False}
     config = load_config(folder.config if folder.config.exists() else values, budgets).with_fixed_horizons()
     before = dict(flatten(Config.parse(values).recordable()[0]))
     now = dict(flatten(config.recordable()[0]))

@@ -105,8 +105,7 @@ def test_workers_play_the_next_rollout_during_the_updates_and_give_the_same_weig
 
     threads = []
     here, away = (
-        train(tmp_path, toys.noisy, "qmix", 7, 4, 3, OVERLAP | auto(count), stages=[look])
-        for count in (0, 2)
+        train(tmp_path, toys.noisy, "qmix", 7, 4, 3, OVERLAP | auto(count), stages=[look]) for count in (0, 2)
     )
     assert threads == [False] * 4 + [True] * 4
     assert same(here.rollouts, away.rollouts) and same(weights(here.policy), weights(away.policy))

@@ -110,7 +110,7 @@ def test_a_probe_that_cannot_be_made_says_so(tmp_path, capsys):
     train(tmp_path, lambda: lock and toys.Single())
     assert "not checked, because the factory cannot be sent" in capsys.readouterr().err
     with pytest.raises(clashes.Unsure, match="a single copy in another process failed with OSError: no fuel"):
-        probe(toys.faulty, kwargs=dict(how="raise"))
+        clash_of(toys.faulty, kwargs=dict(how="raise"))
     with pytest.raises(clashes.Unsure, match="time ran out"):
         clashes.find_clash(EnvSource(EnvOptions.parse({"kwargs": {"how": "block"}}), toys.faulty), 0)
 

@@ -83,15 +83,16 @@ def leaves(state, path=""):
         yield path, state
 
 
-def train(name, folder):
+def train(name, folder, old_defaults=None, as_released=lambda state: None):
     """The run's rows, the names and the exact contents of its saved state, and the size of its weights."""
     policy, settings, env_fn, model = RUNS[name]
-    common = {"threads": 1, "log.every_steps": 128, "policy.learn.anneal": True}
+    common = {"threads": 1, "log.every_steps": 128, "policy.learn.anneal": True} | (old_defaults or {})
     serial_pipeline(
         brief(policy, common | settings), 7, env_fn=env_fn, model=model, max_env_step=256, out_dir=folder
     )
     state = read_checkpoint(Path(folder, "ckpt", "latest.safetensors"), ["policy", "stages", "global_rng"])
     del state["stages"]["Logger"]["last"]["wall_seconds"]
+    as_released(state)
     keys, contents = hashlib.sha256(), hashlib.sha256()
     for path, value in leaves(state):
         keys.update(f"{path}\n".encode())

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from ding_marl.registry import POLICY_REGISTRY
@@ -10,10 +11,20 @@ from tests.runs import recorded
 ARITHMETIC, *RECORDS = map(json.loads, recorded.FILE.read_text(encoding="utf-8").splitlines())
 
 
+def as_released(state):
+    """The release packed what it knew of the rewards' offset into two numbers."""
+    modules = state["policy"]["modules"]
+    undecided, length, truncated = (
+        modules.pop(f"rewards.{key}") for key in ("undecided", "length", "truncated")
+    )
+    modules["rewards.offset"] = np.where(undecided, np.float32(1e-30), modules["rewards.offset"])
+    modules["rewards.horizon"] = np.array(int(length) or -int(truncated))
+
+
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
 def test_a_recorded_run_repeats(tmp_path, record):
     """Bit for bit on the recording's kind of processor and packages, and within rounding on any other."""
-    now = recorded.train(record["name"], tmp_path)
+    now = recorded.train(record["name"], tmp_path, {"policy.robust_norm": False}, as_released)
     assert now["keys"] == record["keys"]
     assert now["weights"] == pytest.approx(record["weights"], rel=1e-3)
     counters = ("env_step", "train_iter")

@@ -1,6 +1,6 @@
 """Which reward a policy learns from, and on what scale."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,6 @@ from ding_marl.data import Batch, Steps
 from ding_marl.errors import notice
 from ding_marl.rl.normalizers import Standardizer
 
-_UNDECIDED = 1e-30  # an offset that is as good as none, until rewards vary
 _DWARFS = 30  # times the rewards' deviation
 
 
@@ -29,53 +28,68 @@ class Rewards(nn.Module):
     change how many steps there are; the first sign that somebody can puts the offset back.
     """
 
-    offset: Tensor
-    horizon: Tensor
+    offset: Tensor  # [K]
+    undecided: Tensor  # [K] rewards have not yet varied, so nothing says whether their mean drowns them
+    length: Tensor  # of the longest episode that has really ended
+    truncated: Tensor  # whether any was cut short
 
     def __init__(self, agent_num: int, per_agent: bool, centre: bool, standardize: bool = False) -> None:
         super().__init__()
         self.per_agent, self.centre = per_agent, centre and not standardize
         self.width = agent_num if per_agent else 1
         self.standardizer = Standardizer((self.width,), limit=None) if standardize else None
-        # NaN: not yet known
-        self.register_buffer("offset", torch.full((self.width,), torch.nan if self.centre else 0.0))
-        # the one length of all episodes so far; -1 for endless
-        self.register_buffer("horizon", torch.tensor(0))
+        self.register_buffer("offset", torch.zeros(self.width))
+        self.register_buffer("undecided", torch.full((self.width,), self.centre))
+        self.register_buffer("length", torch.tensor(0))
+        self.register_buffer("truncated", torch.tensor(False))
 
     def forward(self, steps: Steps) -> Signal:
         signal = self._select(steps)
         reward = (
-            signal.reward - self.offset.nan_to_num()
-            if self.standardizer is None
-            else self.standardizer(signal.reward)
+            signal.reward - self.offset if self.standardizer is None else self.standardizer(signal.reward)
         )
         return signal._replace(reward=reward)
 
     def update(self, rollout: Batch) -> None:
-        if self.standardizer is None and not self.offset.any():
+        deciding, in_use = bool(self.undecided.any()), bool(self.offset.any())
+        if self.standardizer is None and not (deciding or in_use):
             return
         steps, observed = rollout.steps, rollout.observed
         reward, terminated, truncated = (each[steps.valid] for each in self._select(steps))
         if self.standardizer is not None:
             self.standardizer.update(reward)
             return
-        undecided = self.offset.isnan() | (self.offset == _UNDECIDED)
-        if first := bool(undecided.any()):
+        if deciding:
             mean, deviation = reward.double().mean(0), reward.double().std(0, correction=0)
-            found = torch.where(mean.abs() > _DWARFS * deviation, mean, 0.0)
-            # Until a reward differs, there is nothing to compare the mean with.
-            found = torch.where((deviation == 0) & (mean != 0), _UNDECIDED, found)
-            self.offset.copy_(torch.where(undecided, found, self.offset))
-        lengths = (observed.clock[:-1][steps.valid] + 1)[terminated.any(-1)].tolist()
-        horizons = {*lengths, *([-1] if truncated.any() else []), int(self.horizon)} - {0}
-        self.horizon.fill_(max(horizons, default=0))
-        if len(horizons) > 1 or not observed.acts[:-1][steps.valid].all():
-            if self.offset.any() and not first:
+            drowns = (mean.abs() > _DWARFS * deviation) & (deviation > 0)
+            self.offset.copy_(torch.where(self.undecided & drowns, mean, self.offset))
+            self.undecided &= (deviation == 0) & (mean != 0)
+        ended = (observed.clock[:-1][steps.valid] + 1)[terminated.any(-1)]
+        lengths = {*ended.tolist(), int(self.length)} - {0}
+        self.length.fill_(max(lengths, default=0))
+        self.truncated |= truncated.any()
+        if len(lengths) + int(self.truncated) > 1 or not observed.acts[:-1][steps.valid].all():
+            if in_use:
                 notice(
                     "Episodes differ in length, so the rewards' common offset matters and is no longer "
                     "taken away."
                 )
             self.offset.zero_()
+            self.undecided.zero_()
+
+    def restart(self) -> None:
+        """Decide the offset again."""
+        self.offset.zero_()
+        self.undecided.fill_(self.centre)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """0.1.0 saved an undecided offset as NaN or 1e-30, and truncation as a `horizon` of -1."""
+        if (horizon := state.pop(f"{prefix}horizon", None)) is not None:
+            offset = state[f"{prefix}offset"]
+            state[f"{prefix}undecided"] = undecided = offset.isnan() | (offset == 1e-30)
+            state[f"{prefix}offset"] = offset.masked_fill(undecided, 0)
+            state[f"{prefix}length"], state[f"{prefix}truncated"] = horizon.clamp(min=0), horizon < 0
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _select(self, steps: Steps) -> Signal:
         if self.per_agent:
