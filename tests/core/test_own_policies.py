@@ -166,10 +166,16 @@ def test_the_fields_of_seen(tmp_path, variant):
     )
 
 
-def test_a_loss_term_that_would_broadcast_is_refused(tmp_path, variant):
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda x: x[..., 0], lambda x: x.mean(0, keepdim=True), lambda x: x.expand(-1, -1, 2), torch.flatten],
+)
+def test_a_loss_term_that_would_broadcast_is_refused(tmp_path, variant, spoil):
+    """N12."""
+
     def loss(self, seen, goal):
         value, terms = QMIX.loss(self, seen, goal)
-        return value, {"flat": terms["loss"][..., 0]}
+        return value, {"flat": spoil(terms["loss"])}
 
     variant("qmix", loss=loss)
     with pytest.raises(RunError, match="'flat' has shape"):

@@ -145,10 +145,10 @@ class QLearning(Policy):
             goal = torch.where(counted, scale.normalize(target), 0.0)
 
         value, losses = self.loss(seen, goal)
-        for name, loss in losses.items():
-            if loss.ndim not in (0, goal.ndim):  # it would broadcast across time or the batch
+        for name, each in [("value", value), *losses.items()]:
+            if each.shape not in (goal.shape, ()):  # it would broadcast in silence
                 raise RunError(
-                    f"The loss term '{name}' has shape {tuple(loss.shape)}. Give it that of `goal`, "
+                    f"In what loss() returns, '{name}' has shape {tuple(each.shape)}. Give it that of `goal`, "
                     f"{tuple(goal.shape)}."
                 )
         terms = {name: (loss * (share * batch.weight[:, None])).sum() for name, loss in losses.items()}
