@@ -148,7 +148,7 @@ class QLearning(Policy):
         for name, each in [("value", value), *losses.items()]:
             if each.shape not in (goal.shape, ()):  # it would broadcast in silence
                 raise RunError(
-                    f"In what loss() returns, '{name}' has shape {tuple(each.shape)}. Give it that of `goal`, "
+                    f"From loss(), '{name}' has shape {tuple(each.shape)}. Give it that of `goal`, "
                     f"{tuple(goal.shape)}."
                 )
         terms = {name: (loss * (share * batch.weight[:, None])).sum() for name, loss in losses.items()}
