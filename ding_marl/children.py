@@ -20,7 +20,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
-from ding_marl.errors import RunError, describe_with_traceback
+from ding_marl.errors import Forgiving, RunError, describe_with_traceback
 from ding_marl.processes import kill_tree
 
 _EXIT_SECONDS = 3
@@ -124,6 +124,7 @@ class Parent:
         requests, self._pipe = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        sys.stdout, sys.stderr = Forgiving(sys.stdout), Forgiving(sys.stderr)
         self.asked_to_stop = threading.Event()
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(requests, grace_seconds), daemon=True).start()

@@ -2,12 +2,14 @@
 
 import contextlib
 import difflib
+import errno
 import importlib
 import os
 import sys
 import traceback
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 
 class DingMarlError(Exception):
@@ -34,17 +36,37 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+class Forgiving:
+    """A text stream whose writes never raise, since a run must outlive whoever was reading."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("stream"), name)
+
+    def write(self, text: str) -> int:
+        self._try("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try("flush")
+
+    def _try(self, method: str, *arguments: str) -> None:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # the stream may be closed, or None
+            try:
+                getattr(self.stream, method)(*arguments)
+            except OSError as error:
+                # The reader has gone: a pipe's, a terminal's, or a pipe's on Windows. The text stays in the
+                # buffer, and failing to flush it at exit would change the exit status.
+                if isinstance(error, BrokenPipeError) or error.errno in (errno.EIO, errno.EINVAL):
+                    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                        os.dup2(nowhere.fileno(), self.stream.fileno())
+
+
 def say(text: str) -> None:
-    """Write a line to standard error. It never raises, since a run must outlive whoever was reading."""
-    if sys.stderr is None:  # `print` would turn to standard output, where the results go
-        return
-    with contextlib.suppress(OSError, ValueError):
-        try:
-            print(text, file=sys.stderr, flush=True)
-        except BrokenPipeError:
-            # The line stays in the buffer, and failing to flush it at exit would change the exit status.
-            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    """Write a line to standard error. It never raises."""
+    print(text, file=Forgiving(sys.stderr), flush=True)
 
 
 def notice(message: str) -> None:

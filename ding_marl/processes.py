@@ -8,15 +8,22 @@ from collections.abc import Callable, Iterator
 
 import psutil
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_HANG_UP = getattr(signal, "SIGHUP", None)
 _DYING_SECONDS = 5
+
+
+def stop_signals() -> list[int]:
+    """Ctrl-C, a scheduler's request, a closed terminal unless under `nohup`, and Windows' Ctrl-Break."""
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    return [each for each in numbers if each != _HANG_UP or signal.getsignal(each) != signal.SIG_IGN]
 
 
 @contextlib.contextmanager
 def keeping_signal_handlers() -> Iterator[list[int]]:
     """Put the stop signals' handlers back afterwards. Gives those signals; none off the main thread."""
     on_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if on_main}
+    handlers = {number: signal.getsignal(number) for number in stop_signals() if on_main}
     try:
         yield list(handlers)
     finally:
@@ -27,9 +34,17 @@ def keeping_signal_handlers() -> Iterator[list[int]]:
 @contextlib.contextmanager
 def handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
     """Meanwhile `handler` is called with each stop signal, if this is the main thread."""
+    heard: list[int | None] = []
+
+    def hear(number: int, _: object) -> None:
+        heard.append(number)
+        # A closing terminal sends several hang-ups, perhaps with a SIGTERM, and none of that is impatience.
+        if len(heard) == 1 or (number != _HANG_UP and len(heard) - heard.count(_HANG_UP) > 1):
+            handler(number)
+
     with keeping_signal_handlers() as numbers:
         for number in numbers:
-            signal.signal(number, lambda received, _: handler(received))
+            signal.signal(number, hear)
         yield
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from ding_marl.errors import ConfigError, Interrupted
+from ding_marl.errors import ConfigError, Forgiving, Interrupted, say
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Env = Annotated[
@@ -29,16 +29,16 @@ Which = Annotated[str, typer.Option(metavar="best|latest", help="Which team of t
 
 
 def exit_with(message: str, status: int) -> None:
-    print(message, file=sys.stderr)
+    say(message)
     sys.exit(status)
 
 
 @contextlib.contextmanager
 def results_only() -> Iterator[TextIO]:
     """Standard output, kept for results: whatever else is printed meanwhile goes to standard error."""
-    results = sys.stdout
+    results, rest = sys.stdout, Forgiving(sys.stderr)
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(rest), contextlib.redirect_stderr(rest):
             yield results
     except Interrupted as error:
         exit_with(str(error), 128 + error.signal_number)

@@ -5,12 +5,13 @@ import ctypes
 import os
 import platform
 import random
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 
-from ding_marl.errors import Interrupted
+from ding_marl.errors import Forgiving, Interrupted
 from ding_marl.processes import handling_signals
 
 _NEVER_GIVEN_BACK: list[contextlib.ExitStack] = []
@@ -57,15 +58,37 @@ def fast_arithmetic() -> Iterator[None]:
 
 @contextlib.contextmanager
 def deferring_signals() -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM, so that the iteration can end and be saved. A second one acts at once."""
+    """Collect the stop signals, so that the iteration can end and be saved. A second one acts at once."""
     received: list[int] = []
+    streams: dict[str, Forgiving] = {}
 
     def defer(number: int) -> None:
         if received:
             raise Interrupted("Stopped at once. The last checkpoint is intact.", number)
         received.append(number)
+        # Ctrl-C also ends a `tee`, and then any `print` in the environment would end the iteration.
+        for name in ("stdout", "stderr"):
+            setattr(sys, name, streams.setdefault(name, Forgiving(getattr(sys, name))))
         with contextlib.suppress(OSError):  # not print, which the handler may have interrupted
             os.write(2, b"\nStopping after this iteration; signal again to quit without saving.\n")
 
-    with handling_signals(defer):
-        yield received
+    try:
+        with handling_signals(defer):
+            yield received
+    finally:
+        for name, forgiving in streams.items():
+            if getattr(sys, name) is forgiving:
+                setattr(sys, name, forgiving.stream)
+
+
+@contextlib.contextmanager
+def timing_compilation() -> Iterator[Callable[[], float]]:
+    """Gives a function that tells how many seconds numba has since spent compiling, or loading its cache."""
+    if "numba" not in sys.modules:
+        yield lambda: 0.0
+        return
+    from numba.core import event
+
+    timer = event.TimingListener()
+    with event.install_listener("numba:compiler_lock", timer):
+        yield lambda: timer.duration if timer.done else 0.0

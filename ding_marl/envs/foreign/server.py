@@ -142,7 +142,8 @@ def _listen(pipe: Any, requests: queue.SimpleQueue) -> None:
 def main() -> None:
     # The run needs its copies to finish the iteration that it will save.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    for name in {"SIGTERM", "SIGHUP", "SIGBREAK"} & set(dir(signal)):
+        signal.signal(getattr(signal, name), lambda *_: None)
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the environment prints must stay out of the replies

@@ -3,9 +3,10 @@
 import contextlib
 import mmap
 import os
+import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,31 +14,36 @@ import numpy as np
 from ding_marl.data import tree
 
 _ALIGNMENT = 64
+_NAMED = sys.platform == "win32"
 
 
 @contextlib.contextmanager
 def block(record: Any) -> Iterator[tuple[int | str, Any]]:
-    """What a worker opens, which is a descriptor to inherit or else a name, and a shared copy of `record`."""
-    # A mapped file, since multiprocessing's shared memory starts a helper process that outlives the run.
-    handle, name = tempfile.mkstemp(
-        prefix="ding-marl-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    )
-    # Where workers can inherit the open file it needs no name, so even a killed run leaves nothing.
-    inherited = os.name == "posix"
-    try:
-        if inherited:
-            Path(name).unlink()
-        with os.fdopen(handle, "r+b", closefd=False) as file:
+    """What a worker attaches to, and a shared copy of `record`. Even a killed run leaves nothing behind.
+
+    That is a descriptor to inherit, of a file with no name. Windows cannot remove a file that is mapped, so
+    there it is the name of memory with no file. multiprocessing's own would start a process that outlives
+    the run.
+    """
+    with contextlib.ExitStack() as stack:
+        memory: int | str = f"ding-marl-{uuid.uuid4().hex}"
+        if not _NAMED:
+            folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+            file = stack.enter_context(tempfile.TemporaryFile(prefix="ding-marl-", dir=folder))
             file.write(bytes(size_of(record)))  # written, so that a full device fails here
             file.flush()
-            views = lay_out(record, mmap.mmap(file.fileno(), 0))
+            memory = file.fileno()
+        views = attach(memory, record)
         tree.assign(views, ..., record)
-        yield handle if inherited else name, views
-    finally:
-        os.close(handle)
-        if not inherited:
-            with contextlib.suppress(OSError):  # Windows refuses while it is mapped
-                Path(name).unlink()
+        yield memory, views
+
+
+def attach(memory: int | str, record: Any) -> Any:
+    """A record like `record` whose arrays lie in the block."""
+    if isinstance(memory, str):
+        named: dict[str, Any] = {"tagname": memory}
+        return lay_out(record, mmap.mmap(-1, size_of(record), **named))
+    return lay_out(record, mmap.mmap(memory, 0))
 
 
 def size_of(record: Any) -> int:

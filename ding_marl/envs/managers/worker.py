@@ -1,6 +1,5 @@
 """The program of a worker process: step some copies at each request."""
 
-import mmap
 import random
 import signal
 from typing import Any
@@ -12,14 +11,15 @@ from ding_marl.data import tree
 from ding_marl.envs.managers import shared
 from ding_marl.envs.managers.sending import unpack
 from ding_marl.envs.restarts import ADVICE
+from ding_marl.processes import stop_signals
 
 
 def main(parent: Parent) -> None:
     # On Windows Ctrl-C reaches every process of the terminal, and a scheduler's SIGTERM all of the job.
     # The training process needs its workers to finish the iteration that it will save.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    parcel, numbers, memory_file, num_envs, span, seed = parent.receive()
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else lambda *_: None)
+    parcel, numbers, memory, num_envs, span, seed = parent.receive()
     source = unpack(parcel, numbers)
     np.random.seed(seed)  # for environments that draw from the global generators
     random.seed(str(seed))
@@ -28,10 +28,7 @@ def main(parent: Parent) -> None:
     try:
         record = (envs.observed, envs.outcome, envs.spec.allocate_actions(1), *np.zeros((2, 1), bool))
         whole = tree.map_arrays(lambda array: np.broadcast_to(array[0], (num_envs, *array.shape[1:])), record)
-        with open(memory_file, "r+b") as memory:  # noqa: PTH123 (a name, or an inherited descriptor)
-            observed, outcome, actions, active, envs.busy = tree.index(
-                shared.lay_out(whole, mmap.mmap(memory.fileno(), 0)), span
-            )
+        observed, outcome, actions, active, envs.busy = tree.index(shared.attach(memory, whole), span)
         envs.write_into(observed, outcome)
         parent.send(None)
         for command, survives, *arguments in parent:

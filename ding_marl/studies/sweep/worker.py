@@ -7,13 +7,15 @@ import traceback
 
 from ding_marl.children import Parent
 from ding_marl.errors import DingMarlError
+from ding_marl.processes import stop_signals
 
 GRACE_SECONDS = 60  # to end the iteration and save it
 
 
 def main(parent: Parent) -> None:
     """If the run fails, the reply is its message."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # between two steps, it too saves the run
+    for number in set(stop_signals()) - {signal.SIGINT}:
+        signal.signal(number, signal.default_int_handler)  # between two steps, these too save the run
     try:
         sys.path[:], modules, job, path = parent.receive()
         _train(modules, job, path, parent)
