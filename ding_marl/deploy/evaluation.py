@@ -107,7 +107,7 @@ def score(
         stack.callback(source.close)
         if isinstance(actor, Actor):
             source.spec.require_agents_of(actor.spec, "the environment", "the trained team")
-        narrow = team_wrapper(source.spec, options)
+        narrow = team_wrapper(source.spec, options, actor.model if isinstance(actor, Actor) else None)
         env = narrow(
             source.make(min(episodes, _BATCHED_COPIES)) if source.batched and batchable else source.make_one()
         )

@@ -7,14 +7,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ding_marl.config.files import merge, parse_yaml, to_yaml
+from ding_marl.config.files import merge, to_yaml
 from ding_marl.config.imports import absolute, load_module, load_object
 from ding_marl.deploy.evaluation import Evaluation, score
 from ding_marl.envs.options import EnvOnly, EnvOptions
 from ding_marl.errors import ConfigError, table
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
-from ding_marl.training.loading import load_actor, read_team, require_again
+from ding_marl.training.loading import build_actor, read_team, require_again
+from ding_marl.training.moving import announce_code, with_mended_paths
 
 
 def run_eval(
@@ -38,10 +39,13 @@ def run_eval(
     values: dict[str, Any] = {}
     changes = overrides["env"] if isinstance(overrides.get("env"), dict) else {}
     if run is not None:
-        header, _ = read_team(RunFolder.existing(run), which)
-        recorded = parse_yaml(header["config"])
+        trained = RunFolder.existing(run)
+        header, team = read_team(trained, which)
+        recorded = with_mended_paths(trained, header)
         if env is None and "env_id" not in changes:
             require_again(header, env_fn=None)
+        replaced = dict.fromkeys([*changes, "env_id"] if env else changes)
+        announce_code(trained, recorded | {"env": recorded["env"] | replaced})
         for name in recorded["import_names"]:
             load_module(name)
         overrides = merge({"env_manager": {"python": recorded["env_manager"].get("python")}}, overrides)
@@ -57,7 +61,7 @@ def run_eval(
     options = EnvOnly.parse(merge({"env": values}, overrides)).env
 
     began = time.perf_counter()
-    actor = load_actor(str(run), which) if actor_name is None else _named_actor(actor_name)
+    actor = build_actor(header, recorded, team, None) if actor_name is None else _named_actor(actor_name)
     result = score(actor, options, None, episodes, seed, video, trace)
     if folder is not None:
         name = Path(str(run)).name if actor_name is None else actor_name.rpartition(":")[2]

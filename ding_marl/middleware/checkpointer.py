@@ -7,13 +7,16 @@ import numpy as np
 import torch
 
 from ding_marl.config import Options, option
-from ding_marl.errors import require_same_keys
+from ding_marl.errors import notice, require_same_keys
 from ding_marl.middleware.context import KEPT, Context
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.runs.checkpoint import write_checkpoint
+from ding_marl.runs.outages import CannotWrite, Outage, insist
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
+
+_FIRST_RETRY_SECONDS = 5
 
 
 class CheckpointOptions(Options):
@@ -23,26 +26,43 @@ class CheckpointOptions(Options):
 
 
 class Checkpointer:
-    """Saves the best team in the iteration that scored it, and everything by the clock and at the end."""
+    """Saves the best team in the iteration that scored it, and everything by the clock and at the end.
+
+    If a write fails, training goes on and it is tried again. Only the last save waits for the disk.
+    """
 
     def __init__(self, trainer: "Trainer") -> None:
-        self._trainer, self._saved_at = trainer, 0.0
+        self._trainer, self._saved_at, self._tried_at = trainer, 0.0, 0.0
+        self._outage = Outage("checkpoints")
+        self._written_best: dict[str, Any] | None = None
 
     def start(self, ctx: Context) -> None:
-        self._saved_at = ctx.wall_seconds
+        self._saved_at = self._tried_at = ctx.wall_seconds
 
     def __call__(self, ctx: Context) -> None:
-        self._save_if_best(ctx)
-        due = ctx.wall_seconds - self._saved_at >= self._trainer.config.checkpoint.every_seconds
-        if due and ctx.stop_reason is None:
-            self.save(ctx)
+        self._note_best(ctx)
+        interval = self._trainer.config.checkpoint.every_seconds
+        if failures := self._outage.failures:  # ever less often, since a large write is slow to fail
+            interval = min(interval, _FIRST_RETRY_SECONDS * 2 ** (failures - 1))
+        if ctx.wall_seconds - self._tried_at >= interval and ctx.stop_reason is None:
+            self._tried_at = ctx.wall_seconds
+            self._outage.attempt(lambda: self.save(ctx))
+        elif not failures:
+            self._outage.attempt(self._write_best)
 
     def finish(self, ctx: Context) -> None:
-        self._save_if_best(ctx)
-        self.save(ctx)
+        self._note_best(ctx)
+        insist(lambda: self.save(ctx), ctx.wall_seconds - self._saved_at)
 
     def save(self, ctx: Context) -> None:
-        trainer, config = self._trainer, self._trainer.config
+        try:
+            self._write_best()
+        finally:  # a file that is held must not cost the other
+            self._write_latest(ctx)
+        self._trainer.folder.write_summary(summary_of(self._trainer))
+
+    def _write_latest(self, ctx: Context) -> None:
+        trainer = self._trainer
         trainer.folder.save_latest(
             {
                 "header": trainer.header,
@@ -56,31 +76,48 @@ class Checkpointer:
             }
         )
         self._saved_at = ctx.wall_seconds
-        trainer.folder.write_summary(
-            {
-                "exp_name": config.exp_name,
-                "seed": config.seed,
-                "eval_seed": EVAL_SEED_OFFSET + config.seed,
-                "env_step": ctx.env_step,
-                "train_iter": ctx.train_iter,
-                "wall_seconds": ctx.wall_seconds,
-                "best_eval_return": ctx.best_eval_return,
-                "best_eval_step": ctx.best_eval_step,
-                "final_eval_return": ctx.last_eval_return,
-                "stop_reason": ctx.stop_reason,
-            }
-        )
 
-    def _save_if_best(self, ctx: Context) -> None:
+    def _note_best(self, ctx: Context) -> None:
         best = self._trainer.best_team
         if ctx.best_eval_step == ctx.env_step and (best is None or best["env_step"] != ctx.env_step):
             self._trainer.best_team = self._team(ctx)
-            _write_best(self._trainer)
+
+    def _write_best(self) -> None:
+        trainer = self._trainer
+        if (best := trainer.best_team) is not self._written_best:
+            record = trainer.stages.built_in["evaluator"].best_record()
+            score = {"return": trainer.ctx.best_eval_return, "evaluator": record}
+            write_checkpoint(trainer.folder.best, {"header": trainer.header, "team": best, "score": score})
+            self._written_best = best
 
     @staticmethod
     def _team(ctx: Context) -> dict[str, Any]:
         weights = {name: tensor.detach().clone() for name, tensor in ctx.policy.acting.state_dict().items()}
         return {"env_step": ctx.env_step, "weights": weights}
+
+
+def summary_of(trainer: "Trainer") -> dict[str, Any]:
+    config, ctx = trainer.config, trainer.ctx
+    return {
+        "exp_name": config.exp_name,
+        "seed": config.seed,
+        "eval_seed": EVAL_SEED_OFFSET + config.seed,
+        "env_step": ctx.env_step,
+        "train_iter": ctx.train_iter,
+        "wall_seconds": ctx.wall_seconds,
+        "best_eval_return": ctx.best_eval_return,
+        "best_eval_step": ctx.best_eval_step,
+        "final_eval_return": ctx.last_eval_return,
+        "stop_reason": ctx.stop_reason,
+    }
+
+
+def record_crash(trainer: "Trainer", error: BaseException) -> None:
+    crash = {"stop_reason": None, "error": f"Crashed with {type(error).__name__}: {error}"}
+    try:
+        trainer.folder.write_summary(summary_of(trainer) | crash)
+    except CannotWrite as failure:
+        notice(f"{failure.problem} It does not say that the run crashed.")
 
 
 def restore_team(trainer: "Trainer", saved: dict[str, Any]) -> None:
@@ -90,6 +127,19 @@ def restore_team(trainer: "Trainer", saved: dict[str, Any]) -> None:
         setattr(trainer.ctx, name, saved["context"][name])
     trainer.policy.load_state_dict(saved["policy"])
     trainer.best_team = saved["best"]
+    _adopt_later_best(trainer, saved)
+
+
+def _adopt_later_best(trainer: "Trainer", saved: dict[str, Any]) -> None:
+    """A best team from after the checkpoint stays the one to beat, since the run may not find it again."""
+    best, ctx = trainer.folder.load_best(), trainer.ctx
+    if best is None or (step := best["team"]["env_step"]) <= ctx.env_step:
+        return
+    notice(f"Resuming from step {ctx.env_step:,}. The best team is later, from step {step:,}, and is kept.")
+    score = best.get("score", {})  # 0.1.0 wrote none; the next evaluation finds it
+    trainer.best_team, ctx.best_eval_step = best["team"], step
+    ctx.best_eval_return = score.get("return")
+    saved["stages"].get("Evaluator", {}).update(score.get("evaluator", {"best_returns": []}))
 
 
 def restore_stages(trainer: "Trainer", saved: dict[str, Any]) -> None:
@@ -99,9 +149,3 @@ def restore_stages(trainer: "Trainer", saved: dict[str, Any]) -> None:
     torch.set_rng_state(torch.tensor(for_torch))
     np.random.set_state(for_numpy)
     random.setstate((version, tuple(words), gauss))
-    _write_best(trainer)  # the file may be from after the checkpoint, a stretch that is now done again
-
-
-def _write_best(trainer: "Trainer") -> None:
-    if trainer.best_team is not None:
-        write_checkpoint(trainer.folder.best, {"header": trainer.header, "team": trainer.best_team})

@@ -33,6 +33,7 @@ class Context:
     interrupted: bool = False
 
     stage_seconds: dict[str, float] = field(default_factory=dict)  # by name, since the run was last opened
+    compile_seconds: float = 0.0  # since then too; no other time includes it
 
     def stop(self, reason: str = "a stage asked to stop") -> None:
         """End the run after this iteration."""

@@ -1,9 +1,15 @@
 """The stage that scores the greedy team."""
 
+import contextlib
 import dataclasses
+import math
+import random
+from collections.abc import Iterator
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from ding_marl.envs.episodes import play_episodes
 from ding_marl.envs.options import EVALUATION_EPISODES
@@ -11,7 +17,7 @@ from ding_marl.envs.runner import Episodes
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
-from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
+from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.policy.base import load_weights
 
 if TYPE_CHECKING:
@@ -40,6 +46,7 @@ class Evaluator:
         self._best_returns: list[float] = []  # kept only under a budget, where their number varies
         self._best_cut: int | None = None  # the length at which the best team's episodes were cut, if any was
         self._trainer, self._called, self._warned = trainer, False, False
+        self._resumed = False  # and not evaluated since
 
     def __call__(self, ctx: Context) -> None:
         self._called, budget = True, self._budget
@@ -66,33 +73,70 @@ class Evaluator:
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._longest, self._best_cut = state["longest"], state.get("best_cut")
+        self._longest, self._best_cut, self._resumed = state["longest"], state.get("best_cut"), True
         if self._budget is not None and "record" in state:  # the share may have been set since
             self._budget.record = EvaluationRecord(**state["record"])
             self._best_returns = state["best_returns"]
 
+    def best_record(self) -> dict[str, Any]:
+        """The part of `state_dict` that describes the best team."""
+        return {"best_cut": self._best_cut, "best_returns": self._best_returns}
+
     def rescore_best(self, ctx: Context) -> None:
         """Play the best team again, because its score would not compare with those to come."""
         if (team := self._trainer.best_team) is not None:
-            acting = ctx.policy.actor().network.to(ctx.policy.device)
-            load_weights(acting, team["weights"])
-            self._keep_as_best(ctx, *self._play(ctx, acting))
+            self._keep_as_best(ctx, *self._play_team(ctx, team))
+
+    def _rescore_if_stale(self, ctx: Context) -> None:
+        """The environment may have been edited before a resume. If it was not, this leaves no trace."""
+        if (team := self._trainer.best_team) is None:
+            return
+        with self._off_the_record():
+            played, cut = self._play_team(ctx, team)
+        now, then = self._comparable_scores(played, ctx.best_eval_return)
+        if math.isclose(now, then, rel_tol=1e-7):
+            return
+        self._keep_as_best(ctx, played, cut)
+        if math.isfinite(then):
+            notice(
+                f"The best team, from step {team['env_step']:,}, scored {then:.6g} before the resume and "
+                f"{now:.6g} now, so the environment has changed or ignores its seed. The new score counts."
+            )
+
+    @contextlib.contextmanager
+    def _off_the_record(self) -> Iterator[None]:
+        record = self._budget and dataclasses.replace(self._budget.record)
+        for_numpy, for_python = np.random.get_state(), random.getstate()
+        with torch.random.fork_rng(devices=[]):
+            yield
+        np.random.set_state(for_numpy)
+        random.setstate(for_python)
+        if self._budget and record:
+            self._budget.record = record
 
     def _evaluate(self, ctx: Context) -> None:
         if self._best_cut not in (None, self._cut()):
             self.rescore_best(ctx)
-        played, cut = self._play(ctx, ctx.policy.acting)
+        elif self._resumed:
+            self._rescore_if_stale(ctx)
+        self._resumed = False
+        played, cut = self._play(ctx)
         ctx.evaluation, ctx.last_eval_return, ctx.last_eval_step = played, _score(played), ctx.env_step
-        if (shared := min(len(self._best_returns), len(played.returns))) and not _is_zero_sum(played):
-            # Episode i is the same in every evaluation, so two teams are compared on those that both played.
-            better = played.returns[:shared].mean() >= np.mean(self._best_returns[:shared])
-        else:
-            better = ctx.best_eval_return is None or ctx.last_eval_return >= ctx.best_eval_return
-        if better:
+        score, best = self._comparable_scores(played, ctx.best_eval_return)
+        if score >= best:
+            if ctx.best_eval_step == ctx.env_step:  # a team from before a resume, of this very step
+                self._trainer.best_team = None
             ctx.best_eval_step = ctx.env_step
             self._keep_as_best(ctx, played, cut)
         if self._options.stop_value is not None and ctx.last_eval_return >= self._options.stop_value:
             ctx.stop("stop_value")
+
+    def _comparable_scores(self, played: Episodes, best_return: float | None) -> tuple[float, float]:
+        """The score of `played`, and the best team's."""
+        if (shared := min(len(self._best_returns), len(played.returns))) and not _is_zero_sum(played):
+            # Episode i is the same in every evaluation, so two teams are compared on those that both played.
+            return fmean(played.returns.tolist()[:shared]), fmean(self._best_returns[:shared])
+        return _score(played), -math.inf if best_return is None else best_return
 
     def _keep_as_best(self, ctx: Context, played: Episodes, cut: int | None) -> None:
         ctx.best_eval_return, self._best_cut = _score(played), cut
@@ -109,12 +153,22 @@ class Evaluator:
         affordable = self._budget.longest_episode
         return min(cut, affordable) if known or self._options.time_limit else affordable
 
-    def _play(self, ctx: Context, acting: ActingNetwork) -> tuple[Episodes, int | None]:
+    def _play_team(self, ctx: Context, team: dict[str, Any]) -> tuple[Episodes, int | None]:
+        """In the policy's own networks, since a plain copy of them would round differently."""
+        acting = ctx.policy.acting
+        current = {name: tensor.clone() for name, tensor in acting.state_dict().items()}
+        try:
+            load_weights(acting, team["weights"])
+            return self._play(ctx)
+        finally:
+            load_weights(acting, current)
+
+    def _play(self, ctx: Context) -> tuple[Episodes, int | None]:
         """The episodes, and the length at which any was cut before the task's own end."""
         runner, cut = self._runner, self._cut()
         runner.time_limit, runner.cut_short = cut, 0
         try:
-            played = self._play_within_budget(NetworkPlayer(acting, runner.env.num_envs))
+            played = self._play_within_budget(NetworkPlayer(ctx.policy.acting, runner.env.num_envs))
         except EnvError as error:
             raise EnvError(
                 f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."

@@ -1,9 +1,12 @@
 """The stage that writes metrics."""
 
+import contextlib
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ding_marl.config import Options, option
+from ding_marl.errors import notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.progress import ProgressDisplay
 from ding_marl.runs.folder import RunFolder
@@ -34,13 +37,14 @@ class Logger:
         self._writer: MetricsWriter | None = None
         self._sums: dict[str, list[float]] = {}  # since the last row: the weighted sum, and the weight
         self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
+        self._unwritten: list[str] = []  # rows that the file could not take, which the checkpoint holds
+        self._not_numbers: set[str] = set()
         trainer.resources.callback(self.close)
 
     def start(self, ctx: Context) -> None:
-        self._writer = MetricsWriter(RunFolder(ctx.policy.run_dir), int(self._last["rows"]))
+        self._writer = MetricsWriter(RunFolder(ctx.policy.run_dir), int(self._last["rows"]), self._unwritten)
         self._last["rows"] = self._writer.rows
-        if self._display is not None:
-            self._display.start(ctx)
+        self._show(lambda display: display.start(ctx))
 
     def __call__(self, ctx: Context) -> None:
         self._add(ctx.metrics, 1, {})
@@ -55,36 +59,56 @@ class Logger:
             ctx.evaluation is not None or ctx.passed_multiple_of(self._every_steps)
         ):
             self._write_row(ctx)
-        if self._display is not None:
-            self._display(ctx)
+        self._show(lambda display: display(ctx))
 
     def finish(self, ctx: Context) -> None:
         if not ctx.interrupted and ctx.env_step > self._last["env_step"]:
             self._write_row(ctx)
-        if self._display is not None:
-            self._display.finish(ctx)
+        self._show(lambda display: display.finish(ctx))
 
     def close(self) -> None:
-        if self._display is not None:
-            self._display.close()
+        self._show(lambda display: display.close())
         if self._writer is not None:
             self._writer.close()
 
     def state_dict(self) -> dict[str, Any]:
         if self._writer is not None:
-            self._writer.sync()  # a checkpoint must not count rows that a power cut could lose
-        return {"sums": self._sums, "last": self._last}
+            # A checkpoint must not count rows that a power cut could lose.
+            self._unwritten = self._writer.flush(durably=True)
+        return {"sums": self._sums, "last": self._last} | (
+            {"unwritten": self._unwritten} if self._unwritten else {}
+        )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._sums, self._last = state["sums"], state["last"]
+        self._sums, self._last, self._unwritten = state["sums"], state["last"], state.get("unwritten", [])
+
+    def _show(self, action: Callable[[ProgressDisplay], None]) -> None:
+        if (display := self._display) is None:
+            return
+        try:
+            action(display)
+        except (Exception, SystemExit) as error:  # rich exits on a broken pipe
+            self._display = None
+            with contextlib.suppress(Exception, SystemExit):
+                display.close()
+            notice(f"The progress display failed ({error!r}). The run goes on without it.")
 
     def _add(self, metrics: dict[str, float], usual: float, weights: dict[str, int]) -> None:
         for name, value in metrics.items():
-            if math.isfinite(value):
+            if self._is_finite(name, value):
                 weight = weights.get(name, usual)
                 total = self._sums.setdefault(name, [0.0, 0.0])
                 total[0] += weight * float(value)
                 total[1] += weight
+
+    def _is_finite(self, name: str, value: Any) -> bool:
+        try:
+            return math.isfinite(value)
+        except (TypeError, ValueError, RuntimeError):
+            if name not in self._not_numbers:
+                self._not_numbers.add(name)
+                notice(f"The metric '{name}' is a {type(value).__name__}, not one number, and is not logged.")
+            return False
 
     def _write_row(self, ctx: Context) -> None:
         row: dict[str, Any] = {

@@ -6,6 +6,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from ding_marl.errors import say
 from ding_marl.middleware.context import Context
 
 _SECONDS_BETWEEN_LINES = 10
@@ -35,8 +36,7 @@ class ProgressDisplay:
 
     def __call__(self, ctx: Context) -> None:
         if ctx.episodes is not None:
-            mean = float(ctx.episodes.returns.mean())
-            self._train_return = mean if self._train_return is None else 0.8 * self._train_return + 0.2 * mean
+            self._train_return = float(ctx.episodes.returns.mean())
         due = ctx.wall_seconds - self._shown_at >= (_SECONDS_BETWEEN_LINES if self._bar is None else 0.2)
         if ctx.stop_reason is None and (due or ctx.evaluation is not None):
             self._show(ctx)
@@ -45,7 +45,10 @@ class ProgressDisplay:
         self._show(ctx)
         self.close()
         if ctx.env_step > self._first_step:
-            print(where_time_went(ctx.stage_seconds), file=sys.stderr, flush=True)
+            compiling = (
+                f", after {ctx.compile_seconds:.0f} s of compiling" if ctx.compile_seconds >= 1 else ""
+            )
+            say(where_time_went(ctx.stage_seconds) + compiling)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -58,15 +61,15 @@ class ProgressDisplay:
         train, greedy = (
             "-" if value is None else f"{value:.4g}" for value in (self._train_return, ctx.last_eval_return)
         )
-        status = f"return {train}  eval {greedy}  {rate:,.0f} steps/s  {timedelta(seconds=round(left))} left"
+        status = (
+            f"step {ctx.env_step:,}/{self._total:,}  return {train}  eval {greedy}  {rate:,.0f} steps/s  "
+            f"{timedelta(seconds=round(left))} left"
+        )
         if self._bar is None:
-            print(f"step {ctx.env_step:,}/{self._total:,}  {status}", file=sys.stderr, flush=True)
+            say(status)
         else:
-            self._bar.update(
-                self._task,
-                completed=ctx.env_step,
-                description=f"{min(ctx.env_step / self._total, 1):.0%}  {status}",
-            )
+            done = min(ctx.env_step / self._total, 1)
+            self._bar.update(self._task, completed=ctx.env_step, description=f"{done:.0%}  {status}")
 
 
 def where_time_went(stage_seconds: dict[str, float]) -> str:

@@ -31,7 +31,7 @@ class Networks:
         """`base` holds what all the roles have in common. `given` is the user's `model=`."""
         self._base, self._section, self._critic_section = base, section, critic_section
         self._given: Any = _function_of(section) if given is None else given
-        self._overrides_section = given is not None
+        self.given, self._overrides_section = given, given is not None
         self._model: nn.Module | None = None  # `given`, or what it first made
         self._own_critic: Any = None
         self._built: list[tuple[Role, nn.Module, Component | None]] = []  # each with the section that made it

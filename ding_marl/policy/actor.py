@@ -19,6 +19,7 @@ class Actor:
     ) -> None:
         self.network = acting.eval()
         self.spec = acting.spec
+        self.model: Any = None  # its run's `model=`, which a run in env.others may need too
         self.env_options = env_options  # how its environment was set up, for `evaluate`
         self.env_step = env_step  # how long it had trained
         self.exploration, self._greedy = exploration, Exploration()

@@ -190,7 +190,9 @@ class Policy(ABC):
         """A copy of the team as it is now, ready to play."""
         acting = copy.deepcopy(self.acting).cpu()
         Backend.make_plain(acting)  # as a loaded actor is, and as export needs
-        return Actor(acting, self.exploration, self.env_options, self.env_step)
+        actor = Actor(acting, self.exploration, self.env_options, self.env_step)
+        actor.model = None if self.env_options.others == "random" else self.networks.given
+        return actor
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.modules.parameters() if parameter.requires_grad)

@@ -3,9 +3,11 @@
 Nothing in it is code, and nothing is unpickled. docs/runs.md describes it.
 """
 
+import contextlib
 import functools
 import json
 import math
+import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -17,10 +19,12 @@ import safetensors.numpy
 
 from ding_marl.errors import ConfigError, RunError
 from ding_marl.runs.files import replacing
+from ding_marl.runs.outages import once_released
 
 FORMAT_VERSION = 1
 _ARRAY = "$array"
 _MAPPED_FROM = 2**24  # elements
+_IN_REPLAY = re.compile(r"stages/[^/]+/replay/(?!chunker/)")
 
 
 class DamagedCheckpoint(ConfigError):
@@ -35,6 +39,8 @@ def write_checkpoint(path: Path, state: Mapping[str, Any], keep_old_as: Path | N
         "state": text,
         "crc32": str(zlib.crc32(text.encode())),
     }
+    with contextlib.suppress(OSError):  # the write will say what is wrong
+        path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path, keep_old_as) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)
@@ -44,6 +50,15 @@ def write_checkpoint(path: Path, state: Mapping[str, Any], keep_old_as: Path | N
 
 def read_checkpoint(path: Path, keys: Iterable[str] | None = None) -> dict[str, Any]:
     """The saved state, or only its top-level `keys`. Every array that is read is verified."""
+    try:
+        once_released(lambda: path.open("rb")).close()  # safetensors does not say why it cannot open a file
+    except PermissionError as error:
+        raise ConfigError(
+            f"Cannot read '{path}': {error.strerror}. Ask its owner for access (chmod -R a+rX on the run's "
+            "folder), or close the program that holds it."
+        ) from None
+    except OSError as error:
+        raise DamagedCheckpoint(f"Cannot read '{path}': {error.strerror}.") from None
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -88,9 +103,12 @@ def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _read_array(file: Any, path: Path, name: str) -> np.ndarray:
-    """A stage's large array is mapped, not read, so that a replay never needs memory for two of itself."""
+    """A replay's large array is mapped, not read, so that it never needs memory for two of itself.
+
+    Nothing else is, since its owner might keep it, and Windows cannot replace a file that is mapped.
+    """
     part = file.get_slice(name)
-    if not name.startswith("stages/") or math.prod(part.get_shape()) < _MAPPED_FROM:
+    if not _IN_REPLAY.match(name) or math.prod(part.get_shape()) < _MAPPED_FROM:
         return file.get_tensor(name)
     with path.open("rb") as raw:
         size = int.from_bytes(raw.read(8), "little")

@@ -13,9 +13,13 @@ import filelock
 
 from ding_marl.errors import ConfigError, notice
 from ding_marl.runs.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
-from ding_marl.runs.files import write_text
+from ding_marl.runs.files import draft_of, write_text
 
 PathLike = str | os.PathLike[str]
+
+
+class NoCheckpoint(ConfigError):
+    """Neither the latest checkpoint nor the one before it is there."""
 
 
 class RunFolder:
@@ -80,36 +84,56 @@ class RunFolder:
                     f"Another process is training in '{self.path}'. Wait for it, or stop it."
                 ) from None
         try:
+            self._remove_drafts()
             yield
         finally:
             lock.release()
 
+    def _remove_drafts(self) -> None:
+        """Those that a kill left. safetensors names its own `.tmp` and six characters."""
+        files = (self.config, self.metrics, self.summary, self.latest, self.previous, self.best)
+        for draft in (*map(draft_of, files), *self.latest.parent.glob(".tmp??????")):
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
     def save_latest(self, state: Mapping[str, Any]) -> None:
-        self.latest.parent.mkdir(exist_ok=True)
         write_checkpoint(self.latest, state, keep_old_as=None if self._latest_is_damaged else self.previous)
         self._latest_is_damaged = False
 
     def load_latest(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
-        """The newest checkpoint that is whole."""
-        damage = []
+        """The newest checkpoint that is whole, with its `context` among the keys."""
+        problems = []
         for file in (self.latest, self.previous):
-            if file.exists():
-                try:
-                    state = read_checkpoint(file, keys)
-                except DamagedCheckpoint as error:
-                    damage.append(str(error))
+            try:
+                if not file.exists():
+                    problems.append(f"'{file}' is missing.")
                     continue
-                if damage:
-                    notice(f"{damage[0]} Using the one before it.")
-                    self._latest_is_damaged = True
-                return state
-        if damage:
-            raise DamagedCheckpoint(
-                "\n".join([*damage, "Restore the run's ckpt/ folder from a copy, or train again."])
+                state = read_checkpoint(file, keys and {*keys, "context"})
+            except DamagedCheckpoint as error:
+                problems.append(str(error))
+                continue
+            if problems:
+                step = state["context"]["env_step"]
+                notice(f"{problems[0]} Using the checkpoint before it, from step {step:,}.")
+                self._latest_is_damaged = True
+            return state
+        advice = "Restore the run's ckpt/ folder from a copy, or train again."
+        if (best := self.load_best(["team"])) is not None:
+            advice = (
+                f"The best team, from step {best['team']['env_step']:,}, is whole, but it is not enough to "
+                f"resume from. Score or export it, or start a new run from it with init_from={self.path}."
             )
-        raise ConfigError(
-            f"'{self.path}' has no checkpoint. Give the folder of a training run, with its ckpt/."
-        )
+        if self.latest.exists() or self.previous.exists():
+            raise DamagedCheckpoint("\n".join([*problems, advice]))
+        raise NoCheckpoint(f"'{self.path}' has no checkpoint of the whole run. {advice}")
+
+    def load_best(self, keys: Iterable[str] | None = None) -> dict[str, Any] | None:
+        """What the best team's file holds, if it is there and whole."""
+        try:
+            return read_checkpoint(self.best, keys) if self.best.exists() else None
+        except DamagedCheckpoint as error:
+            notice(str(error))
+            return None
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_text(self.summary, json.dumps(summary, indent=2) + "\n")

@@ -1,15 +1,19 @@
 """metrics.jsonl, and the TensorBoard events that mirror it."""
 
+import contextlib
 import json
-import os
-from collections.abc import Mapping
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Episodes
 from ding_marl.errors import ConfigError, notice
-from ding_marl.runs.files import cannot_write, write_text
+from ding_marl.runs.files import GrowingFile
 from ding_marl.runs.folder import PathLike, RunFolder
+from ding_marl.runs.outages import Outage, cannot_write, once_released
 
 
 def load_metrics(run: PathLike) -> list[dict[str, Any]]:
@@ -40,54 +44,84 @@ def episode_metrics(prefix: str, episodes: Episodes, spec: EnvSpec, per_agent: b
 
 
 class MetricsWriter:
-    def __init__(self, folder: RunFolder, keep_rows: int) -> None:
-        """Rows past `keep_rows` came after the checkpoint that is being resumed, and are dropped."""
-        from tensorboardX import SummaryWriter
+    """Once it is made, nothing that goes wrong here stops a run. Rows wait in memory until they fit."""
 
-        lines = folder.metrics.read_bytes().split(b"\n")[:-1][:keep_rows] if folder.metrics.exists() else []
-        if len(lines) < keep_rows:
-            notice(
-                f"'{folder.metrics}' has lost {keep_rows - len(lines)} of its rows; going on without them."
-            )
-        write_text(folder.metrics, b"".join(line + b"\n" for line in lines).decode(errors="replace"))
-        kept = load_metrics(folder.path)
-        self.rows = len(lines)
-        self._path = folder.metrics
+    def __init__(self, folder: RunFolder, keep_rows: int, unwritten: Sequence[str] = ()) -> None:
+        """Rows past `keep_rows` came after the checkpoint that is being resumed, and are dropped. The
+        checkpoint itself holds the last of the others, `unwritten`, if the file could not take them.
+        """
         try:
-            # Events cannot be cut short, so they are written again from the rows.
-            for events in folder.tensorboard.glob("events.out.tfevents.*"):
-                events.unlink()
-            self._events = SummaryWriter(str(folder.tensorboard), flush_secs=10)
+            data = once_released(folder.metrics.read_bytes) if folder.metrics.exists() else b""
         except OSError as error:
-            raise cannot_write(folder.tensorboard, error) from None
-        for row in kept:
-            self._add_events(row)
+            raise cannot_write(folder.metrics, error) from None
+        lines = data.split(b"\n")[:-1][: keep_rows - len(unwritten)]
+        self.rows = len(lines) + len(unwritten)
+        if self.rows < keep_rows:
+            notice(f"'{folder.metrics}' has lost {keep_rows - self.rows} of its rows; going on without them.")
+        self._file = GrowingFile(folder.metrics, sum(len(line) + 1 for line in lines))
+        self._outage, self._unwritten = Outage("the metrics"), list(unwritten)
+        self._file.pending += "".join(unwritten).encode()
+        self._events = _Events(folder.tensorboard)
+        for number, line in enumerate([*lines, *map(str.encode, unwritten)], 1):
+            try:
+                self._events.add(json.loads(line) if line.strip() else {})
+            except ValueError:
+                notice(f"Line {number} of '{folder.metrics}' is not JSON. Mend or delete it after the run.")
+        self.flush()
 
     def write(self, row: Mapping[str, Any]) -> None:
-        try:
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(row) + "\n")
-        except OSError as error:
-            raise cannot_write(self._path, error) from None
+        self._unwritten.append(json.dumps(row) + "\n")
+        self._file.pending += self._unwritten[-1].encode()
         self.rows += 1
-        self._add_events(row)
+        self._events.add(row)
+        self.flush()
 
-    def sync(self) -> None:
-        try:
-            with self._path.open("ab") as file:
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise cannot_write(self._path, error) from None
+    def flush(self, durably: bool = False) -> list[str]:
+        """Gives the lines that are still not in the file."""
+        self._outage.attempt(lambda: self._file.flush(durably))
+        if not self._file.pending:
+            self._unwritten = []
+        self._events.flush()
+        return self._unwritten.copy()
 
     def close(self) -> None:
-        self._events.close()
+        if unwritten := self.flush():
+            notice(f"'{self._file.path}' lacks its last {len(unwritten)} rows. A resume writes them.")
 
-    def _add_events(self, row: Mapping[str, Any]) -> None:
-        from tensorboardX.proto.summary_pb2 import Summary
 
-        values = [
-            Summary.Value(tag=name, simple_value=value)
-            for name, value in row.items()
-            if isinstance(value, int | float)
-        ]
-        self._events.file_writer.add_summary(Summary(value=values), row["env_step"])
+class _Events:
+    """tensorboardX only encodes these. Its own writer has a thread whose death blocks the caller for ever."""
+
+    def __init__(self, folder: Path) -> None:
+        for old in folder.glob("events.out.tfevents.*"):  # they cannot be cut short, so all is written again
+            with contextlib.suppress(OSError):
+                old.unlink()
+        self._file = GrowingFile(folder / f"events.out.tfevents.{time.time():.0f}.ding-marl", 0)
+        self._outage, self._broken = Outage("TensorBoard's events"), False
+        self._append(file_version="brain.Event:2")
+        # This makes TensorBoard forget the old events, whose file Windows keeps while TensorBoard reads it.
+        self._append(session_log={"status": "START"})
+
+    def add(self, row: Any) -> None:
+        if isinstance(row, Mapping) and "env_step" in row:
+            numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
+            values = [{"tag": name, "simple_value": value} for name, value in numbers.items()]
+            self._append(step=row["env_step"], summary={"value": values})
+
+    def flush(self) -> None:
+        if self._file.pending:
+            self._outage.attempt(self._file.flush)
+
+    def _append(self, **fields: Any) -> None:
+        if self._broken:
+            return
+        try:
+            from tensorboardX.proto.event_pb2 import Event
+            from tensorboardX.record_writer import masked_crc32c
+
+            event = Event(wall_time=time.time(), **fields).SerializeToString()
+            for part in (struct.pack("<Q", len(event)), event):  # a TFRecord
+                self._file.pending += part + struct.pack("<I", masked_crc32c(part))
+        except Exception as error:
+            self._broken = True
+            notice(f"tensorboardX failed ({error!r}), so further metrics go to metrics.jsonl alone.")

@@ -1,11 +1,13 @@
 """Putting an environment's copies together with whoever plays the agents outside the team."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from ding_marl.config import Component
+from ding_marl.config.files import parse_yaml
 from ding_marl.envs import BatchedEnv, EnvSpec
 from ding_marl.envs.controllers import ControllerPlayer, load_controller, names_a_controller
 from ding_marl.envs.managers import InProcessOptions
@@ -18,19 +20,23 @@ from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.envs.watchdog import Watchdog
-from ding_marl.errors import ConfigError
+from ding_marl.errors import ConfigError, notice
+from ding_marl.model.build import UserModel
 from ding_marl.policy import Actor
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.registry import ENV_MANAGER_REGISTRY
-from ding_marl.training.loading import load_actor
+from ding_marl.runs.folder import RunFolder
+from ding_marl.training.loading import build_actor, read_team
 
 
 def team_spec(spec: EnvSpec, options: EnvOptions) -> EnvSpec:
     return spec if options.team is None else spec.subteam(options.team)
 
 
-def team_wrapper(spec: EnvSpec, options: EnvOptions) -> Callable[[BatchedEnv], BatchedEnv]:
-    """A function that narrows copies of the environment to `env.team`."""
+def team_wrapper(
+    spec: EnvSpec, options: EnvOptions, model: UserModel | None = None
+) -> Callable[[BatchedEnv], BatchedEnv]:
+    """A function that narrows copies of the environment to `env.team`. `model` is the team's own."""
     if options.team is None:
         return lambda env: env
     team = spec.subteam(options.team)
@@ -43,7 +49,7 @@ def team_wrapper(spec: EnvSpec, options: EnvOptions) -> Callable[[BatchedEnv], B
         return lambda env: Subteam(
             env, team_spec(env.spec, options), ControllerPlayer(load_controller(options.others), env, rest)
         )
-    others = load_actor(options.others)
+    others = _load_others(options.others, model)
     spec.require_agents_of(others.spec, "the environment", f"the run '{options.others}'")
     if unplayed := [
         agent for agent in spec.agents if agent not in team.places and agent not in others.spec.places
@@ -53,6 +59,23 @@ def team_wrapper(spec: EnvSpec, options: EnvOptions) -> Callable[[BatchedEnv], B
             "Set env.others to one that did, or to random."
         )
     return lambda env: Subteam(env, team_spec(env.spec, options), actor_player(others, env))
+
+
+def _load_others(run: str, model: UserModel | None) -> Actor:
+    """A run that was given a model of its user's gets a copy of this team's."""
+    header, team = read_team(RunFolder.existing(run), "best")
+    values = parse_yaml(header["config"])
+    if "model" not in header["given"]:
+        return build_actor(header, values, team, None)
+    try:
+        actor = build_actor(header, values, team, copy.deepcopy(model))
+    except ConfigError as error:
+        raise ConfigError(
+            f"The run '{run}' in env.others was trained with a `model` from Python. Pass the same one here; "
+            "or set env.others=FILE.py:FUNCTION, for a function that returns load_actor(run, model=...)."
+        ) from error
+    notice(f"The run '{run}' in env.others had a `model` from Python. It plays in a copy of this team's.")
+    return actor
 
 
 def actor_player(actor: Actor, env: BatchedEnv) -> Player:
@@ -66,13 +89,13 @@ def actor_player(actor: Actor, env: BatchedEnv) -> Player:
 
 
 def runner_maker(
-    manager_options: Component, options: EnvOptions, spec: EnvSpec
+    manager_options: Component, options: EnvOptions, spec: EnvSpec, model: UserModel | None = None
 ) -> Callable[[EnvSource, int, int], Runner]:
     """A function that opens copies, from their source, their number and a seed. It can be sent to Ray."""
     manager = ENV_MANAGER_REGISTRY.get(manager_options.type)
     allowance = Allowance(manager_options.max_restarts if isinstance(manager_options, ManagerOptions) else 0)
     return functools.partial(
-        _make_runner, manager, manager_options, allowance, options, team_wrapper(spec, options)
+        _make_runner, manager, manager_options, allowance, options, team_wrapper(spec, options, model)
     )
 
 

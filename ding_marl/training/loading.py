@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_marl.config.files import parse_yaml
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice
@@ -13,9 +12,10 @@ from ding_marl.model.build import UserModel
 from ding_marl.policy import Actor
 from ding_marl.policy.base import load_weights
 from ding_marl.registry import POLICY_REGISTRY
-from ding_marl.runs.checkpoint import DamagedCheckpoint, read_checkpoint
-from ding_marl.runs.folder import PathLike, RunFolder
+from ding_marl.runs.checkpoint import DamagedCheckpoint
+from ding_marl.runs.folder import NoCheckpoint, PathLike, RunFolder
 from ding_marl.training.config import Config
+from ding_marl.training.moving import with_mended_paths
 
 
 def load_actor(run: PathLike, which: str = "best", model: UserModel | None = None) -> Actor:
@@ -23,9 +23,16 @@ def load_actor(run: PathLike, which: str = "best", model: UserModel | None = Non
 
     A run that was given a `model` needs it again; a module's weights are overwritten.
     """
-    header, team = read_team(RunFolder.existing(run), which)
+    folder = RunFolder.existing(run)
+    header, team = read_team(folder, which)
+    return build_actor(header, with_mended_paths(folder, header), team, model)
+
+
+def build_actor(
+    header: dict[str, Any], values: dict[str, Any], team: dict[str, Any], model: UserModel | None
+) -> Actor:
+    """`values` are the run's config."""
     require_again(header, model=model)
-    values = parse_yaml(header["config"])
     try:
         options = Config.parse({"policy": values["policy"] | {"cuda": False}}).policy
     except ConfigError as error:
@@ -50,16 +57,36 @@ def read_team(folder: RunFolder, which: str) -> tuple[dict[str, Any], dict[str, 
     """A checkpoint's header, and the acting weights."""
     if which not in ("best", "latest"):
         raise ConfigError(f"Unknown checkpoint '{which}'. Choose best or latest.")
-    if which == "best" and folder.best.exists():
-        try:
-            state = read_checkpoint(folder.best)
-            return state["header"], state["team"]
-        except DamagedCheckpoint as error:
-            notice(f"{error} Using the copy in the latest checkpoint.")
-    state = folder.load_latest(["header", "team", "best"])
-    if which == "best" and state["best"] is None:
-        notice("This run has not been evaluated yet, so its latest team stands in for the best.")
-    return state["header"], (which == "best" and state["best"]) or state["team"]
+    best = folder.load_best() if which == "best" else None
+    if best is not None:
+        return best["header"], best["team"]
+    try:
+        state = folder.load_latest(["header", "team", "best"])
+    except (NoCheckpoint, DamagedCheckpoint):
+        if which == "best" or (best := folder.load_best()) is None:
+            raise
+        notice(f"The run has no whole checkpoint. Using its best team, from step {_step(best['team'])}.")
+        return best["header"], best["team"]
+    team = state["team"]
+    if which == "best" and state["best"] is not None:
+        team = state["best"]
+        notice(
+            f"'{folder.best}' is missing or damaged. Using the checkpoint's best, from step {_step(team)}."
+        )
+    elif which == "best":
+        notice(f"This run has no evaluated team, so its latest stands in, from step {_step(team)}.")
+    elif (best := folder.load_best()) is not None and best["team"]["env_step"] > team["env_step"]:
+        notice(
+            f"The latest checkpoint is from step {_step(team)}. The best team is later, from step "
+            f"{_step(best['team'])}."
+        )
+    elif not team["env_step"]:
+        notice(f"The latest team is from step {_step(team)}.")
+    return state["header"], team
+
+
+def _step(team: dict[str, Any]) -> str:
+    return f"{team['env_step']:,}" if team["env_step"] else "0, before any training"
 
 
 def require_again(header: dict[str, Any], **given: Any) -> None:

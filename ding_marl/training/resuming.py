@@ -10,8 +10,20 @@ from ding_marl.envs import EnvSpec
 from ding_marl.errors import ConfigError, notice
 from ding_marl.policy import Policy
 from ding_marl.policy.base import load_weights
-from ding_marl.runs.folder import RunFolder
-from ding_marl.training.config import Config, load_config
+from ding_marl.runs.checkpoint import DamagedCheckpoint
+from ding_marl.runs.folder import NoCheckpoint, RunFolder
+from ding_marl.training.config import Config, build_config, read_config
+from ding_marl.training.moving import accept_moved_data, announce_code
+
+_INTERVALS = ("policy.eval.every_steps", "log.every_steps")
+_NOT_OF_NETWORKS = (
+    "policy.learn.",
+    "policy.collect.",
+    "policy.eval.",
+    "policy.other.",
+    "policy.cuda",
+    "policy.fused",
+)
 
 
 def checkpoint_header(config: Config, spec: EnvSpec, arguments: Iterable[str]) -> dict[str, Any]:
@@ -31,21 +43,36 @@ def checkpoint_header(config: Config, spec: EnvSpec, arguments: Iterable[str]) -
     return {"config": to_yaml(values), "spec": spec.description, "given": sorted(given)}
 
 
+def open_intervals(config: Config) -> list[str]:
+    """The intervals that the user left to follow the budget."""
+    values = dict(flatten(config.as_dict()))
+    return [key for key in _INTERVALS if values[key] is None]
+
+
 def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mapping[str, Any]) -> Config:
     """The run's config with any new budgets. Also reopens `saved` if it had stopped and may now go on."""
     values = parse_yaml(saved["header"]["config"])
     if "max_env_step" in budgets:  # a new budget replaces one in minutes, which may be spent
         budgets = {**budgets, "max_minutes": None}
-    config = load_config(folder.config if folder.config.exists() else values, budgets).with_fixed_horizons()
+    if not folder.config.exists():
+        notice(f"'{folder.config}' is missing. Using the config in the checkpoint.")
+    written = read_config(folder.config if folder.config.exists() else values)
+    announce_code(folder, written)
+    config = build_config(written, budgets).with_fixed_horizons()
     before = dict(flatten(Config.parse(values).recordable()[0]))
     now = dict(flatten(config.recordable()[0]))
     for key in before | now:
-        if before.get(key) != now.get(key) and not Config.is_marked(key, "editable"):
+        free = Config.is_marked(key, "editable") or accept_moved_data(key, before.get(key), now.get(key))
+        if before.get(key) != now.get(key) and not free:
             raise ConfigError(
                 f"'{folder.config}' has {key}: {now.get(key)}, but the run was trained with "
                 f"{before.get(key)}. Put it "
                 f"back, or start a new run from these weights with init_from={folder.path}."
             )
+    following = [key for key in saved["header"].get("open_intervals", ()) if before[key] == now[key]]
+    saved["header"]["open_intervals"] = following
+    if config.max_env_step != before["max_env_step"]:
+        config = config.changed(dict.fromkeys(following)).with_fixed_horizons()
     counters = saved["context"]
     limits = ("max_env_step", "max_train_iter", "max_minutes", "env.stop_value")
     if any(before[key] != now[key] for key in limits):
@@ -93,9 +120,9 @@ def check_same_env(then: EnvSpec, now: EnvSpec) -> None:
             )
 
 
-def start_from_weights(policy: Policy, run: str) -> None:
+def start_from_weights(policy: Policy, config: Config, run: str) -> None:
     """Networks and normalisers come from `run`. Optimisers, replay, counters and schedules start afresh."""
-    saved = RunFolder.existing(run).load_latest(["header", "policy"])
+    saved = _latest_weights(RunFolder.existing(run))
     then = EnvSpec(saved["header"]["spec"])
     policy.spec.require_agents_of(then, "this environment", f"the run '{run}'")
     if policy.spec.agents[: then.agent_num] != then.agents:
@@ -108,10 +135,55 @@ def start_from_weights(policy: Policy, run: str) -> None:
             f"policy.obs_norm differs from that of the run '{run}', whose weights expect its inputs. Use "
             "the same."
         )
-    fresh = {
-        name: tensor for name, tensor in policy.modules.state_dict().items() if name.startswith("rewards.")
-    }
-    kept = {
-        name: array for name, array in saved["policy"]["modules"].items() if not name.startswith("rewards.")
-    }
-    load_weights(policy.modules, kept | fresh)  # the new task's rewards may have another offset
+    try:
+        if "policy" not in saved:
+            load_weights(policy.acting, saved["team"]["weights"])
+            return
+        fresh = {
+            name: each for name, each in policy.modules.state_dict().items() if name.startswith("rewards.")
+        }
+        kept = {
+            name: each for name, each in saved["policy"]["modules"].items() if not name.startswith("rewards.")
+        }
+        load_weights(policy.modules, kept | fresh)  # the new task's rewards may have another offset
+    except ConfigError:
+        why = _why_unlike(policy, config, saved["header"])
+        raise ConfigError(f"The weights of the run '{run}' do not fit these networks. {why}") from None
+
+
+def _latest_weights(folder: RunFolder) -> dict[str, Any]:
+    """The latest checkpoint; or the best team's file, if that alone holds trained weights."""
+    try:
+        saved = folder.load_latest(["header", "policy"])
+    except (NoCheckpoint, DamagedCheckpoint):
+        if (best := folder.load_best()) is None:
+            raise
+    else:
+        if saved["context"]["env_step"]:
+            return saved
+        if (best := folder.load_best()) is None:
+            notice(f"The checkpoint of '{folder.path}' is from step 0, before any training.")
+            return saved
+    notice(
+        f"'{folder.path}' has no trained checkpoint of the whole run. Starting from its best team, of step "
+        f"{best['team']['env_step']:,}; critics, mixers and targets start afresh."
+    )
+    return best
+
+
+def _why_unlike(policy: Policy, config: Config, header: Mapping[str, Any]) -> str:
+    then = dict(flatten(parse_yaml(header["config"])["policy"], "policy."))
+    now = dict(flatten(config.recordable()[0]["policy"], "policy."))
+    keys = [
+        key for key in then if now.get(key, then[key]) != then[key] and not key.startswith(_NOT_OF_NETWORKS)
+    ]
+    if keys:
+        differences = [f"{key}={then[key]} (here {now[key]})" for key in keys]
+        shown = differences[keys.index("policy.type")] if "policy.type" in keys else ", ".join(differences)
+        return f"It had {shown}. Use the same, or remove init_from."
+    if "model" in header["given"]:
+        return "It was given a `model` from Python. Give the same one, or remove init_from."
+    before, here = (dict(spec.summary()) for spec in (EnvSpec(header["spec"]), policy.spec))
+    if before != here:
+        return f"Its environment was {before}, and this one is {here}. Use one like it, or remove init_from."
+    return "It had another model. Use the one that it was trained with, or remove init_from."

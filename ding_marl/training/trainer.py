@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import math
-import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from ding_marl.envs import EnvSpec
 from ding_marl.envs.borrowing import Borrower
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
-from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra
+from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice, say
 from ding_marl.middleware import (
     Checkpointer,
     Collector,
@@ -27,7 +26,7 @@ from ding_marl.middleware import (
     Logger,
     Stages,
 )
-from ding_marl.middleware.checkpointer import restore_stages, restore_team
+from ding_marl.middleware.checkpointer import record_crash, restore_stages, restore_team
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.middleware.overlap import OverlappingCollector
 from ding_marl.middleware.reward_edits import RewardEdits
@@ -38,17 +37,25 @@ from ding_marl.policy import Policy
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
+from ding_marl.runs.outages import insist
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
 from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
 from ding_marl.training.placement import place_copies
 from ding_marl.training.planning import with_budget_in_steps
-from ding_marl.training.process import abandon, deferring_signals, fast_arithmetic, seeded_globals
+from ding_marl.training.process import (
+    abandon,
+    deferring_signals,
+    fast_arithmetic,
+    seeded_globals,
+    timing_compilation,
+)
 from ding_marl.training.resuming import (
     check_same_env,
     checkpoint_header,
     config_to_continue,
+    open_intervals,
     start_from_weights,
 )
 
@@ -90,12 +97,14 @@ class Trainer:
         def open_trial(trial: Config, folder: str) -> Trainer:
             return Trainer(trial.as_dict(), model=copy.deepcopy(model), env_fn=env_fn, out_dir=folder)
 
+        intervals = open_intervals(config)
         config = with_budget_in_steps(config, open_trial).with_fixed_horizons()
         config.note_odd_horizons()
         with self._opening():
             self._set_up(config, None, model, env_fn, stages)
+            self.header["open_intervals"] = intervals
             if config.init_from is not None:
-                start_from_weights(self.policy, config.init_from)
+                start_from_weights(self.policy, config, config.init_from)
             # Only now, so that a refused run leaves no folder.
             self.folder = RunFolder.numbered(str(config.exp_name)) if out_dir is None else RunFolder(out_dir)
             self.resources.enter_context(self.folder.locked())
@@ -121,10 +130,12 @@ class Trainer:
             self.folder = RunFolder.existing(run)
             self.resources.enter_context(self.folder.locked())
             saved = self.folder.load_latest()
+            self.resources.callback(saved.clear)  # which maps the file
             require_again(saved["header"], model=model, env_fn=env_fn)
             budgets = _given(max_env_step=max_env_step, max_train_iter=max_train_iter)
             self._set_up(config_to_continue(self.folder, saved, budgets), saved, model, env_fn, stages)
             self.policy.run_dir = self.folder.path
+            self.header["open_intervals"] = saved["header"]["open_intervals"]
             restore_team(self, saved)
         return self
 
@@ -146,7 +157,7 @@ class Trainer:
         with self.resources:
             was_open, self._open = self._open, False
             if was_open and self._begun:
-                with deferring_signals():
+                with self._recording_crash(), deferring_signals():
                     self._finish()
 
     def __enter__(self) -> Self:
@@ -201,14 +212,15 @@ class Trainer:
         self.ctx, self.stages, self._env_title = Context(policy), Stages(), source.title
         self.best_team: dict[str, Any] | None = None
 
-        built_in: dict[str, Stage] = {"collector": self._start_envs(source, env_fn)}
+        built_in: dict[str, Stage] = {"collector": self._start_envs(source, env_fn, model)}
         curiosity = {"curiosity": Curiosity(self)} if config.reward_model else {}
         built_in |= {"learner": Learner(self), **curiosity, "evaluator": Evaluator(self)}
         built_in |= {"logger": Logger(self), "checkpointer": Checkpointer(self)}
+        self._compile_seconds = hold(timing_compilation())
         self.stages.fill(built_in, config.stages, given)
         self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
 
-    def _start_envs(self, source: EnvSource, env_fn: EnvFn | None) -> Collector:
+    def _start_envs(self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None) -> Collector:
         self._placement = place_copies(self.config, source)
         self.config = self._placement.config
         config, options, held_out = self.config, self.config.env, source
@@ -219,7 +231,7 @@ class Trainer:
             )
             require_same_agents(held_out.spec, source.spec)
         held_out.close()  # an inspected copy may hold what the others need
-        make = runner_maker(config.env_manager, options, source.spec)
+        make = runner_maker(config.env_manager, options, source.spec, model)
         self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
         collector = _collector_class(config)(self)
         copies = options.evaluation_copies()
@@ -247,7 +259,7 @@ class Trainer:
             if not self._begun:
                 self._begin()
             self._clock_origin = time.perf_counter() - ctx.wall_seconds
-            with deferring_signals() as signals:
+            with self._recording_crash(), deferring_signals() as signals:
                 self._start_new_stages()
                 while iterations and ctx.stop_reason is None and not signals:
                     iterations -= 1
@@ -268,6 +280,15 @@ class Trainer:
             if not self._open:
                 self.resources.close()
 
+    @contextlib.contextmanager
+    def _recording_crash(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if "checkpointer" in self.stages:
+                record_crash(self, error)
+            raise
+
     def _begin(self) -> None:
         self._begun = True
         if self._saved is not None:
@@ -275,11 +296,11 @@ class Trainer:
             restore_stages(self, self._saved)
             self._saved.clear()  # it holds a second copy of the replay
         elif "checkpointer" in self.stages:
-            self.stages.built_in["checkpointer"].save(self.ctx)
-        write_text(self.folder.config, self.header["config"])
+            insist(lambda: self.stages.built_in["checkpointer"].save(self.ctx))
+        insist(lambda: write_text(self.folder.config, self.header["config"]))
         if not self.config.log.quiet:
             replay = self.stages.built_in["learner"].replay
-            print(banner(self._placement, self._env_title, self.ctx, replay), file=sys.stderr, flush=True)
+            say(banner(self._placement, self._env_title, self.ctx, replay))
 
     def _iterate(self) -> None:
         ctx = self.ctx
@@ -301,13 +322,28 @@ class Trainer:
         self.ctx.interrupted = self.ctx.stop_reason is None
         self._clock_origin = time.perf_counter() - self.ctx.wall_seconds
         self._start_new_stages()
+        failure = None
         for name, stage in self.stages.with_hook("finish"):
-            self._call(name, stage.finish)
+            try:
+                self._call(name, stage.finish)
+            except Exception as error:  # the iteration is whole, so the stages after this one still save it
+                if failure is not None:
+                    notice(f"The stage '{name}' failed too: {error}")
+                failure = failure or error
+                # The last row waits for a resume, if that has the final evaluation to play.
+                self.ctx.interrupted |= self.ctx.last_eval_step != self.ctx.env_step
+        if failure is not None:
+            raise failure
 
     def _call(self, name: str, method: Stage) -> None:
         ctx = self.ctx
         ctx.wall_seconds = began = time.perf_counter() - self._clock_origin
+        compiled = self._compile_seconds()
         method(ctx)
+        # Compiling happens once for a machine, and would distort the pace, the estimate and any report.
+        compiling = min(self._compile_seconds() - compiled, time.perf_counter() - self._clock_origin - began)
+        self._clock_origin += compiling
+        ctx.compile_seconds += compiling
         ctx.wall_seconds = time.perf_counter() - self._clock_origin
         ctx.stage_seconds[name] = ctx.stage_seconds.get(name, 0.0) + ctx.wall_seconds - began
         self._check_budget()
@@ -317,7 +353,8 @@ class Trainer:
             self.ctx.stop("max_env_step")
         if self.ctx.train_iter >= (self.config.max_train_iter or math.inf):
             self.ctx.stop("max_train_iter")
-        if self.ctx.env_step and self.ctx.wall_seconds >= 60 * (self.config.max_minutes or math.inf):
+        seconds = self.ctx.wall_seconds + self.ctx.compile_seconds
+        if self.ctx.env_step and seconds >= 60 * (self.config.max_minutes or math.inf):
             self.ctx.stop("max_minutes")
 
 

@@ -70,7 +70,9 @@ class Comparison:
 
 def compare(tasks: Sequence[Task], metric: str, lower_is_better: bool, notes: list[str]) -> Comparison:
     runs = [run for task in tasks for group in task.groups for run in group.runs]
-    _require_metric(runs, metric)
+    if all(run.crashed for run in runs):
+        raise ConfigError("\n".join([*map(_crash_in_words, runs), "No run is left to rank. Resume them."]))
+    _require_metric([run for run in runs if not run.crashed], metric)
     sign = -1 if lower_is_better else 1
     sections = []
     for task in tasks:
@@ -101,15 +103,21 @@ def _require_metric(runs: Sequence[Run], metric: str) -> None:
 
 def _runs_that_count(group: SeedGroup, metric: str, notes: list[str]) -> list[Run]:
     """Unfinished runs would drag down the finished ones' score, so they count only if there are no others."""
-    scored = [run for run in group.runs if len(run.series(metric)[0])]
+    scored = [run for run in group.runs if len(run.series(metric)[0]) and not run.crashed]
     counted = [run for run in scored if run.finished] or scored
     for run in group.runs:
-        if run not in counted:
+        if run.crashed:
+            notes.append(f"{_crash_in_words(run)} It is left out of '{group.label}'.")
+        elif run not in counted:
             reason = "has not finished" if run in scored else f"has no {metric}"
             notes.append(f"'{run.path}' {reason}, and is left out of '{group.label}'.")
     if counted and not counted[0].finished:
         notes.append(f"No run of '{group.label}' has finished; its latest values are shown.")
     return counted
+
+
+def _crash_in_words(run: Run) -> str:
+    return f"'{run.path}' crashed at step {run.summary.get('env_step', 0):,}; its summary.json says why."
 
 
 def _entry(group: SeedGroup, runs: list[Run], metric: str, sign: int) -> Entry:

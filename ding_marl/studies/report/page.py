@@ -65,11 +65,17 @@ def _settings(configs: list[dict[str, Any]]) -> dict[str, list[tuple[str, list[s
     return parts
 
 
+def _status(run: Run) -> str:
+    if run.reference:
+        return "reference"
+    return "finished" if run.finished else "crashed" if run.crashed else "unfinished"
+
+
 def _run_cells(run: Run, metric: str) -> list[str]:
     steps, values = run.series(metric)
     return [
         printable(str(run.path)),
-        "reference" if run.reference else "finished" if run.finished else "unfinished",
+        _status(run),
         str(run.seed),
         f"{steps[-1]:,.0f}" if len(steps) and not run.reference else "-",
         show_number(values[-1] if len(values) else None),

@@ -39,6 +39,10 @@ class Run:
     def finished(self) -> bool:
         return self.reference or has_finished(self.summary, self.config.get("max_env_step", 0))
 
+    @property
+    def crashed(self) -> bool:
+        return "error" in self.summary
+
     def series(self, metric: str, against: str = "env_step") -> tuple[np.ndarray, np.ndarray]:
         """The x and y of each row that has both."""
         points = [(row.get(against), row.get(metric)) for row in self.rows]
