@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from ding_marl import ConfigError, evaluate, load_actor, resume, serial_pipeline
+from ding_marl import ConfigError, evaluate, load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.model import HAVAC, ActorCritic, TeamNetwork
 from ding_marl.registry import MIXER_REGISTRY, MODEL_REGISTRY
 from tests import tasks
@@ -73,6 +73,33 @@ def test_a_model_of_ones_own_learns_and_loads(tmp_path, name, make):
         load_actor(tmp_path)
     with pytest.raises(ConfigError, match="`env_fn=` again"):
         resume(tmp_path, model=make())
+
+
+def test_a_run_that_was_given_a_model_can_play_the_others(tmp_path):
+    """Its agent earns 3 an episode, whatever the new team does with its own copy of the model."""
+    old = tmp_path / "old"
+    torch.manual_seed(0)
+    serial_pipeline(brief("vdn", FAST), model=mlp(), env_fn=tasks.Task, out_dir=old)
+    settings = brief("vdn", {"env.team": ["a"], "env.others": old, "max_env_step": 64})
+
+    class PaidByTheOther(tasks.Task):
+        def pay(self, agent, actions):
+            return super().pay("b", actions)
+
+    new = serial_pipeline(settings, model=mlp(), env_fn=PaidByTheOther, out_dir=tmp_path / "new")
+    assert load_metrics(new.run_dir)[-1]["eval/mean_return"] == 3
+    for actor in (new.actor(), load_actor(new.run_dir, model=mlp())):
+        assert evaluate(actor, PaidByTheOther, 5).mean_return == 3
+    with pytest.raises(ConfigError, match="env.others was trained with a `model`"):
+        serial_pipeline(settings, env_fn=tasks.Task, out_dir=tmp_path / "none")
+    (tmp_path / "others.py").write_text(
+        "from ding_marl import load_actor\nfrom torch import nn\n"
+        "model = nn.Sequential(nn.Linear(3, 16), nn.Tanh(), nn.Linear(16, 3))\n"
+        f"def make(): return load_actor({str(old)!r}, model=model)\n"
+    )
+    settings["env"]["others"] = f"{tmp_path / 'others.py'}:make"
+    serial_pipeline(settings, env_fn=PaidByTheOther, out_dir=tmp_path / "advised")
+    assert load_metrics(tmp_path / "advised")[-1]["eval/mean_return"] == 3
 
 
 def test_registered_parts_take_their_options_and_need_not_be_given_again(tmp_path):

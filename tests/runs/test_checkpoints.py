@@ -11,9 +11,10 @@ import pytest
 import safetensors.numpy
 
 from ding_marl import ConfigError, RunError, load_actor, resume, serial_pipeline
-from ding_marl.runs import checkpoint
+from ding_marl.runs import checkpoint, outages
 from tests.helpers import brief, same_weights
 from tests.runs.released import FORMAT_1, check_opens_whole
+from tests.runs.systems import Clock
 
 GAME = {"env.env_id": "games/two_step", "checkpoint.every_seconds": 0, "max_env_step": 192}
 
@@ -112,6 +113,7 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays(cli, run, monkeypatc
 
     before = contents(run)
     monkeypatch.setattr(safetensors.numpy, "save_file", fill_up)
+    monkeypatch.setattr(outages, "time", Clock())
     result = cli("resume", run, "--max-env-step", 1000)
     assert result.status == 1 and "No space left" in result.err.splitlines()[-1]
     assert contents(run).keys() == before.keys()

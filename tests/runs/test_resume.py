@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ding_marl import ConfigError, Interrupted, load_actor, load_metrics, resume, serial_pipeline
+from ding_marl import ConfigError, Interrupted, Trainer, load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.config.options import flatten
 from ding_marl.runs.checkpoint import read_checkpoint
 from dizoo.benchmarks import kills
 from tests import tasks
 from tests.helpers import brief, command, same_weights
+from tests.runs.small import Crash, at, crash, game, untimed
 
 SPREAD = {
     "env.env_id": "mpe/simple_spread",
@@ -49,25 +50,6 @@ RUNS = {
         "iql", SPREAD | {"env.env_id": "games/two_step", "policy.collect": dict(n_sample=None, n_episode=32)}
     ),
 }
-
-
-class Crash(Exception):
-    pass
-
-
-def at(step, action):
-    return lambda ctx: action() if ctx.env_step == step else None
-
-
-def crash():
-    raise Crash
-
-
-def untimed(folder):
-    return [
-        {key: value for key, value in row.items() if not key.startswith("time/")}
-        for row in load_metrics(folder)
-    ]
 
 
 def assert_same_state(first, second, keys=("policy", "stages", "global_rng")):
@@ -130,6 +112,30 @@ def test_a_larger_budget_moves_no_schedule(cli, tmp_path):
         line in (tmp_path / "run/config.yaml").read_text()
         for line in ("anneal_steps: 128", "max_env_step: 256")
     )
+
+
+@pytest.mark.parametrize(
+    ("every_steps", "evaluated"), [(None, [64, 192, 320]), (64, [64, 128, 192, 256, 320])]
+)
+def test_default_intervals_follow_a_larger_budget(tmp_path, every_steps, evaluated):
+    serial_pipeline(game({"policy.eval.every_steps": every_steps}), max_env_step=64, out_dir=tmp_path)
+    with Trainer.resume(tmp_path, 20 * 160) as trainer:
+        while trainer.step().env_step < 320:
+            pass
+    assert [row["env_step"] for row in load_metrics(tmp_path) if "eval/returns" in row] == evaluated
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"policy.type": "vdn"}, "It had policy.type=qmix (here vdn). Use the same"),
+        ({"policy.model.hidden_size_list": [8]}, "(here [8]). Use the same"),
+    ],
+)
+def test_weights_that_do_not_fit_are_explained_by_the_key_that_differs(finished, tmp_path, settings, words):
+    with pytest.raises(ConfigError) as refusal:
+        serial_pipeline(game(settings | {"init_from": finished}), out_dir=tmp_path / "new")
+    assert words in str(refusal.value) and "state_dict" not in str(refusal.value)
 
 
 def test_other_environments_restart_their_episodes_and_say_so(tmp_path, capsys):
