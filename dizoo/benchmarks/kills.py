@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ding_marl import load_metrics, resume, serial_pipeline
+from ding_marl import load_actor, load_metrics, resume, serial_pipeline
 
 # It saves after every short iteration, so much of its time is spent writing checkpoints.
 _CONFIG: dict[str, Any] = dict(
@@ -34,7 +34,7 @@ _CONFIG: dict[str, Any] = dict(
 class Outcome(NamedTuple):
     during_writes: int  # kills that left a half-written file
     env_step: int
-    identical: bool  # weights and metrics
+    identical: bool  # weights, metrics and the best team
 
 
 def survives(folder: Path, kills: int, seed: int) -> Outcome:
@@ -63,7 +63,10 @@ def survives(folder: Path, kills: int, seed: int) -> Outcome:
     ]
     killed, undisturbed = (
         (
-            {name: tensor.numpy().tobytes() for name, tensor in policy.modules.state_dict().items()},
+            [
+                {name: tensor.numpy().tobytes() for name, tensor in module.state_dict().items()}
+                for module in (policy.modules, load_actor(policy.run_dir).network)
+            ],
             [
                 {key: value for key, value in row.items() if not key.startswith("time/")}
                 for row in load_metrics(policy.run_dir)
