@@ -1,5 +1,6 @@
 """Registers the zoo's configs and task families. Loaded through the `ding_marl.plugins` entry point."""
 
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,39 @@ class Family:
         return getattr(import_module(f"dizoo.{self.name}.envs.{module}"), name)
 
 
+def traffic(task: str = "", **kwargs: Any) -> Any:
+    return import_module("dizoo.traffic.envs.signals").make(task, **kwargs)
+
+
+def wireless(task: str = "", render_mode: str | None = None, **kwargs: Any) -> Any:
+    return import_module("dizoo.wireless.envs.cells").make(task, render_mode, **kwargs)
+
+
+def vmas(task: str = "", *, num_envs: int, **kwargs: Any) -> Any:
+    return import_module("dizoo.vmas.envs.scenarios").make(task, num_envs, **kwargs)
+
+
+class PathFinding:
+    """pogema's pins conflict with ours, so it runs only in an interpreter of its own."""
+
+    portable = f"{Path(__file__).parent / 'pathfinding' / 'envs' / 'mazes.py'}:make"
+
+    def __call__(self, task: str = "", **kwargs: Any) -> Any:
+        raise ConfigError(
+            "Path finding needs the package 'pogema', whose pins conflict with ding-marl's. Install it "
+            "apart, with `python -m venv pogema-env && pogema-env/bin/pip install pogema==1.4.0`, and set "
+            "env_manager.python=pogema-env/bin/python."
+        )
+
+
+# Other people's simulators. Each is imported only when one of its tasks is made.
+SIMULATORS = {"traffic": traffic, "wireless": wireless, "vmas": vmas, "pathfinding": PathFinding()}
+
 for _family in FAMILIES:
     ENV_REGISTRY.register(_family)(Family(_family))
-for _folder in (*FAMILIES, "mamujoco"):  # MaMuJoCo is not batched: its configs name a factory
+for _family, _make in SIMULATORS.items():
+    with suppress(ConfigError):  # a user's own family may have such an ordinary name, and then keeps it
+        ENV_REGISTRY.register(_family)(_make)
+for _folder in (*FAMILIES, *SIMULATORS, "mamujoco"):  # MaMuJoCo's configs name a factory
     for _file in (Path(__file__).parent / _folder / "config").glob("*.py"):
         CONFIG_REGISTRY.register(_file.stem)(_file)

@@ -26,7 +26,7 @@ def command(
 
 
 def _check(env_id: str, overrides: list[str], seconds: float, results: TextIO) -> None:
-    deadline = time.perf_counter() + seconds
+    began = time.perf_counter()
     from ding_marl.config.files import merge, parse_overrides
     from ding_marl.envs.checker import check_env
     from ding_marl.envs.notes import Notes
@@ -36,8 +36,7 @@ def _check(env_id: str, overrides: list[str], seconds: float, results: TextIO) -
     options = EnvOnly.parse(merge({"env": {"env_id": env_id}}, parse_overrides(overrides))).env
     with contextlib.closing(EnvSource(options, notes=Notes(quiet=True))) as source:
         policies = _policies(source)  # first, since its imports count towards the time
-        # However slow the environment was to make, it is played for a while.
-        findings = check_env(source, options, max(deadline - time.perf_counter(), seconds / 4))
+        findings = check_env(source, options, seconds, spent=time.perf_counter() - began)
     lines = [("env", f"{env_id} ({source.title})"), *source.spec.summary(), *findings.facts]
     lines.append(("policies", policies))
     lines += [("warning", warning) for warning in findings.warnings]

@@ -22,8 +22,9 @@ from ding_marl.errors import EnvError
 
 _EPISODES, _STEPS = 200, 3000  # play until either is reached, but finish the episode
 _LONGEST_EPISODE = 10_000
-_PLAYING_SHARE = 0.75  # of the time; the rest is for playing the same seeds again
-_CLASH_SHARE = 0.4  # of the time, on top if all of it has been used
+_CLASH_SHARE = 0.6  # of the time, at most
+_LEAST_SHARE = 0.25  # of the time is for play, however slow the rest was
+_PLAYING_SHARE = 0.75  # of the time for play; the rest is for playing the same seeds again
 _COMPARED_EPISODES, _COMPARED_STEPS = 8, 50
 _ONE_COPY = np.arange(1)
 
@@ -37,36 +38,40 @@ class Findings:
     faults: list[str] = field(default_factory=list)
 
 
-def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20) -> Findings:
-    """Stops after about `seconds`, since a call of the environment is never interrupted."""
-    findings, began = Findings(), time.perf_counter()
+def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20, spent: float = 0) -> Findings:
+    """Takes about `seconds`, of which `spent` are gone. A call of the environment is never cut short."""
+    findings, deadline = Findings(), time.perf_counter() + seconds - spent
+    # First, since play learns something from any time that is left, and a probe that is cut short nothing.
+    copies = Findings() if source.batched else _check_copies(source, _CLASH_SHARE * seconds)
     with contextlib.closing(source.make_one()) as env:
-        runner = Runner(env, options)
+        runner, began = Runner(env, options), time.perf_counter()
+        left = max(deadline - began, _LEAST_SHARE * seconds)
         try:
-            openings = _check_episodes(runner, findings, began + _PLAYING_SHARE * seconds)
-            repeats = _seeds_repeat(runner, openings, began + seconds)
+            openings = _check_episodes(runner, findings, began + _PLAYING_SHARE * left)
+            repeats = _seeds_repeat(runner, openings, began + left)
             if repeats is None:
                 findings.warnings.append("There was no time to check the seeds. Raise --seconds.")
             elif not repeats:
                 source.notes.say("seed", SEED_IGNORED)
         except EnvError as error:
             findings.faults.append(str(error))
-    if not source.batched and not findings.faults:
-        _check_copies(source, findings, max(began + seconds - time.perf_counter(), _CLASH_SHARE * seconds))
+    if not findings.faults:  # the probe would only have met the same fault
+        findings.faults += copies.faults
+        findings.warnings += copies.warnings
     findings.warnings += source.notes.said.values()
     return findings
 
 
-def _check_copies(source: EnvSource, findings: Findings, seconds: float) -> None:
+def _check_copies(source: EnvSource, seconds: float) -> Findings:
     try:
         clash = clashes.find_clash(source, seconds)
     except clashes.Unsure as doubt:
-        findings.warnings.append(str(doubt))
-        return
-    if clash is not None and clash.between_processes:
-        findings.faults.append(clash.in_words())
-    elif clash is not None:
-        findings.warnings.append(f"{clash.in_words()} Training will give each a process of its own.")
+        return Findings(warnings=[str(doubt)])
+    if clash is None:
+        return Findings()
+    if clash.between_processes:
+        return Findings(faults=[clash.in_words()])
+    return Findings(warnings=[f"{clash.in_words()} Training will give each a process of its own."])
 
 
 def _play(runner: Runner, seed: int) -> Iterator[None]:
@@ -102,7 +107,9 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
             paused = time.perf_counter()
             for agent, name, problem in _values_outside(runner.env):
                 outside.setdefault(  # once for each field, however many agents share the mistake
-                    name, f"Agent {agent!r}, step {step}: {problem}. Mend the value or widen the space."
+                    name,
+                    f"Agent {agent!r}, step {step}: {problem}. Training does not use these bounds, but the "
+                    "value may be a mistake. Mend it, or widen the space.",
                 )
             if step < _COMPARED_STEPS and len(openings) < _COMPARED_EPISODES:
                 opening.append(_moment(runner, step))
@@ -128,7 +135,7 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
             f"Time ran out after {step:,} steps, so no episode's end was checked. Raise --seconds; if "
             "episodes never end, set env.time_limit."
         )
-    findings.faults += outside.values()
+    findings.warnings += outside.values()
     rate = len(rewards) / (time.perf_counter() - began - inspecting)
     findings.facts.append(
         ("step rate", f"{rate:,.{0 if rate >= 10 else 2}f} steps/s for one copy, with these checks")

@@ -40,9 +40,7 @@ def resolve(
         family, _, task = task.partition("/")
     entry = None if family is None else ENV_REGISTRY.get(family)
     if entry is not None and not _is_adapter(entry):
-        if options.python is not None:
-            raise ConfigError(f"The family '{family}' cannot run in env_manager.python. {_NAME_A_FACTORY}")
-        return (functools.partial(entry, task) if task else entry), None
+        return _of_family(str(family), entry, task, options.python), None
     if not task:
         raise ConfigError(
             "No environment is given. Set env.env_id (--env on the command line), or pass env_fn."
@@ -52,6 +50,17 @@ def resolve(
 
 def _is_adapter(entry: Any) -> bool:
     return isinstance(entry, type) and issubclass(entry, Adapter)
+
+
+def _of_family(name: str, family: Any, task: str | None, python: str | None) -> Callable[..., Any]:
+    """Another interpreter cannot import a family's code, which imports this library. So a family that can
+    run there has `portable`: a factory that takes `task`, as FILE.py:FACTORY, in a file that stands alone.
+    """
+    if python is None:
+        return functools.partial(family, task) if task else family
+    if (address := getattr(family, "portable", None)) is None:
+        raise ConfigError(f"The family '{name}' cannot run in env_manager.python. {_NAME_A_FACTORY}")
+    return functools.partial(_find_factory(address, python), task=task or "")
 
 
 def _find_factory(env_id: str, python: str | None) -> Callable[..., Any]:
