@@ -42,7 +42,8 @@ def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20, spent
     """Takes about `seconds`, of which `spent` are gone. A call of the environment is never cut short."""
     findings, deadline = Findings(), time.perf_counter() + seconds - spent
     # First, since play learns something from any time that is left, and a probe that is cut short nothing.
-    copies = Findings() if source.batched else _check_copies(source, _CLASH_SHARE * seconds)
+    for_probe = min(_CLASH_SHARE * seconds, seconds - spent)
+    copies = Findings() if source.batched else _check_copies(source, for_probe)
     with contextlib.closing(source.make_one()) as env:
         runner, began = Runner(env, options), time.perf_counter()
         left = max(deadline - began, _LEAST_SHARE * seconds)
@@ -55,9 +56,9 @@ def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20, spent
                 source.notes.say("seed", SEED_IGNORED)
         except EnvError as error:
             findings.faults.append(str(error))
-    if not findings.faults:  # the probe would only have met the same fault
-        findings.faults += copies.faults
-        findings.warnings += copies.warnings
+            copies = Findings()  # the probe will only have met the same fault
+    findings.faults += copies.faults
+    findings.warnings += copies.warnings
     findings.warnings += source.notes.said.values()
     return findings
 
@@ -97,7 +98,7 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
     returns: list[float] = []
     rewards: list[np.ndarray] = []
     team_rewards: list[float] = []
-    outside: dict[str, str] = {}
+    outside: set[str] = set()  # each field is named once, however many agents share the mistake
     openings: list[Opening] = []
     began, inspecting = time.perf_counter(), 0.0
     limit = max(_LONGEST_EPISODE, 2 * (runner.env.spec.time_limit or 0))
@@ -106,11 +107,13 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
         for step, _ in enumerate(_play(runner, len(returns))):
             paused = time.perf_counter()
             for agent, name, problem in _values_outside(runner.env):
-                outside.setdefault(  # once for each field, however many agents share the mistake
-                    name,
-                    f"Agent {agent!r}, step {step}: {problem}. Training does not use these bounds, but the "
-                    "value may be a mistake. Mend it, or widen the space.",
-                )
+                if name not in outside:
+                    outside.add(name)
+                    # Bounds that the very first observation breaks were never kept, as Flatland's are not.
+                    (findings.faults if rewards or step else findings.warnings).append(
+                        f"Agent {agent!r}, step {step}: {problem}. Mend the value or widen the space. If the "
+                        "value is meant, you can train as it is, since training does not read these bounds."
+                    )
             if step < _COMPARED_STEPS and len(openings) < _COMPARED_EPISODES:
                 opening.append(_moment(runner, step))
             if step:
@@ -135,7 +138,6 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
             f"Time ran out after {step:,} steps, so no episode's end was checked. Raise --seconds; if "
             "episodes never end, set env.time_limit."
         )
-    findings.warnings += outside.values()
     rate = len(rewards) / (time.perf_counter() - began - inspecting)
     findings.facts.append(
         ("step rate", f"{rate:,.{0 if rate >= 10 else 2}f} steps/s for one copy, with these checks")

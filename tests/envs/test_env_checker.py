@@ -34,6 +34,7 @@ CASES = dict(
     outside=lambda: Scripted(
         observation=spaces.Dict(x=UNIT), observe=lambda env, agent: {"x": [0, env.t * (agent == "b")]}
     ),
+    loosely_bounded=lambda: Scripted(observation=UNIT, observe=lambda env, agent: [-1, env.t]),
     nan=lambda: Scripted(reward=lambda env, agent: np.nan),
     shape=lambda: Scripted(observe=lambda env, agent: np.zeros(2 + env.t)),
     masked=lambda: Scripted(info=lambda env, agent: {"action_mask": [env.t < 2] * 3}),
@@ -97,6 +98,7 @@ def test_what_is_left_from_the_last_episode_is_not_taken_for_an_ignored_seed(cap
 @pytest.mark.parametrize(
     "case, fault",
     [
+        ("outside", "Agent 'b', step 2: observation['x'][1] is 2, outside its space of 0.0 to 1.0"),
         ("nan", "agent 'a': reward is nan"),
         ("shape", "has shape (3,), but its space has (2,)"),
         ("masked", "step 2 of its episode: agent 'a': it must act"),
@@ -120,11 +122,9 @@ def test_episodes_that_do_not_follow_their_seed_bring_one_warning(capsys, case, 
     assert status == 0 and warning in out and out.count("warning") == 1
 
 
-def test_a_value_beyond_its_bounds_is_a_warning_since_training_does_not_use_them(capsys):
-    status, out, _ = check(capsys, "outside")
-    assert (
-        status == 0 and "Agent 'b', step 2: observation['x'][1] is 2, outside its space of 0.0 to 1.0" in out
-    )
+def test_bounds_that_the_first_observation_breaks_bring_one_warning(capsys):
+    status, out, _ = check(capsys, "loosely_bounded")
+    assert status == 0 and out.count("warning") == 1 and "step 0: observation[0] is -1, outside" in out
 
 
 def test_the_probe_for_clashes_has_its_time_before_play_takes_any(capsys, monkeypatch):
@@ -133,8 +133,8 @@ def test_the_probe_for_clashes_has_its_time_before_play_takes_any(capsys, monkey
     monkeypatch.setitem(
         CASES, "noted", lambda: Scripted(reward=lambda env, agent: events.append("step") or 0)
     )
-    assert check(capsys, "noted", "--seconds", 10)[0] == 0
-    assert events[:2] == [6, "step"]
+    assert check(capsys, "noted", "--seconds", 1000)[0] == 0
+    assert events[:2] == [600, "step"]
 
 
 def test_a_slow_simulator_is_checked_within_the_time_and_not_called_endless(capsys):
