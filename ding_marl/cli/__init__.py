@@ -67,6 +67,12 @@ def main() -> None:
         app(prog_name="ding-marl")
     except ConfigError as error:
         exit_with(f"error: {error}", 2)
+    except UnicodeEncodeError as error:
+        if not error.encoding == sys.getfilesystemencoding() == "ascii":
+            raise
+        exit_with(
+            f"error: This locale allows only ASCII, even in {error.object[:200]!r}. Set PYTHONUTF8=1.", 2
+        )
     except RunError as error:
         if (
             isinstance(error, EnvError)

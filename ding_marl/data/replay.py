@@ -26,6 +26,16 @@ class ReplayOptions(Component):
     burn_in: int = option(8, "Steps replayed before a chunk to refresh the recurrent state.", ge=0)
 
 
+def plan_store(options: Any, template: Batch, item: int | TransitionSpec) -> tuple[int, Store]:
+    """A replay's capacity, and its store, which knows its size and has taken no memory yet."""
+    capacity = options.replay_buffer_size or max(
+        min(_DEFAULT_STEPS, _DEFAULT_BYTES // row_bytes(template)), 1
+    )
+    if isinstance(item, TransitionSpec):
+        return capacity, TransitionStore(template, capacity, item, options.burn_in)
+    return capacity, ChunkStore(template, capacity, item, options.burn_in)
+
+
 @BUFFER_REGISTRY.register("uniform")
 class Replay:
     """Draws every item that it holds equally often."""
@@ -39,14 +49,7 @@ class Replay:
         stands for episodes, cut into chunks where they are longer than that.
         """
         self.options = options
-        self.capacity = options.replay_buffer_size or max(
-            min(_DEFAULT_STEPS, _DEFAULT_BYTES // row_bytes(template)), 1
-        )
-        self._store: Store = (
-            TransitionStore(template, self.capacity, item, options.burn_in)
-            if isinstance(item, TransitionSpec)
-            else ChunkStore(template, self.capacity, item, options.burn_in)
-        )
+        self.capacity, self._store = plan_store(options, template, item)
         self.nbytes, self.description = self._store.nbytes, self._store.description
         self._check_fits()
         self._store.allocate()

@@ -41,6 +41,7 @@ from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
 from ding_marl.training.environments import apart_if_clashing, require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
+from ding_marl.training.memory import within_memory
 from ding_marl.training.planning import with_budget_in_steps
 from ding_marl.training.process import abandon, deferring_signals, fast_arithmetic, seeded_globals
 from ding_marl.training.resuming import check_same_env, config_to_continue, start_from_weights
@@ -187,7 +188,7 @@ class Trainer:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
         borrow(torch_threads(1))
         borrow(fast_arithmetic())
-        self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"))
+        self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"), saved)
         policy.backend.accelerate(policy.modules)
         threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
         self.config = config.changed({"threads": threads})
@@ -385,10 +386,15 @@ def _collector_class(config: Config) -> type[Collector]:
 
 
 def _build_policy(
-    config: Config, source: EnvSource, model: UserModel | None, seed: np.random.SeedSequence
+    config: Config,
+    source: EnvSource,
+    model: UserModel | None,
+    seed: np.random.SeedSequence,
+    saved: Any = None,
 ) -> Policy:
     spec = team_spec(source.spec, config.env)
-    return POLICY_REGISTRY.get(config.policy.type)(spec, config.policy, config.env, model, seed)
+    kind = POLICY_REGISTRY.get(config.policy.type)
+    return within_memory(lambda: kind(spec, config.policy, config.env, model, seed), config, saved)
 
 
 def _header(config: Config, spec: EnvSpec, model: UserModel | None, env_fn: EnvFn | None) -> dict[str, Any]:

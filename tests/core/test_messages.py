@@ -40,6 +40,9 @@ def test_accents_survive_a_real_ascii_locale(tmp_path):
     done = command("config", tmp_path / "a.yaml", env=plain, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     assert parse_yaml(done.stdout)["exp_name"] == NAME
+    if sys.platform == "linux":  # where the locale decides what a folder may be called
+        done = command("train", "a.yaml", "--env", "games/two_step", cwd=tmp_path, env=plain)
+        assert done.returncode == 2 and "Set PYTHONUTF8=1" in done.stderr
 
 
 @pytest.mark.slow
