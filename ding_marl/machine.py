@@ -42,8 +42,9 @@ def free_memory() -> int:
         return int(float(stated) * 2**30)
     memory = psutil.virtual_memory()
     free = memory.available
-    if hasattr(memory, "wired"):  # macOS: `available` omits all that the system would compress or page out
-        free = max(free, memory.total - memory.wired - psutil.Process().memory_info().rss)
+    # On macOS, `available` omits all that the system would compress or page out.
+    if (wired := getattr(memory, "wired", None)) is not None:
+        free = max(free, memory.total - wired - psutil.Process().memory_info().rss)
     return max(min([int(free), *_room_in_control_groups()]), 0)
 
 

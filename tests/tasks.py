@@ -141,6 +141,15 @@ class Memory(Task):
         return super().pay(agent, actions) * (self.t == 5)
 
 
+class Crowd(Task):
+    length = 8
+    cues = 5
+
+    def __init__(self, agents=20):
+        super().__init__()
+        self.possible_agents = [f"agent_{number}" for number in range(agents)]
+
+
 class Nested(Task):
     """The answer sums two nested cues, in dicts of varying order; a wrong action is masked. Optimum: 6."""
 

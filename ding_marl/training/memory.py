@@ -58,9 +58,12 @@ def within_memory(
     free, length = free_memory(), policy.spec.time_limit
     if saved is not None and saved["context"]["episode"]:
         length = math.ceil(saved["context"]["env_step"] / saved["context"]["episode"])
-    needs = (_off_policy_needs if policy.off_policy else _on_policy_needs)(policy, length, free)
+    estimate = _off_policy_needs if policy.off_policy else _on_policy_needs
+    needs = estimate(policy, length, free)
     if sum(need.size for need in needs) > _USABLE * free:
-        raise _refusal(needs, free, saved is not None)
+        # The advice is for a new run, which will not know how long the episodes were.
+        afresh = needs if saved is None else estimate(policy, policy.spec.time_limit, free)
+        raise _refusal(needs, afresh, free, saved is not None)
     return policy
 
 
@@ -88,11 +91,11 @@ def _counting_weights(copies: int, resuming: bool) -> Iterator[None]:
     try:
         with register_module_parameter_registration_hook(count):
             yield
-    except RuntimeError as error:  # the system would not even promise that much
+    except (RuntimeError, ConfigError) as error:  # the system would not even promise that much
         if "DefaultCPUAllocator" not in str(error):
             raise
         raise ConfigError(
-            f"One layer of the networks needs more than the {format_bytes(free)} of memory that is free. {advice}"
+            f"One layer alone needs more than the {format_bytes(free)} of memory that is free. {advice}"
         ) from None
 
 
@@ -104,10 +107,10 @@ def _on_policy_needs(policy: Policy, length: int | None, free: int) -> list[_Nee
     if stored + rows * _most_per_step(policy) > _USABLE * free:
         parts = min(count_minibatches(steps, batch_size or steps), _MOST_MINIBATCHES)
         with _measuring(policy) as measure:
-            # One step first, which is never less for each row and shows how large a trial is safe.
-            learning = rows * (each := measure(1, 1, 1) / 2)
+            # One step first, which gives an upper bound and shows how large a trial is safe.
+            learning = rows * (each := measure(1, 1, 1))
             if stored + learning > _USABLE * free:
-                parts = max(min(parts, int(free / (10 * each))), 1)
+                parts = max(min(parts, int(free / (8 * each))), 1)
                 # The difference leaves out all that does not grow with the batch.
                 learning = rows * (measure(4, parts, 4) - measure(2, parts, 2)) / (2 * parts)
 
@@ -132,7 +135,7 @@ def _off_policy_needs(policy: Policy, length: int | None, free: int) -> list[_Ne
         item = TransitionSpec(options.nstep, unroll_len if policy.recurrent else None)
         span = min(unroll_len if policy.recurrent else 1, length or unroll_len)
         items, span = max(batch_size / span, 1), span + options.nstep - 1
-    span = min(span, length or span)
+    span, guessed = min(span, length or span), length is None and isinstance(item, int)
 
     stored = _stored_per_step(policy)
     steps = quota.steps or (quota.n_episode or 1) * (length or 1)
@@ -160,7 +163,8 @@ def _off_policy_needs(policy: Policy, length: int | None, free: int) -> list[_Ne
     return [
         *needs,
         _Need(
-            f"a batch of {batch_size:,}",
+            f"a batch of {batch_size:,}"
+            + (f" (less if episodes end before {span} steps)" if guessed else ""),
             learning,
             lambda share: {"policy.learn.batch_size": max(int(batch_size * share), 1)},
         ),
@@ -279,12 +283,15 @@ class _NoStep:
         return 0.0
 
 
-def _refusal(needs: list[_Need], free: int, resuming: bool) -> ConfigError:
-    total, room = sum(need.size for need in needs), _ADVISED * free
-    large = [need for need in needs if need.size > room / 10]
-    share = (room - total + (size := sum(need.size for need in large))) / size
+def _refusal(needs: list[_Need], afresh: list[_Need], free: int, resuming: bool) -> ConfigError:
+    room = _ADVISED * free
+    large = [need for need in afresh if need.size > room / 10] or afresh
+    size = sum(need.size for need in large)
+    share = min((room - sum(need.size for need in afresh) + size) / size, 1)
     settings = " ".join(f"{key}={value}" for need in large for key, value in need.shrunk(share).items())
-    parts = " and ".join(f"{format_bytes(need.size)} for {need.what}" for need in large)
+    parts = " and ".join(
+        f"{format_bytes(need.size)} for {need.what}" for need in needs if need.size > room / 10
+    )
     change = f"Set {settings}"
     if resuming:
         change = f"A resume cannot change that. Start a new run with init_from=THIS_RUN {settings}"
