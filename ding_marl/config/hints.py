@@ -18,7 +18,7 @@ _ALSO_CALLED = {
     "gae_lambda": "td_lambda",
     "td_lambda": "gae_lambda",
     "start": "epsilon epsilon_start",
-    "cuda": "gpu device",
+    "cuda": "gpu",
 }
 _SAME_WORD = 0.82  # of difflib's ratio: a slip of the hand, or a plural
 

@@ -14,6 +14,7 @@ from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.exploration import EpsilonGreedy, GaussianNoise, Sampling, SoftQ, SquashedSampling
 from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
+from ding_marl.model.precision import in_float32
 from ding_marl.policy import Actor
 from ding_marl.runs.files import replacing, require_output, write_text
 from ding_marl.runs.folder import PathLike
@@ -49,6 +50,7 @@ def export(
         return export_actor(actor, Path(path))
 
 
+@in_float32
 def export_actor(actor: Actor, path: Path) -> Exported:
     """Nothing is written, or replaced, unless the graph passes its check."""
     script = _script_beside(path)

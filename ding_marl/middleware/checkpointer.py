@@ -10,6 +10,7 @@ from ding_marl.config import Options, option
 from ding_marl.errors import require_same_keys
 from ding_marl.middleware.context import KEPT, Context
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
+from ding_marl.model.devices import generator_state, restore_generator
 from ding_marl.runs.checkpoint import write_checkpoint
 
 if TYPE_CHECKING:
@@ -52,7 +53,12 @@ class Checkpointer:
                 "policy": ctx.policy.state_dict(),
                 "stages": {name: stage.state_dict() for name, stage in trainer.stages.with_state().items()},
                 "pipeline": trainer.stages.describe(),
-                "global_rng": [torch.get_rng_state(), np.random.get_state(legacy=False), random.getstate()],
+                "global_rng": [
+                    torch.get_rng_state(),
+                    np.random.get_state(legacy=False),
+                    random.getstate(),
+                    *generator_state(ctx.policy.device),
+                ],
             }
         )
         self._saved_at = ctx.wall_seconds
@@ -95,7 +101,8 @@ def restore_team(trainer: "Trainer", saved: dict[str, Any]) -> None:
 def restore_stages(trainer: "Trainer", saved: dict[str, Any]) -> None:
     """The rest, once the list of stages is as its user wants it."""
     trainer.stages.load(saved["stages"], saved.get("pipeline"))
-    for_torch, for_numpy, (version, words, gauss) = saved["global_rng"]
+    for_torch, for_numpy, (version, words, gauss), *for_gpu = saved["global_rng"]
+    restore_generator(trainer.policy.device, for_gpu)
     torch.set_rng_state(torch.tensor(for_torch))
     np.random.set_state(for_numpy)
     random.setstate((version, tuple(words), gauss))

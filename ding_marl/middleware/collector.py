@@ -70,7 +70,11 @@ class Collector:
         policy, self._check = trainer.policy, RolloutCheck()
         self.quota = quota_of(policy)
         player = NetworkPlayer(
-            policy.acting, self.quota.copies, policy.exploration, trainer.seed_for("collector")
+            policy.acting,
+            self.quota.copies,
+            policy.exploration,
+            trainer.seed_for("collector"),
+            policy.backend,
         )
         self._rollouts = Rollouts(player, trainer.training_envs, self.quota)
 

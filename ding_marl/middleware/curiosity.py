@@ -12,6 +12,7 @@ from ding_marl.data.meter import Meter
 from ding_marl.errors import ConfigError, RunError
 from ding_marl.middleware.context import Context
 from ding_marl.model.inputs import PartsNormalizer
+from ding_marl.model.precision import in_float32
 from ding_marl.model.shapes import InputShape
 from ding_marl.policy import TransitionOptions
 from ding_marl.policy.acting import to_device
@@ -59,6 +60,7 @@ class Curiosity:
 
     checkpoint_key = "Curiosity"
 
+    @in_float32
     def __init__(self, trainer: "Trainer") -> None:
         policy, options = trainer.policy, trainer.config.reward_model
         if not isinstance(options, CuriosityOptions):
@@ -114,6 +116,7 @@ class Curiosity:
         )
         return batch.with_bonus(bonus)  # the team gets the mean, so `weight` means the same for any size
 
+    @in_float32
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
             return

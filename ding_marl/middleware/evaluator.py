@@ -114,7 +114,8 @@ class Evaluator:
         runner, cut = self._runner, self._cut()
         runner.time_limit, runner.cut_short = cut, 0
         try:
-            played = self._play_within_budget(NetworkPlayer(acting, runner.env.num_envs))
+            player = NetworkPlayer(acting, runner.env.num_envs, backend=ctx.policy.backend)
+            played = self._play_within_budget(player)
         except EnvError as error:
             raise EnvError(
                 f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."

@@ -11,6 +11,7 @@ from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import allocate_rollout
 from ding_marl.model.auxiliary import collecting_losses
+from ding_marl.model.precision import in_float32
 from ding_marl.policy import OffPolicyOptions
 from ding_marl.policy.acting import to_device
 from ding_marl.policy.parts.replay import make_replay
@@ -41,6 +42,7 @@ class Learner:
                 policy.options, policy.recurrent, template, policy.device, trainer.seed_for("replay")
             )
 
+    @in_float32
     def __call__(self, ctx: Context) -> None:
         if ctx.rollout is None:
             return

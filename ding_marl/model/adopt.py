@@ -171,6 +171,8 @@ def _try_out(network: TeamNetwork, role: Role, plain: bool = False) -> None:
             outputs, _ = network.cpu().eval()(inputs, torch.zeros(3, spec.agent_num, network.hidden_size))
             found = [tuple(output.shape) for output in outputs]
     except Exception as error:
+        if any(parameter.dtype != torch.float32 for parameter in network.parameters()):
+            advice = f"Its inputs are float32, and not all its weights are. Call .float() on it.\n{advice}"
         raise ConfigError(
             f"The {name} failed on this environment: {describe_failure(error)}\n{advice}"
         ) from error

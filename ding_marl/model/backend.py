@@ -5,6 +5,7 @@ Importing the kernels loads numba, so each method imports what it needs.
 
 import contextlib
 import contextvars
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,20 +16,24 @@ from torch import Tensor, nn
 from ding_marl.envs import EnvSpec
 from ding_marl.errors import notice
 from ding_marl.machine import cpu_allowance
+from ding_marl.model.devices import choose_device
 from ding_marl.model.layers import MLP
 from ding_marl.model.maqac import Squashed
 from ding_marl.model.mixers import QMixer
 from ding_marl.model.team import AgentNetworks
 
 _MOST_PIXELS_FOR_ONE_THREAD = 3000
+# A core does about this many in the time that a GPU's step spends on its transfers and launches.
+_MOST_MULTIPLICATIONS_FOR_A_CPU_STEP = 10**7
 
 
 class Backend:
-    def __init__(self, cuda: bool, fused: bool) -> None:
-        if cuda and not torch.cuda.is_available():
+    def __init__(self, cuda: bool, fused: bool, device: str | None = None) -> None:
+        self.device = choose_device(cuda, device)
+        if cuda and device is None and self.device.type == "cpu":
             notice("policy.cuda is set, but PyTorch sees no GPU; using the CPU.")
-        self.device = torch.device("cuda" if cuda and torch.cuda.is_available() else "cpu")
         self.fused = fused and self.device.type == "cpu"
+        self._fused_on_cpu = fused
 
     def accelerate(self, root: nn.Module) -> None:
         """Give the modules in `root` their fused paths, where they have one."""
@@ -36,6 +41,36 @@ class Backend:
             from ding_marl.model.kernels import fuse
 
             fuse(root)
+
+    def acts_on_cpu(self, network: nn.Module, spec: EnvSpec, copies: int) -> bool:
+        """Whether a copy on the CPU would act sooner than `network` does on its GPU.
+
+        A module of the user's stays, since it may hold tensors that would not move with it.
+        """
+        if self.device.type == "cpu" or any(
+            isinstance(each, nn.Conv2d) or not type(each).__module__.startswith(("ding_marl.", "torch.nn."))
+            for each in network.modules()
+        ):
+            return False
+        inner = network.actors if isinstance(network, Squashed) else network
+        uses: Any = [(inner, spec.agent_num)]
+        if isinstance(inner, AgentNetworks):
+            uses = zip(inner.networks, (served.size for served in inner.slices))
+        work = sum(agents * weight.numel() for each, agents in uses for weight in each.parameters())
+        return copies * work <= _MOST_MULTIPLICATIONS_FOR_A_CPU_STEP
+
+    def cpu_copy(self, root: nn.Module) -> Any:
+        made = copy.deepcopy(root).cpu()
+        Backend(False, self._fused_on_cpu).accelerate(made)
+        return made
+
+    def twice_differentiable(self) -> contextlib.AbstractContextManager[Any]:
+        """For a forward pass whose gradient will be differentiated, which cuDNN's RNNs do not allow."""
+        return (
+            torch.backends.cudnn.flags(enabled=False)
+            if self.device.type == "cuda"
+            else contextlib.nullcontext()
+        )
 
     @staticmethod
     def make_plain(root: nn.Module) -> None:
@@ -72,7 +107,7 @@ class Backend:
         covered = _fused_team(actor) is not None and not large
         count = count or min(cpu_allowance(), 8 if large else 4 if covered else 1)
         with contextlib.ExitStack() as stack:
-            if self.fused:
+            if self._fused_on_cpu:
                 from ding_marl.model.kernels.threads import kernel_threads
 
                 stack.enter_context(kernel_threads(count if covered else 1))
@@ -99,13 +134,13 @@ class Backend:
 
     def ppo_loss(
         self,
-        plain: Callable[[], tuple[Tensor, list[float]]],
+        plain: Callable[[], tuple[Tensor, Any]],
         outputs: Sequence[Tensor],
         samples: Any,
         groups: Sequence[Any],
         clip: float,
         entropy_weight: float,
-    ) -> tuple[Tensor, list[float]]:
+    ) -> tuple[Tensor, Any]:
         """What `plain` gives: the clipped loss of `outputs` on `samples`, and its metrics."""
         if not self.fused or len(groups) > 1 or groups[0].action.kind != "discrete":
             return plain()

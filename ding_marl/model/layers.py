@@ -179,7 +179,7 @@ class RNNLayer(nn.Module):
         if unbroken and len(flat) > 1:
             output = states = self.rnn(flat, state[None].contiguous())[0]
         elif unbroken and torch.is_inference_mode_enabled():  # acting, where each call's overhead counts
-            output = states = torch.gru_cell(flat[0], state, *self.rnn._flat_weights)[None]  # type: ignore[arg-type]
+            output = states = torch.gru_cell(flat[0], state, *self.rnn.all_weights[0])[None]
         else:
             output, states = self._scan(flat, state, reset, hold)
         output = output.view(*leading, -1)

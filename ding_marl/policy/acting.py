@@ -12,7 +12,9 @@ from ding_marl.envs import EnvSpec, Group
 from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.backend import Backend
+from ding_marl.model.devices import state_on_cpu
 from ding_marl.model.inputs import PartsNormalizer
+from ding_marl.model.precision import in_float32
 from ding_marl.model.team import AutoregressiveNetwork
 from ding_marl.rl.distributions import join, one_hot
 
@@ -138,19 +140,26 @@ class NetworkPlayer:
         num_envs: int,
         exploration: Exploration | None = None,
         seed: np.random.SeedSequence | int | None = 0,
+        backend: Backend | None = None,
     ) -> None:
+        """Given its `backend`, a small network on a GPU is played by a copy on the CPU."""
         self.acting = acting
         self.exploration = exploration or Exploration()
         self.rng = np.random.default_rng(seed)
         self.memory = np.zeros((num_envs, acting.spec.agent_num, acting.memory_size), np.float32)
         self.outputs: list[np.ndarray] = []  # of the last step
         self.env_step = 0  # for the exploration's schedule
-        self._device = next(acting.parameters()).device
+        self._cpu_copy: ActingNetwork | None = None
+        if backend is not None and backend.acts_on_cpu(acting.network, acting.spec, num_envs):
+            self._cpu_copy = backend.cpu_copy(acting)
+        self._device = next((self._cpu_copy or acting).parameters()).device
         self.refresh()
 
     def refresh(self) -> None:
         """Call after the network's weights or normalisers have changed."""
-        acting = self.acting
+        if self._cpu_copy is not None:
+            self._cpu_copy.load_state_dict(state_on_cpu(self.acting))
+        acting = self._cpu_copy or self.acting
         self._stepper = (
             None
             if acting.action_size
@@ -173,9 +182,9 @@ class NetworkPlayer:
             action = self._choose(self.acting.spec.groups[number], output.cpu().numpy(), mask)
             return to_device(action, self._device)
 
-        with torch.inference_mode():
+        with torch.inference_mode(), in_float32:
             obs, acts, memory = to_device((observed.obs, observed.acts, self.memory), self._device)
-            decided = self.acting.decide(obs, acts, memory, choose)
+            decided = (self._cpu_copy or self.acting).decide(obs, acts, memory, choose)
             self.outputs, actions, self.memory = tree.map_arrays(lambda each: each.cpu().numpy(), decided)  # type: ignore[assignment]
         return actions  # type: ignore[return-value]
 

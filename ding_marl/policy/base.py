@@ -86,7 +86,7 @@ class Policy(ABC):
         self.check_fits(spec, options.type)
         check_typed_shapes(options.model, spec)
         self.spec, self.options, self.env_options = spec, options, env_options
-        self.backend = Backend(options.cuda, options.fused)
+        self.backend = Backend(options.cuda, options.fused, options.device)
         self.device, learn = self.backend.device, self.options.learn
         self.rng, self.meter, self.env_step = np.random.default_rng(seed), Meter(), 0
         self.modules = nn.ModuleDict()

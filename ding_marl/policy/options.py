@@ -66,6 +66,9 @@ class LearnOptions(Options):
 
 class PolicyOptions(Component):
     cuda: bool = editable(False, "Use a GPU if there is one.")
+    device: str | None = editable(
+        None, "In place of `cuda`: the device that must be used, which is `cpu`, `cuda` or such as `cuda:1`."
+    )
     fused: bool = editable(True, "On a CPU, use the compiled kernels where they cover the networks.")
     obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
     share_params: bool = option(True, "Agents with equal spaces use one network.")

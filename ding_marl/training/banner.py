@@ -13,6 +13,8 @@ from ding_marl.training.placement import Placement, processes
 def banner(placement: Placement, api: str, ctx: Context, replay: Replay | None) -> str:
     policy, config, env = ctx.policy, placement.config, placement.config.env
     memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
+    apart = policy.backend.acts_on_cpu(policy.acting.network, policy.spec, env.collector_env_num)
+    device = f"{policy.device} (acting on the CPU, as its steps are small)" if apart else policy.device
     lines = [
         (
             "run",
@@ -23,7 +25,7 @@ def banner(placement: Placement, api: str, ctx: Context, replay: Replay | None) 
         *policy.spec.summary(),
         (
             "policy",
-            f"{config.policy.type}, {memory}, {policy.parameter_count():,} parameters, on {policy.device}, "
+            f"{config.policy.type}, {memory}, {policy.parameter_count():,} parameters, on {device}, "
             f"{config.threads} thread(s)",
         ),
     ]

@@ -10,6 +10,7 @@ from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.build import UserModel
+from ding_marl.model.precision import in_float32
 from ding_marl.policy import Actor
 from ding_marl.policy.base import load_weights
 from ding_marl.registry import POLICY_REGISTRY
@@ -18,6 +19,7 @@ from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.training.config import Config
 
 
+@in_float32
 def load_actor(run: PathLike, which: str = "best", model: UserModel | None = None) -> Actor:
     """The team of a run: the one that scored "best" in evaluation, or the "latest".
 
@@ -27,7 +29,7 @@ def load_actor(run: PathLike, which: str = "best", model: UserModel | None = Non
     require_again(header, model=model)
     values = parse_yaml(header["config"])
     try:
-        options = Config.parse({"policy": values["policy"] | {"cuda": False}}).policy
+        options = Config.parse({"policy": values["policy"] | {"cuda": False, "device": None}}).policy
     except ConfigError as error:
         if not values["import_names"]:
             raise

@@ -26,6 +26,8 @@ from ding_marl.machine import MEMORY_VARIABLE, format_bytes, free_memory
 from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.rollouts import allocate_rollout
 from ding_marl.model.backend import Backend
+from ding_marl.model.devices import choose_device
+from ding_marl.model.precision import in_float32
 from ding_marl.policy import Policy
 from ding_marl.policy.acting import to_device
 from ding_marl.policy.parts.chunks import count_minibatches
@@ -46,11 +48,12 @@ class _Need(NamedTuple):
     shrunk: Callable[[float], dict[str, Any]]  # the settings that leave this share of it
 
 
+@in_float32
 def within_memory(
     build: Callable[[], Policy], config: Config, saved: Mapping[str, Any] | None = None
 ) -> Policy:
     """The policy that `build` makes, if it can be trained here. `saved` is the checkpoint of a resume."""
-    on_gpu = config.policy.cuda and torch.cuda.is_available()
+    on_gpu = choose_device(config.policy.cuda, config.policy.device).type != "cpu"
     with _counting_weights(1 if on_gpu else _COPIES_OF_A_WEIGHT, saved is not None):
         policy = build()
     if policy.device.type != "cpu":  # a GPU's shortage raises an error, where a computer's kills the process

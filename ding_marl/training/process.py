@@ -47,7 +47,7 @@ def fast_arithmetic() -> Iterator[None]:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for setting, size in ((trim_threshold, 2**28), (top_pad, 2**22), (mmap_threshold, 2**25)):
             ctypes.CDLL(None).mallopt(setting, size)
-    flushing = float(torch.tensor(1e-30) * 1e-10) == 0
+    flushing = float(torch.tensor(1e-30, dtype=torch.float32) * 1e-10) == 0
     torch.set_flush_denormal(True)
     try:
         yield

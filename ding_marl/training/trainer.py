@@ -34,6 +34,7 @@ from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
+from ding_marl.model.devices import choose_device, seeded_device
 from ding_marl.policy import Policy
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.files import write_text
@@ -195,6 +196,7 @@ class Trainer:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
         borrow(torch_threads(1))
         borrow(fast_arithmetic())
+        borrow(seeded_device(choose_device(config.policy.cuda, config.policy.device), config.seed))
         self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"), saved)
         policy.backend.accelerate(policy.modules)
         threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))

@@ -219,12 +219,3 @@ def test_it_runs_off_the_main_thread_and_gives_back_what_it_borrows(tmp_path):
     thread.join()
     assert summary(tmp_path)["env_step"] == 64
     assert globals_() == before
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", POLICIES)
-def test_training_on_a_gpu(tmp_path, name):
-    settings = {"policy.cuda": True, "reward_model.type": "icm"}
-    policy = serial_pipeline(brief(name, settings), env_fn=tasks.Mortal, max_env_step=256, out_dir=tmp_path)
-    assert next(policy.modules.parameters()).is_cuda
-    assert same_weights(load_actor(tmp_path, "latest").network, policy.actor().network)

@@ -14,6 +14,7 @@ from ding_marl.model.kernels import stack_kernels as kernels
 from ding_marl.model.kernels.threads import PARTS, run_parts
 from ding_marl.model.kernels.twin import is_covered, twin_gradients
 from ding_marl.model.layers import RNNLayer
+from ding_marl.model.torch_private import may_have_hooks
 
 _ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.Tanh: kernels.TANH}
 _BLOCK_ROWS = 240  # a block's activations then stay in the second-level cache
@@ -228,7 +229,7 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
     parameters: list[Any] = []
     reads = columns = 0
     for module in chain:
-        if module._forward_hooks or module._forward_pre_hooks:  # such as a weight norm's
+        if may_have_hooks(module):  # such as a weight norm's
             return None
         if type(module) in _ACTIVATIONS and rows and rows[-1][kernels.KIND] == kernels.LINEAR:
             rows[-1][kernels.KIND] = _ACTIVATIONS[type(module)]

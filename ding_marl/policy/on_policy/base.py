@@ -127,7 +127,7 @@ def ppo_loss(
     groups: Sequence[Group],
     clip: float,
     entropy_weight: float,
-) -> tuple[Tensor, list[float]]:
+) -> tuple[Tensor, Tensor]:
     """The loss, and the values of `_ACTOR_METRICS`."""
     log_ratio, entropy = log_ratios(outputs, samples, groups)
     ratio = log_ratio.exp()
@@ -136,7 +136,7 @@ def ppo_loss(
     with torch.no_grad():
         divergence = masked_mean(ratio - 1 - log_ratio, samples.counted)
         clipped = masked_mean(((ratio - 1).abs() > clip).float(), samples.counted)
-        metrics = torch.stack([policy_loss, entropy, divergence, clipped]).tolist()
+        metrics = torch.stack([policy_loss, entropy, divergence, clipped])
     return policy_loss - entropy_weight * entropy, metrics
 
 

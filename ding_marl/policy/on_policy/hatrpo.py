@@ -113,9 +113,10 @@ class HATRPO(OnPolicy):
         count = (
             count_minibatches(int(samples.counted.sum()), learn.cg_batch_size) if learn.cg_batch_size else 1
         )
-        product = fisher_product(
-            actor, next(minibatches(samples, count, 1, self.rng)), groups[0], learn.cg_damping
-        )
+        with self.backend.twice_differentiable():
+            product = fisher_product(
+                actor, next(minibatches(samples, count, 1, self.rng)), groups[0], learn.cg_damping
+            )
         free = ~_pressed_on_a_bound(actor, parameters, gradient)
         step = natural_step(gradient * free, lambda vector: product(vector) * free, limit, learn.cg_iters)
 

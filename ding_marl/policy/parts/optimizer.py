@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from ding_marl.data import tree
 from ding_marl.errors import RunError
 from ding_marl.model.auxiliary import take_losses
+from ding_marl.model.torch_private import adam, add_each, copy_each
 
-_EPSILON, _RMSPROP_DECAY = 1e-5, 0.99
+_RMSPROP_EPSILON, _RMSPROP_DECAY = 1e-5, 0.99
 
 
 class Optimizer:
@@ -42,9 +43,7 @@ class Optimizer:
             return 0.0
         loss = sum(take_losses(self.parameters), loss)
         gradient, change, mean, square = self._flat
-        torch._foreach_copy_(
-            self._gradients, torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        )
+        copy_each(self._gradients, torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         norm = float(torch.linalg.vector_norm(gradient))
         if not math.isfinite(norm):
             raise RunError(
@@ -57,15 +56,12 @@ class Optimizer:
         self._steps.add_(1)
         change.zero_()
         if self._kind == "adam":
-            settings: Any = dict(beta1=0.9, beta2=0.999, weight_decay=0.0, amsgrad=False, maximize=False)
-            torch._fused_adam_(
-                [change], [gradient], [mean], [square], [], [self._steps], lr=rate, eps=_EPSILON, **settings
-            )
+            adam(change, gradient, mean, square, self._steps, rate)
         else:
             square.lerp_(gradient.square(), 1 - _RMSPROP_DECAY)
-            change.addcdiv_(gradient, square.sqrt().add_(_EPSILON), value=-rate)
+            change.addcdiv_(gradient, square.sqrt().add_(_RMSPROP_EPSILON), value=-rate)
         with torch.no_grad():
-            torch._foreach_add_(self.parameters, self._changes)
+            add_each(self.parameters, self._changes)
         return norm
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_marl.config import Options, option
+from ding_marl.model.torch_private import lerp_each
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -52,4 +53,4 @@ class Target(Generic[Module]):
             [*each.parameters(), *(buffer for buffer in each.buffers() if buffer.dtype == torch.float32)]
             for each in (self.network, self._online)
         ]
-        torch._foreach_lerp_(self._tensors[0], self._tensors[1], share)
+        lerp_each(self._tensors[0], self._tensors[1], share)

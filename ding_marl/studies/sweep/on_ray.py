@@ -39,7 +39,9 @@ class RayTrainer:
         each = self._threads + self._workers
         at_once = min(self._jobs or max(cpu_allowance() // each, 1), most_runs)
         with connected(next(iter(addresses), None), at_once * each):
-            if any(config.policy.cuda for config in self._configs) and ray.cluster_resources().get("GPU"):
+            policies = [config.policy for config in self._configs]
+            on_gpu = any(each.device != "cpu" if each.device else each.cuda for each in policies)
+            if on_gpu and ray.cluster_resources().get("GPU"):
                 self._resources["GPU"] = 1
             self._require_room()
             yield
