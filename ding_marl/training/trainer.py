@@ -33,6 +33,7 @@ from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
 from ding_marl.model.build import UserModel
+from ding_marl.model.devices import choose_device, seeded_device
 from ding_marl.policy import Policy
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.files import write_text
@@ -42,6 +43,7 @@ from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
 from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
+from ding_marl.training.memory import within_memory
 from ding_marl.training.placement import place_copies
 from ding_marl.training.planning import with_budget_in_steps
 from ding_marl.training.process import (
@@ -205,7 +207,8 @@ class Trainer:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
         borrow(torch_threads(1))
         borrow(fast_arithmetic())
-        self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"))
+        borrow(seeded_device(choose_device(config.policy.cuda, config.policy.device), config.seed))
+        self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"), saved)
         policy.backend.accelerate(policy.modules)
         threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
         self.config = config.changed({"threads": threads})
@@ -375,10 +378,15 @@ def _collector_class(config: Config) -> type[Collector]:
 
 
 def _build_policy(
-    config: Config, source: EnvSource, model: UserModel | None, seed: np.random.SeedSequence
+    config: Config,
+    source: EnvSource,
+    model: UserModel | None,
+    seed: np.random.SeedSequence,
+    saved: Any = None,
 ) -> Policy:
     spec = team_spec(source.spec, config.env)
-    return POLICY_REGISTRY.get(config.policy.type)(spec, config.policy, config.env, model, seed)
+    kind = POLICY_REGISTRY.get(config.policy.type)
+    return within_memory(lambda: kind(spec, config.policy, config.env, model, seed), config, saved)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
