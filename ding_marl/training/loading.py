@@ -1,10 +1,11 @@
-"""Reading a team back from its run folder. No code that the folder names is run."""
+"""Reading a team back from its run folder. `load_actor` runs no code that the folder names."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
+from ding_marl.config.imports import load_module
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.options import EnvOptions
 from ding_marl.errors import ConfigError, notice
@@ -16,7 +17,7 @@ from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import DamagedCheckpoint
 from ding_marl.runs.folder import NoCheckpoint, PathLike, RunFolder
 from ding_marl.training.config import Config
-from ding_marl.training.moving import with_mended_paths
+from ding_marl.training.moving import announce_code, with_mended_paths
 
 
 @in_float32
@@ -28,6 +29,21 @@ def load_actor(run: PathLike, which: str = "best", model: UserModel | None = Non
     folder = RunFolder.existing(run)
     header, team = read_team(folder, which)
     return build_actor(header, with_mended_paths(folder, header), team, model)
+
+
+@in_float32
+def load_actor_with_imports(run: PathLike, which: str) -> Actor:
+    """Imports the run's `import_names`, but only if its policy names a part that is not registered."""
+    folder = RunFolder.existing(run)
+    header, team = read_team(folder, which)
+    values = with_mended_paths(folder, header)
+    try:
+        Config.parse({"policy": values["policy"]})
+    except ConfigError:
+        announce_code(folder, {"import_names": values["import_names"]})
+        for name in values["import_names"]:
+            load_module(name)
+    return build_actor(header, values, team, None)
 
 
 def build_actor(

@@ -1,5 +1,6 @@
 """Parts from a user's own files and packages: the manual's examples, and auxiliary losses."""
 
+import json
 import os
 import shlex
 import shutil
@@ -46,6 +47,30 @@ def test_an_example_learns(cli, example, line):
         assert load_metrics("run")[-1]["env_step"] == rows[-1]["env_step"] + 128
     if example == "team_model":
         assert export("run", "team.onnx")
+
+
+@pytest.mark.parametrize(
+    ("example", "settings", "needed"),
+    [
+        ("model", {"policy.model.type": "small"}, True),
+        ("policy", {"policy.type": "huber_qmix"}, True),
+        ("stage", {"stages": [{"type": "patience"}]}, False),
+    ],
+)
+def test_a_fresh_process_exports_registered_parts_and_imports_no_others(tmp_path, example, settings, needed):
+    """Case N12."""
+    file, imported = tmp_path / "parts.py", tmp_path / "imported"
+    file.write_text(
+        f"import runpy\nrunpy.run_path({str(EXAMPLES / f'{example}.py')!r})\nopen('imported', 'w')"
+    )
+    values = brief("qmix", settings | {"env.env_id": "games/two_step", "import_names": [str(file)]})
+    (tmp_path / "config.json").write_text(json.dumps(values))
+    trained = command("train", "config.json", "--max-env-step", 64, "--out", "run", cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    imported.unlink()
+    exported = command("export", "run", "team.onnx", cwd=tmp_path)
+    assert exported.returncode == 0 and (tmp_path / "team.onnx").exists(), exported.stderr
+    assert imported.exists() == (f"will now run: {file}" in exported.stderr) == needed
 
 
 def test_a_mixer_takes_under_30_lines():
