@@ -23,10 +23,12 @@ BUILT_IN = [
     name for name in POLICY_REGISTRY.names() if POLICY_REGISTRY.get(name).__module__.startswith("ding_marl.")
 ]
 CASES = [(name, kind) for name in BUILT_IN for kind in POLICY_REGISTRY.get(name).action_kinds]
-FIRST_KIND_ONLY = [
-    pytest.param(name, kind, marks=[pytest.mark.slow] * (kind != POLICY_REGISTRY.get(name).action_kinds[0]))
-    for name, kind in CASES
-]
+FIRST_KINDS = [(name, POLICY_REGISTRY.get(name).action_kinds[0]) for name in BUILT_IN]
+CONTINUOUS = [(name, "continuous") for name in ("mappo", "happo", "masac")]
+
+
+def slow_except(quick):
+    return [pytest.param(*case, marks=[pytest.mark.slow] * (case not in quick)) for case in CASES]
 
 
 class Errands(BatchedEnv):
@@ -89,7 +91,7 @@ def errands(name, kind, settings):
     return config(name, {"env.env_id": f"{__file__}:Errands", "env.kwargs.kind": kind} | settings)
 
 
-@pytest.mark.parametrize(("name", "kind"), FIRST_KIND_ONLY)
+@pytest.mark.parametrize(("name", "kind"), slow_except(FIRST_KINDS + CONTINUOUS))
 def test_default_settings_learn(tmp_path, name, kind):
     watch = {
         "env.stop_value": OPTIMUM[kind] - SLACK[kind] / 2,
@@ -103,7 +105,7 @@ def test_default_settings_learn(tmp_path, name, kind):
     assert OPTIMUM[kind] - SLACK[kind] <= score <= OPTIMUM[kind] + 1e-6
 
 
-@pytest.mark.parametrize(("name", "kind"), FIRST_KIND_ONLY)
+@pytest.mark.parametrize(("name", "kind"), slow_except(FIRST_KINDS))
 def test_a_curious_run_resumes_exactly_and_exports(tmp_path, name, kind):
     settings = {
         "policy.collect.n_sample": 72,  # so that episodes are under way at each checkpoint

@@ -19,7 +19,9 @@ def learns(tmp_path, name, env_fn, optimum, budget, slack, settings=None):
     serial_pipeline(
         config(name, watch | (settings or {})), env_fn=env_fn, max_env_step=budget, out_dir=tmp_path
     )
-    return evaluate(load_actor(tmp_path), env_fn, 100).mean_return >= optimum - slack
+    score = evaluate(load_actor(tmp_path), env_fn, 100).mean_return
+    print(f"{name} scored {score:.6g}, and needed {optimum - slack:.6g}")  # pytest shows this on a failure
+    return score >= optimum - slack
 
 
 @pytest.mark.parametrize("name", POLICIES)
