@@ -29,7 +29,9 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed
 	$(BIN)/python docs/make_reference.py
 
+# The check comes first, since a .venv of an old Python would stay, and fail in ways that hide the cause.
 $(BIN)/python:
+	@$(PYTHON) -c 'import platform, sys; sys.version_info >= (3, 11) or sys.exit("$(PYTHON) is Python %s, and ding-marl needs 3.11 or later. Install one and name it, as in: make $(MAKECMDGOALS) PYTHON=python3.12" % platform.python_version())'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python

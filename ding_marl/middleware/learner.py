@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ding_marl.data import Batch
 from ding_marl.data.meter import Meter
 from ding_marl.data.replay import Replay
-from ding_marl.errors import RunError
+from ding_marl.errors import RunError, notice
 from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import allocate_rollout
@@ -51,8 +51,8 @@ class Learner:
         policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
         transformers = self._stages.with_hook("transform_batch")
         if (scales := self._scales) is not None:
-            if scales.before_updates(ctx.rollout, ctx.env_step) and self.replay is not None:
-                self.replay.clear()
+            if scales.before_updates(ctx.rollout, ctx.env_step):
+                self._forget()
             rollout = scales.limit(rollout)
         if self.replay is not None:
             self.replay.add(ctx.rollout)
@@ -68,9 +68,15 @@ class Learner:
             ctx.train_iter += update.gradient_steps
             meter.add(**update.metrics)
         policy.after_updates(rollout)
-        if scales is not None and scales.after_updates(ctx.env_step) and self.replay is not None:
-            self.replay.clear()
+        if scales is not None and scales.after_updates(ctx.env_step):
+            self._forget()
         ctx.metrics.update(meter.take() | policy.meter.take())
+
+    def _forget(self) -> None:
+        if self.replay is not None and hasattr(self.replay, "clear"):
+            self.replay.clear()
+        elif self.replay is not None:
+            notice(f"{type(self.replay).__name__} has no clear(), so it keeps the steps in the old units.")
 
     def state_dict(self) -> dict[str, Any]:
         scales = {} if self._scales is None else {"scales": self._scales.state_dict()}
