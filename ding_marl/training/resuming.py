@@ -55,7 +55,7 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
     if "max_env_step" in budgets:  # a new budget replaces one in minutes, which may be spent
         budgets = {**budgets, "max_minutes": None}
     if "robust_norm" not in values["policy"]:  # 0.1.0 had no such thing
-        values["policy"]["robust_norm"], budgets = False, {**budgets, "policy.robust_norm": False}
+        values["policy"]["robust_norm"], budgets = False, {**budgets, "policy": {"robust_norm": False}}
     if not folder.config.exists():
         notice(f"'{folder.config}' is missing. Using the config in the checkpoint.")
     written = read_config(folder.config if folder.config.exists() else values)
