@@ -27,7 +27,10 @@ def defines_task(key: str) -> bool:
 
 
 def learning_settings(config: Mapping[str, Any]) -> Settings:
-    """A run that is older than a key lacks it, which counts as an empty value or, in `env`, the default."""
+    """A run that is older than a key lacks it, which counts as an empty value or, in `env`, the default.
+
+    `policy.robust_norm` matters only on a glitch, so it does not part an old run from its new seeds.
+    """
     from ding_marl.envs.options import EnvOptions
     from ding_marl.training.config import Config  # loads PyTorch
 
@@ -37,6 +40,7 @@ def learning_settings(config: Mapping[str, Any]) -> Settings:
         if key not in ("seed", "env.n_evaluator_episode")
         and not Config.is_marked(key, "incidental")
         and value not in ({}, [], None)
+        and (key, value) != ("policy.robust_norm", True)
     }
 
 

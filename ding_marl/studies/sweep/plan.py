@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ding_marl.config.files import nest
+from ding_marl.config.options import flatten
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError
 from ding_marl.model.build import UserModel
@@ -68,7 +69,8 @@ def plan_runs(
                 errors.setdefault(str(error), " ".join(where + _words(point, varied)))
                 continue
             variants.append(_placed(name, config, variants, out_dir))
-    if errors and len(sources) == 2 and all(isinstance(source, Mapping) for source in sources):
+    pair = len(sources) == 2 and all(isinstance(source, Mapping) for source in sources)
+    if pair and (errors or _are_halves(*sources)):
         errors["A list holds separate configs. Write (main_config, create_config) as a tuple."] = ""
     _refuse(errors)
     return [
@@ -163,6 +165,12 @@ def _variant(base: Base, point: dict[str, Any], varied: list[str]) -> tuple[str,
     # A report shows the task apart, and compares equal names across tasks.
     exp_name = " ".join([stem, *_words(point, [key for key in shown if not defines_task(key)])])
     return " ".join([stem, *_words(point, shown)]), config.changed({"exp_name": exp_name})
+
+
+def _are_halves(main: Mapping[str, Any], create: Mapping[str, Any]) -> bool:
+    """Whether only the second names a policy, and it names nothing but types."""
+    first, second = dict(flatten(main)), dict(flatten(create))
+    return "policy.type" in second.keys() - first.keys() and all(key.endswith(".type") for key in second)
 
 
 def _is_path(source: Any) -> bool:
