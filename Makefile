@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 SOURCES := ding_marl dizoo tests docs setup.py
 
-.PHONY: demo test test-slow lint docs
+.PHONY: demo test test-slow lint bytecode docs
 
 demo: $(VENV)/.installed
 	@mkdir -p runs
@@ -14,10 +14,10 @@ demo: $(VENV)/.installed
 	random=$$($(BIN)/ding-marl eval --actor random --env mpe/simple_spread --episodes 300) && \
 	echo "Trained team: $$trained" | head -n 1 && echo "Random team:  $$random" | head -n 1
 
-test: lint
+test: lint bytecode
 	$(BIN)/pytest -n auto --maxprocesses 4 -q
 
-test-slow: $(VENV)/.installed-dev
+test-slow: bytecode
 	$(BIN)/pytest -n auto --maxprocesses 4 -q -m slow
 
 lint: $(VENV)/.installed-dev
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check $(SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests start hundreds of processes. With PYTHONDONTWRITEBYTECODE set, each would compile the library anew.
+bytecode: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q ding_marl dizoo
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/make_reference.py
