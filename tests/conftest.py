@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from ding_marl.cli import main
+from ding_marl.config.imports import file_modules
 from ding_marl.envs import clashes
 
 torch.set_num_threads(1)
@@ -17,6 +18,14 @@ def probe():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(clashes, "probe", lambda *_, **__: clashes.Probed())
         yield real
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_loaded_files():
+    """Or else each process that a later test starts would run them all again."""
+    yield
+    for name in file_modules():
+        del sys.modules[name]
 
 
 class Result(NamedTuple):

@@ -207,11 +207,28 @@ def test_a_device_that_is_not_there_is_refused(gpus, tmp_path, name):
         Trainer(tiny("vdn", {"policy.device": name}), env_fn=tasks.Task, out_dir=tmp_path)
 
 
-def test_recurrent_hatrpo_goes_round_cudnn(gpus, monkeypatch, tmp_path):
-    """Each rollout is one whole episode, so that no reset keeps the GRU from cuDNN."""
-    values = tiny("hatrpo", CUDA | {"policy.collect.n_sample": 12, "max_env_step": 12})
-    serial_pipeline(values, env_fn=tasks.Task, out_dir=tmp_path / "round")
+class OverFeatures(nn.Module):
+    """Reads an observation as a sequence, with a GRU that cuDNN would run."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.ParameterList(nn.GRU(1, 3).parameters())
+
+    def forward(self, rows):
+        layers, dropout, training, both_ways, batch_first = 1, 0.0, True, False, True
+        settings = (layers, dropout, training, both_ways, batch_first)
+        first_state = rows.new_zeros(1, len(rows), 3)
+        outputs, _ = torch.gru(rows[..., None], first_state, [*self.weights], True, *settings)
+        return outputs[:, -1]
+
+
+def test_hatrpo_goes_round_cudnn(gpus, monkeypatch, tmp_path):
+    def train(name):
+        model = nn.ModuleList([OverFeatures(), OverFeatures()])
+        serial_pipeline(tiny("hatrpo", CUDA), model=model, env_fn=tasks.Task, out_dir=tmp_path / name)
+
+    train("round")
     assert learned(tmp_path / "round")["accepted"] > 0 and torch.backends.cudnn.enabled
     monkeypatch.setattr(backend.Backend, "twice_differentiable", lambda _: contextlib.nullcontext())
     with pytest.raises(NotImplementedError, match="no second derivative"):
-        serial_pipeline(values, env_fn=tasks.Task, out_dir=tmp_path / "through")
+        train("through")

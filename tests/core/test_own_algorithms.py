@@ -124,6 +124,7 @@ def test_an_update_and_its_networks_are_read_in_eight_files(tmp_path, name):
             "model/inputs.py",
             "model/auxiliary.py",
             "model/backend.py",
+            "model/torch_private.py",
         ),
     )
     values = brief(

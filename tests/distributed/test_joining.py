@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from ray_tasks import Tagged, check_transitions, tags_and_steps
 
-from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
+from ding_marl.distributed.joining import join_played
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.exploration import Exploration
 from ding_marl.middleware import Context, Stages
 from ding_marl.middleware.collector import hand_over
 from ding_marl.middleware.learner import Learner
-from ding_marl.middleware.rollouts import Quota, Rollouts
+from ding_marl.middleware.rollouts import Quota, Rollouts, played_as_state, played_from_state
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import read_checkpoint, write_checkpoint

@@ -9,9 +9,9 @@ import pytest
 
 from ding_marl import ConfigError, resume, serial_pipeline
 from ding_marl.data import tree
-from ding_marl.distributed.joining import join_played, played_as_state, played_from_state
+from ding_marl.distributed.joining import join_played
 from ding_marl.errors import EnvError
-from ding_marl.middleware.rollouts import Played
+from ding_marl.middleware.rollouts import Played, played_as_state, played_from_state
 from ding_marl.training.config import Config
 from tests.envs import heavy, toys
 from tests.envs.harness import Run, config, same, train, weights

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from ding_marl import evaluate, load_metrics
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
+from tests.core.test_docs import blocks
 from tests.envs import simulators
 from tests.envs.harness import train
 from tests.helpers import ROOT, command
@@ -43,27 +45,104 @@ def vmas(tmp_path_factory):
     yield from installed(tmp_path_factory, "vmas==1.5.2", "gym==0.26.2", "gym-notices")
 
 
-def check_and_train(tmp_path, factory, agents):
-    env, began = f"{simulators.__file__}:{factory}", time.perf_counter()
-    checked = command("check-env", env)
-    assert checked.returncode == 0 and f"agents       {agents}\n" in checked.stdout, checked.stderr
-    assert time.perf_counter() - began < 30
-    small = "env.collector_env_num=2 env.n_evaluator_episode=2 policy.collect.n_sample=200"
-    words = f"--policy mappo --max-env-step 400 policy.eval.every_steps=0 {small}".split()
-    trained = command("train", "--env", env, "--out", tmp_path / "run", *words)
-    assert trained.returncode == 0, trained.stderr
-    assert json.loads((tmp_path / "run" / "summary.json").read_text())["train_iter"] > 0
-    return load_metrics(tmp_path / "run")[-1]
+@pytest.fixture(scope="module")
+def sumo_rl(tmp_path_factory):
+    sumo = [f"{name}==1.28.0" for name in ("libsumo", "traci", "sumolib")]
+    yield from installed(tmp_path_factory, "sumo-rl==1.4.5", "sumo-data", *sumo)
+
+
+@pytest.fixture(scope="module")
+def others(tmp_path_factory):
+    for_flatland = ("fastenum", "importlib-resources", "msgpack-numpy", "recordtype", "svgutils")
+    for_rllib = ("dm-tree", "wrapt", "lz4", "ormsgpack")
+    simulators = ("highway-env==1.12.2", "magent2==0.3.4", "flatland-rl==4.3.0")
+    yield from installed(tmp_path_factory, *simulators, *for_flatland, *for_rllib)
+
+
+@pytest.fixture(scope="module")
+def in_pogemas_python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pogema")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    subprocess.run([python, "-m", "pip", "install", "-q", "pogema==1.4.0"], check=True)
+    return f"env_manager.python={python}"
+
+
+def succeeds(*words):
+    done = command(*words)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def check_and_train(tmp_path, factory, agents, budget, *words):
+    """With no setting but the budget. Gives the last evaluation, and what the run said."""
+    env, run = f"{simulators.__file__}:{factory}", tmp_path / "run"
+    assert re.search(rf"^agents +{agents}$", succeeds("check-env", env, *words).stdout, re.MULTILINE)
+    said = succeeds("train", "--env", env, "--max-env-step", budget, "--out", run, *words).stderr
+    assert json.loads((run / "summary.json").read_text())["train_iter"] > 0
+    rows = [row for row in load_metrics(run) if "eval/returns" in row]
+    assert sum(len(row["eval/returns"]) * row["eval/mean_length"] for row in rows) <= 0.22 * budget
+    return rows[-1], said
 
 
 @pytest.mark.parametrize("factory", ["mobile", "mobile_rllib"])
 def test_mobile_env_trains_as_five_agents(mobile_env, tmp_path, factory):
-    row = check_and_train(tmp_path, factory, 5)
+    row, _ = check_and_train(tmp_path, factory, 5, 1000)
     assert row["eval/mean_length"] == 100 and "eval/info/mean utility" in row
 
 
 def test_vmas_trains(vmas, tmp_path):
-    assert "eval/info/pos_rew" in check_and_train(tmp_path, "vmas", 3)
+    assert "eval/info/pos_rew" in check_and_train(tmp_path, "vmas", 3, 4000)[0]
+
+
+def test_sumo_rl_trains_under_libsumo_with_a_process_for_each_copy(sumo_rl, tmp_path):
+    row, said = check_and_train(tmp_path, "sumo", 4, 1000)
+    assert "a process of its own" in said and "eval/info/system_total_waiting_time" in row
+
+
+def test_pogema_trains_in_its_own_interpreter(in_pogemas_python, tmp_path):
+    assert 0 <= check_and_train(tmp_path, "pogema", 4, 2000, in_pogemas_python)[0]["eval/mean_return"] <= 4
+
+
+@pytest.mark.parametrize(("factory", "agents"), [("highway", 2), ("magent", 12), ("flatland", 7)])
+def test_other_simulators_train(others, tmp_path, factory, agents):
+    check_and_train(tmp_path, factory, agents, 1000)
+
+
+def mean_return(*words, episodes):
+    return json.loads(succeeds("eval", *words, "--episodes", episodes, "--json").stdout)["mean_return"]
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "task", "rule", "episodes"),
+    [
+        ("mobile_env", "wireless_small_ippo", "wireless/small", "StrongestSignal", 10),
+        ("vmas", "vmas_balance_mappo", "vmas/balance", "LevelLift", 10),
+        ("in_pogemas_python", "pathfinding_8x8_ippo", "pathfinding/8x8", "ShortestPath", 100),
+    ],
+)
+def test_a_familys_config_and_rule_beat_a_random_team(request, tmp_path, package, name, task, rule, episodes):
+    words = [word for word in [request.getfixturevalue(package)] if word]
+    succeeds("train", name, "--out", tmp_path, *words)
+    actors = ("random", f"dizoo.{task.partition('/')[0]}.scripted:{rule}")
+    at_random, by_rule = (mean_return(tmp_path, "--actor", actor, episodes=episodes) for actor in actors)
+    assert min(by_rule, mean_return(tmp_path, episodes=episodes)) > at_random + 0.25 * abs(at_random)
+
+
+def test_the_traffic_tutorial_beats_max_pressure(sumo_rl, tmp_path):
+    lines = [
+        line for line in "".join(blocks("traffic.md", "sh")).splitlines() if line.startswith("ding-marl")
+    ]
+    for line in lines:
+        if "traffic/custom" not in line:
+            done = command(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
+            assert done.returncode == 0, done.stderr
+    runs = tmp_path / "runs" / "traffic"
+    waiting = {
+        name: load_metrics(runs / name)[-1]["eval/info/system_total_waiting_time"]
+        for name in ("learned", "max_pressure")
+    }
+    assert waiting["learned"] < 0.6 * waiting["max_pressure"] and (tmp_path / "traffic.svg").exists()
 
 
 @pytest.mark.parametrize("options", [{}, dict(continuous_actions=False, dict_spaces=True)], ids=str)

@@ -158,9 +158,5 @@ def test_a_script_needs_no_main_guard_and_killing_it_leaves_nothing_behind(tmp_p
         assert script.stdout.read() == "42.0\n" and len(children) == 2
     wait_until(lambda: all(map(is_gone, children)))
     if mapped is not None:
-        files = [
-            Path(name.removesuffix(" (deleted)"))
-            for name in mapped
-            if Path(name).name.startswith("ding-marl-")
-        ]
+        files = [Path(name.removesuffix(" (deleted)")) for name in mapped if name.startswith("/dev/shm/")]
         assert len(files) == 2 and not any(file.exists() for file in files)
