@@ -29,7 +29,7 @@ def installed(factory, *packages):
     subprocess.run([*pip, *packages], check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (ROOT, folder))))
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (ROOT, folder))), prepend=os.pathsep)
         patch.setenv("SDL_VIDEODRIVER", "dummy")
         yield
 
@@ -104,9 +104,12 @@ def test_pogema_trains_in_its_own_interpreter(in_pogemas_python, tmp_path):
     assert 0 <= check_and_train(tmp_path, "pogema", 4, 2000, in_pogemas_python)[0]["eval/mean_return"] <= 4
 
 
-@pytest.mark.parametrize(("factory", "agents"), [("highway", 2), ("magent", 12), ("flatland", 7)])
-def test_other_simulators_train(others, tmp_path, factory, agents):
-    check_and_train(tmp_path, factory, agents, 1000)
+@pytest.mark.parametrize(
+    ("factory", "agents", "budget"), [("highway", 2, 1000), ("magent", 12, 1000), ("flatland", 7, 5000)]
+)
+def test_other_simulators_train(others, tmp_path, factory, agents, budget):
+    """A run always evaluates one episode, and one of Flatland's is more than a fifth of 1,000 steps."""
+    check_and_train(tmp_path, factory, agents, budget)
 
 
 def mean_return(*words, episodes):
