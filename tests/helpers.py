@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from ding_marl import serial_pipeline
@@ -15,6 +16,7 @@ from ding_marl.registry import POLICY_REGISTRY
 
 ROOT = Path(__file__).parents[1]
 POLICIES = ("qmix", "vdn", "iql", "happo", "mappo", "ippo")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def config(policy, settings=None):

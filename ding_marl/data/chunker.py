@@ -42,7 +42,7 @@ class Chunker:
         observed, steps, memory = rollout.observed, rollout.steps, rollout.memory
         if self._held is None:
             self._open = [[0, 0] for _ in range(steps.done.shape[1])]
-        else:
+        elif len(self._held[2]):
             observed, steps, memory = tree.map_arrays(
                 lambda old, new: np.concatenate([old, new]), self._held, (observed, steps, memory)
             )

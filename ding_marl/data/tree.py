@@ -17,7 +17,13 @@ def map_arrays(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
         return function(tree, *others)
     if isinstance(tree, dict):
         return type(tree)({key: map_arrays(function, *(t[key] for t in (tree, *others))) for key in tree})
-    children = [map_arrays(function, *nodes) for nodes in zip(tree, *others)]
+    if others:
+        children = [map_arrays(function, *nodes) for nodes in zip(tree, *others)]
+    else:  # with no call for each leaf, since every iteration walks dozens of records
+        children = [
+            map_arrays(function, node) if node is None or isinstance(node, _NODES) else function(node)
+            for node in tree
+        ]
     rebuild: Any = getattr(tree, "_make", type(tree))
     return rebuild(children)
 

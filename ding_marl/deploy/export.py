@@ -56,6 +56,11 @@ def export_actor(actor: Actor, path: Path) -> Exported:
     script = _script_beside(path)
     for package in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(package, "export")
+    if torch.__version__ < "2.10":
+        raise ConfigError(
+            f"Export needs PyTorch 2.10 or later, and this is {torch.__version__}. Upgrade it; the run need "
+            "not be trained again."
+        )
     from ding_marl.deploy.export_graph import check_graph, make_graph  # needs those packages
 
     acting = actor.network

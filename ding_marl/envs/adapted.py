@@ -122,7 +122,7 @@ class AdaptedEnvs(BatchedEnv):
             tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions), *when)
             self._score(index, tick)
             self._observe(index, tick)
-            numbers = info_numbers(tick.team_info, tick.infos)
+            numbers = info_numbers(tick.team_info, tick.infos) if tick.team_info or tick.infos else {}
         except Exception as error:
             self._fail(index, error)
             numbers = {}
@@ -153,7 +153,8 @@ class AdaptedEnvs(BatchedEnv):
             return
         slots = self._slots[index]
         for agent in tick.acting:
-            self._encode(agent, tick, *slots[agent])
+            group, parts, mask = slots[agent]
+            self._encode(agent, tick, group, parts, mask)
         for agent in (*tick.alive, *tick.truncated) if self.spec.turn_based else tick.truncated:
             if agent not in tick.acting and agent in tick.observations:
                 self._encode(agent, tick, *slots[agent])

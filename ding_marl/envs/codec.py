@@ -155,6 +155,8 @@ class ActionCodec:
         self.width = len(self.branches) + self.continuous
         self.output_size = self.choices + 2 * self.continuous
         self.dtype = "float32" if self.continuous else "int64"
+        is_one_choice = description["kind"] == "choice" and description["scalar"]
+        self._first_choice = description["start"][0] if is_one_choice else None
         self._bounds = {path: _Bounds(leaf) for path, leaf in self._leaves if "low" in leaf}
 
     @property
@@ -165,8 +167,8 @@ class ActionCodec:
 
     def decode(self, action: np.ndarray) -> Any:
         """The environment's own value for `action` [K]; always inside the space."""
-        if self.description["kind"] == "choice" and self.description["scalar"]:
-            return int(action[0]) + self.description["start"][0]  # a Python int: some environments insist
+        if self._first_choice is not None:
+            return int(action.item(0)) + self._first_choice  # a Python int: some environments insist
         values = action.tolist()
         return self._build(self.description, (), iter(values), iter(values[len(self.branches) :]))
 

@@ -67,6 +67,14 @@ def uniform(seed: int, draw: int) -> float:
     return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
+@compiled
+def _are_within(actions: np.ndarray, choices: int) -> bool:
+    within = True
+    for action in actions.flat:
+        within &= 0 <= action < choices
+    return within
+
+
 def check_actions(actions: Sequence[np.ndarray], shape: tuple[int, ...], choices: int) -> np.ndarray:
     """The first group's discrete actions, verified: compiled code checks no bounds."""
     chosen = np.asarray(actions[0])
@@ -74,7 +82,7 @@ def check_actions(actions: Sequence[np.ndarray], shape: tuple[int, ...], choices
         raise EnvError(
             f"Expected integer actions of shape {shape}, got {chosen.dtype} of shape {chosen.shape}."
         )
-    if chosen.min() < 0 or chosen.max() >= choices:
+    if not _are_within(chosen, choices):
         raise EnvError(f"Actions must be from 0 to {choices - 1}; got {chosen.min()} to {chosen.max()}.")
     return chosen
 

@@ -27,6 +27,9 @@ class MaskReader:
 
     def read(self, observation: Any, info: Any, out: np.ndarray, say: Callable[[str, str], None]) -> bool:
         """Fill `out` [A], and tell whether there was a mask. `say` takes a topic and a message."""
+        if type(observation) is np.ndarray and info is None:  # no place for a mask
+            out.fill(True)
+            return False
         mask = self._observation.find_mask(observation, info)
         flat = self._under_other_name(observation, info, say) if mask is None else self._checked(mask, say)
         if flat is None:
@@ -55,7 +58,7 @@ class MaskReader:
 
     def _under_other_name(self, observation: Any, info: Any, say: Callable[[str, str], None]) -> Any:
         for where, holder in (("observation", observation), ("info", info)):
-            if type(holder) is np.ndarray or not isinstance(holder, dict | Mapping):  # in order of speed
+            if type(holder) is np.ndarray or not isinstance(holder, (dict, Mapping)):  # in order of speed
                 continue
             for name in OTHER_MASK_NAMES:
                 if name not in holder:

@@ -15,12 +15,14 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.watchdog import Watchdog
 from ding_marl.errors import DingMarlError, EnvError
 
-# Several times quicker than the methods on small arrays, and a step makes a dozen such tests.
-_any = np.count_nonzero
+
+def _any(flags: np.ndarray) -> bool:
+    """Many times quicker than NumPy's own on small arrays, and a step makes a dozen such tests."""
+    return 1 in flags.tobytes()
 
 
 def _all(flags: np.ndarray) -> bool:
-    return np.count_nonzero(flags) == flags.size
+    return 0 not in flags.tobytes()
 
 
 class Episodes(NamedTuple):
@@ -129,9 +131,12 @@ class Runner:
 
     def _step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         observed, outcome = self.observed, self.outcome
-        was_alive = observed.alive & active[:, None]
-        for array in outcome:
-            array.fill(0)
+        all_active = _all(active)
+        was_alive = observed.alive.copy() if all_active else observed.alive & active[:, None]
+        outcome.reward.fill(0)
+        for flags in outcome[1:]:
+            if _any(flags):
+                flags.fill(False)
         try:
             with self.watchdog:
                 self.step_info = self.env.step(actions, active) or {}
@@ -144,19 +149,22 @@ class Runner:
             self._stepped = True
         rebuilt, self.lost = self.env.rebuilt_copies, None
         if rebuilt is not None and _any(rebuilt):
-            self.lost, active = rebuilt, active & ~rebuilt
+            self.lost, active, all_active = rebuilt, active & ~rebuilt, False
             was_alive[rebuilt] = False
-        np.add(observed.clock, active, out=observed.clock)
-        if not _all(active):
+        np.add(observed.clock, 1 if all_active else active, out=observed.clock)
+        if not all_active:
             for array in outcome:
                 array[~active] = 0
         present = observed.alive
-        if self.time_limit is not None:
-            late = active & ~outcome.done & (observed.clock >= self.time_limit)
+        if self.time_limit is not None and _any(late := observed.clock >= self.time_limit):
+            late &= active & ~outcome.done
             outcome.truncated[late] |= observed.alive[late]
             outcome.done[late] = True
             self.cut_short += int(late.sum())
-        if _any(outcome.done) or _any(outcome.terminated) or _any(outcome.truncated) or not _all(present):
+        eventful = (
+            _any(outcome.done) or _any(outcome.terminated) or _any(outcome.truncated) or not _all(present)
+        )
+        if eventful:
             self._settle_flags(was_alive)
             # Where values bootstrap, a dead agent's slot is as blank as on any other step.
             over = outcome.done & ~outcome.truncated.any(1)
@@ -164,14 +172,16 @@ class Runner:
             if rebuilt is not None:  # idle copies may be waiting for others to start over
                 present |= ~active[:, None]
         self._score(was_alive)
-        going_on = active & ~outcome.done
+        going_on = active & ~outcome.done if eventful else active
         self.joined = None
-        if not _all(was_alive) or _any(outcome.terminated) or _any(outcome.truncated):
+        if eventful or not _all(was_alive):
             joined = (
                 observed.alive & (~was_alive | outcome.terminated | outcome.truncated) & going_on[:, None]
             )
             self.joined = joined if _any(joined) else None
-        self._check_observed(going_on, present, None if _all(active) else ~active)
+        self._check_observed(going_on, present, None if all_active else ~active)
+        if not self.step_info:
+            return
         if len(names := self._info_names.admit(self.step_info)) < len(self.step_info):
             self.step_info = {name: self.step_info[name] for name in names}
         for name, values in self.step_info.items():
@@ -220,7 +230,7 @@ class Runner:
 
     def _score(self, was_alive: np.ndarray) -> None:
         reward = self.outcome.reward
-        total = reward.sum(1)
+        total = np.add.reduce(reward, 1)
         if not _all(np.abs(reward) < 3e38):  # beyond float32, or NaN
             copy, place = np.argwhere(~(np.abs(reward) < 3e38))[0]
             raise self._fault(copy, self.env.spec.agents[place], f"reward is {reward[copy, place]}")

@@ -19,6 +19,9 @@ class Exploration:
         env_step: int,
     ) -> np.ndarray:
         """Actions [B, n, K] for one group's `output` [B, n, O]."""
+        if len(codec.branches) == codec.width == 1:  # the common case, in half the time
+            scores = self.perturb(output, rng, env_step)
+            return (scores if mask is None else np.where(mask, scores, -np.inf)).argmax(-1)[..., None]
         action = np.empty((*output.shape[:-1], codec.width), codec.dtype)
         end = 0
         for branch, size in enumerate(codec.branches):

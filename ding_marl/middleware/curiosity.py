@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.data import Batch, tree
-from ding_marl.data.meter import Meter
 from ding_marl.errors import ConfigError, RunError
 from ding_marl.middleware.context import Context
 from ding_marl.model.inputs import PartsNormalizer
 from ding_marl.model.precision import in_float32
 from ding_marl.model.shapes import InputShape
+from ding_marl.model.tape import TapedMeter
 from ding_marl.policy import TransitionOptions
 from ding_marl.policy.acting import to_device
 from ding_marl.policy.base import load_weights
@@ -90,10 +90,12 @@ class Curiosity:
                 module.robust = policy.options.robust_norm
         policy.backend.accelerate(self.watchers)
         self._optimizers = [
-            Optimizer(watcher.parameters(), options.learning_rate, 10.0) for watcher in self.watchers
+            Optimizer(watcher.parameters(), options.learning_rate, 10.0, backend=policy.backend)
+            for watcher in self.watchers
         ]
         self._rng = np.random.default_rng(trainer.seed_for("curiosity"))
-        self._meter = Meter()
+        self._meter = TapedMeter()
+        self._step = policy.backend.taped(self._descend, self.watchers, self._rng)
 
     @torch.no_grad()
     def transform_batch(self, batch: Batch, ctx: Context) -> Batch:
@@ -133,12 +135,10 @@ class Curiosity:
             watcher.normalizer.update(rows.next_obs, torch.ones_like(rows.acted[:, 0]))
             order = torch.from_numpy(self._rng.permutation(count)).to(self._device)
             for chosen in order.tensor_split(math.ceil(count / self._options.batch_size)):
-                surprise = watcher(tree.index(rows, chosen))
                 try:
-                    optimizer.step(surprise.loss)
+                    self._step(watcher, optimizer, tree.map_arrays(lambda x: x.index_select(0, chosen), rows))  # noqa: B023
                 except RunError:
                     raise self._failure("has a loss that is not finite", ctx) from None
-                self._meter.add(**surprise.metrics)
         ctx.metrics.update({f"curiosity/{name}": mean for name, mean in self._meter.take().items()})
         ctx.metrics["curiosity/weight"] = self._options.weight_at(ctx.env_step)
 
@@ -155,6 +155,11 @@ class Curiosity:
         for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         self._rng.bit_generator.state = state["rng"]
+
+    def _descend(self, watcher: _Watcher, optimizer: Optimizer, rows: Transitions) -> None:
+        surprise = watcher(rows)
+        optimizer.step(surprise.loss)
+        self._meter.add(**surprise.metrics)
 
     def _failure(self, problem: str, ctx: Context) -> RunError:
         return RunError(

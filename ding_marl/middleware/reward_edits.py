@@ -10,17 +10,19 @@ class RewardEdits:
     """Speaks once at most."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, np.ndarray] = {}  # when the collector, and then the learner, had run
+        self._seen: dict[str, bytes] = {}  # when the collector, and then the learner, had run
         self._learned, self._told = False, False
 
     def after(self, stage: str, ctx: Context) -> None:
         if ctx.rollout is None or self._told:
             return
-        now = {name: getattr(ctx.rollout.steps, name) for name in ("reward", "team_reward")}
+        now = {
+            name: np.asarray(getattr(ctx.rollout.steps, name)).tobytes() for name in ("reward", "team_reward")
+        }
         if stage != "collector" and (stage == "learner") != self._learned:
-            self._check([name for name, was in self._seen.items() if not np.array_equal(now[name], was)], ctx)
+            self._check([name for name, was in self._seen.items() if now[name] != was], ctx)
         if stage in ("collector", "learner"):
-            self._seen = {name: np.array(values) for name, values in now.items()}
+            self._seen = now
             self._learned = stage == "learner"
 
     def _check(self, changed: list[str], ctx: Context) -> None:

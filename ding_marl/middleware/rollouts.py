@@ -85,8 +85,8 @@ class Rollouts:
                 self._store_step(t, actions, active)
                 if runner.joined is not None:
                     player.forget(runner.joined)
-                taken += int(np.count_nonzero(active))
-                if len(done := np.flatnonzero(runner.outcome.done)):
+                taken += int(np.count_nonzero(active)) if n_episode else copies
+                if len(done := runner.outcome.done.nonzero()[0]):
                     finals.append(tree.index(runner.observed, done))
                     ended.append(runner.finished(done))
                     restarting = done[:to_start]
@@ -122,7 +122,7 @@ class Rollouts:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.player.rng.bit_generator.state = state["rng"]
-        self.player.memory = state["memory"].copy()
+        tree.restore(self.player.memory, [state["memory"]])
         self._running = state["runner"] is not None
         if self._running:
             self._runner.load_state_dict(state["runner"])
@@ -136,7 +136,8 @@ class Rollouts:
     def _store_row(self, t: int) -> None:
         for stored, now in self._row_pairs:
             stored[t] = now
-        self.storage.memory[t] = self.player.memory
+        if self.player.memory.size:
+            self.storage.memory[t] = self.player.memory
 
     def _store_step(self, t: int, actions: list[np.ndarray], active: np.ndarray) -> None:
         steps, outcome = self.storage.steps, self._runner.outcome

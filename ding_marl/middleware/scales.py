@@ -33,13 +33,12 @@ class ScaleWatch:
     def before_updates(self, rollout: Batch, env_step: int) -> bool:
         """Take note of a rollout of NumPy arrays. Gives whether earlier experience is now out of date."""
         steps = rollout.steps
-        if not steps.valid.any():
+        if not (count := np.count_nonzero(steps.valid)):
             return False
-        self._period[:3] += steps.valid.sum(), (steps.done & steps.valid).sum(), len(steps.valid)
-        self._period[3] = max(self._period[3], rollout.observed.clock[:-1][steps.valid].max() + 1)
-        paid = {
-            name: getattr(steps, name)[steps.valid].reshape(steps.valid.sum(), -1) for name in self._ranges
-        }
+        valid = ... if count == steps.valid.size else steps.valid
+        self._period[:3] += np.array([count, np.count_nonzero(steps.done[valid]), len(steps.valid)])
+        self._period[3] = max(self._period[3], rollout.observed.clock[:-1][valid].max() + 1)
+        paid = {name: getattr(steps, name)[valid].reshape(count, -1) for name in self._ranges}
         read = "reward" if self._policy.own_rewards else "team_reward"
         judged, known = self._ranges[read], self._ranges[read].outlier
         unlimited = np.isinf(judged.limits[0])

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +21,10 @@ from ding_marl.model.devices import choose_device
 from ding_marl.model.layers import MLP
 from ding_marl.model.maqac import Squashed
 from ding_marl.model.mixers import QMixer
+from ding_marl.model.taped import Result, Taped
 from ding_marl.model.team import AgentNetworks
+from ding_marl.model.torch_private import may_have_hooks
+from ding_marl.rl.normalizers import Standardizer
 
 _MOST_PIXELS_FOR_ONE_THREAD = 3000
 # A core does about this many in the time that a GPU's step spends on its transfers and launches.
@@ -48,8 +52,7 @@ class Backend:
         A module of the user's stays, since it may hold tensors that would not move with it.
         """
         if self.device.type == "cpu" or any(
-            isinstance(each, nn.Conv2d) or not type(each).__module__.startswith(("ding_marl.", "torch.nn."))
-            for each in network.modules()
+            isinstance(each, nn.Conv2d) or not _is_ours(each) for each in network.modules()
         ):
             return False
         inner = network.actors if isinstance(network, Squashed) else network
@@ -75,22 +78,41 @@ class Backend:
     @staticmethod
     def make_plain(root: nn.Module) -> None:
         for module in root.modules():
-            if isinstance(module, MLP | QMixer | AgentNetworks):
+            if isinstance(module, MLP | QMixer | AgentNetworks | Standardizer):
                 for each in (module, *getattr(module, "singles", ())):
                     each.fused = None
 
     @staticmethod
-    def stepper(network: nn.Module, normalizers: Sequence[Any], copies: int) -> Callable[..., Any] | None:
-        """A faster acting step with the weights as they are now, or None if there is none for these."""
+    def stepper(network: nn.Module, normalizers: Sequence[Any], memory: np.ndarray) -> Any:
+        """A faster acting step that advances `memory`, or None if there is none for this network."""
         team = _fused_team(network)
         if team is None or any(len(normalizer.parts) > 1 for normalizer in normalizers):
             return None
         from ding_marl.model.kernels.stepper import Stepper
 
-        step = Stepper(team, normalizers, copies)
-        if not isinstance(network, Squashed):
-            return step
-        return lambda *inputs: [y.numpy() for y in network.squash(list(map(torch.from_numpy, step(*inputs))))]
+        return Stepper(team, normalizers, memory, network.squash if isinstance(network, Squashed) else None)
+
+    def adam(self, parameters: Sequence[Tensor], mean: Tensor, square: Tensor, steps: Tensor) -> Any:
+        """A faster step for an optimiser with this state, or None."""
+        if not self.fused:
+            return None
+        from ding_marl.model.kernels.descent import FusedAdam
+
+        return FusedAdam(parameters, mean, square, steps)
+
+    def taped(
+        self,
+        function: Callable[..., Result],
+        modules: nn.Module,
+        rng: np.random.Generator,
+        vouched: bool = False,
+    ) -> Callable[..., Result]:
+        """`function`, played from a tape if `modules` are all ours, or are `vouched` for."""
+        if self.fused and (
+            vouched or all(_is_ours(each) and not may_have_hooks(each) for each in modules.modules())
+        ):
+            return Taped(function, modules, rng, tells=vouched)
+        return function
 
     @contextlib.contextmanager
     def threads(self, count: int | None, actor: nn.Module, spec: EnvSpec) -> Iterator[int]:
@@ -139,7 +161,7 @@ class Backend:
         samples: Any,
         groups: Sequence[Any],
         clip: float,
-        entropy_weight: float,
+        entropy_weight: Tensor,
     ) -> tuple[Tensor, Any]:
         """What `plain` gives: the clipped loss of `outputs` on `samples`, and its metrics."""
         if not self.fused or len(groups) > 1 or groups[0].action.kind != "discrete":
@@ -160,6 +182,10 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def _is_ours(module: nn.Module) -> bool:
+    return type(module).__module__.startswith(("ding_marl.", "torch.nn."))
 
 
 def _fused_team(network: nn.Module) -> Any:

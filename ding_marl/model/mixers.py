@@ -111,6 +111,14 @@ class QMixer(nn.Module):
         weights = self.first_weight(state), self.first_bias(state), self.second_weight(state)
         return (self.fused or monotonic_mix)(q, *weights) + self.second_bias(state).squeeze(-1)
 
+    @torch.no_grad()
+    def rescale(self, factor: Tensor, shift: Tensor) -> None:
+        """Make the output `factor` times what it is now, plus `shift`. The factor is positive."""
+        weight, bias = self.second_weight[-1], self.second_bias[-1]
+        for each in (*weight.parameters(), *bias.parameters()):
+            each.mul_(factor)
+        bias.get_parameter("bias").add_(shift)
+
 
 def monotonic_mix(q: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor:
     """[...] from `q` [..., N], the first layer's weight [..., N * E] and bias [..., E], and the second's."""

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from ding_marl.errors import notice
 
-ADAM_EPSILON, _BETA1, _BETA2 = 1e-5, 0.9, 0.999
+ADAM_EPSILON = 1e-5
+ADAM_BETAS = _BETA1, _BETA2 = 0.9, 0.999
 InPlace = Callable[..., Any]
 
 

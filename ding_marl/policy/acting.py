@@ -153,18 +153,19 @@ class NetworkPlayer:
         if backend is not None and backend.acts_on_cpu(acting.network, acting.spec, num_envs):
             self._cpu_copy = backend.cpu_copy(acting)
         self._device = next((self._cpu_copy or acting).parameters()).device
+        self._stepped: Any = None  # the network that `_stepper` was made for
         self.refresh()
 
     def refresh(self) -> None:
-        """Call after the network's weights or normalisers have changed."""
+        """Call after the network, its weights or its normalisers have changed."""
         if self._cpu_copy is not None:
             self._cpu_copy.load_state_dict(state_on_cpu(self.acting))
-        acting = self._cpu_copy or self.acting
-        self._stepper = (
-            None
-            if acting.action_size
-            else Backend.stepper(acting.network, list(acting.normalizers), len(self.memory))
-        )
+        if (acting := self._cpu_copy or self.acting) is not self._stepped:
+            self._stepped, self._stepper = acting, None
+            if not acting.action_size:
+                self._stepper = Backend.stepper(acting.network, list(acting.normalizers), self.memory)
+        if self._stepper is not None:
+            self._stepper.refresh()
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self.memory[indices] = 0
@@ -174,7 +175,7 @@ class NetworkPlayer:
 
     def act(self, observed: Observed) -> list[np.ndarray]:
         if self._stepper is not None:
-            self.outputs = self._stepper(observed.obs, observed.acts, self.memory)
+            self.outputs = self._stepper(observed.obs, observed.acts)
             return [self._choose(*each) for each in zip(self.acting.spec.groups, self.outputs, observed.mask)]
 
         def choose(number: int, members: slice, output: Tensor) -> Tensor:

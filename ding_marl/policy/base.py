@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 
 from ding_marl.config.files import merge, nest
 from ding_marl.data import Batch, tree
-from ding_marl.data.meter import Meter
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import summarize
@@ -23,6 +23,8 @@ from ding_marl.model import Role, TeamNetwork
 from ding_marl.model.backend import Backend
 from ding_marl.model.build import Networks, UserModel
 from ding_marl.model.inputs import GlobalState
+from ding_marl.model.tape import TapedMeter, fresh
+from ding_marl.model.taped import Result
 from ding_marl.model.typed_shapes import check_typed_shapes
 from ding_marl.policy.acting import ActingNetwork
 from ding_marl.policy.actor import Actor
@@ -65,6 +67,7 @@ class Policy(ABC):
     reads_state: ClassVar[bool] = True  # `state`, whose statistics are then kept and saved
     default_n_sample: ClassVar[int] = 1024
     off_policy: ClassVar[bool] = False  # follows from `Options`
+    tapeable: ClassVar[bool] = False  # a subclass that sets it keeps the rules of `model/tape.py`
     run_dir: Path
 
     def __init_subclass__(cls) -> None:
@@ -89,8 +92,9 @@ class Policy(ABC):
         self.spec, self.options, self.env_options = spec, options, env_options
         self.backend = Backend(options.cuda, options.fused, options.device)
         self.device, learn = self.backend.device, self.options.learn
-        self.rng, self.meter, self.env_step = np.random.default_rng(seed), Meter(), 0
+        self.rng, self.meter, self.env_step = np.random.default_rng(seed), TapedMeter(), 0
         self.modules = nn.ModuleDict()
+        self._tapes: dict[tuple[str, int], Any] = {}
         self.optimizers: dict[str, Optimizer] = {}
         self._attributes: dict[str, tuple[Any, str]] = {"env_step": (self, "env_step")}
         self.state = GlobalState(spec, options.obs_norm, env_options.time_limit_is_terminal)
@@ -162,7 +166,9 @@ class Policy(ABC):
     ) -> Optimizer:
         """For the parameters of `module`, with `clip` as the largest gradient norm."""
         _require_new(name, self.optimizers)
-        self.optimizers[name] = Optimizer(module.to(self.device).parameters(), learning_rate, clip, kind)
+        self.optimizers[name] = Optimizer(
+            module.to(self.device).parameters(), learning_rate, clip, kind, self.backend
+        )
         return self.optimizers[name]
 
     def add_target(self, online: Module, options: TargetOptions, name: str = "") -> Target[Module]:
@@ -179,7 +185,32 @@ class Policy(ABC):
 
     def descend(self, optimizer: str, loss: Tensor) -> float:
         """Take a step at the annealed rate. Gives the gradient's norm before clipping."""
-        return self.optimizers[optimizer].step(loss, self.annealing)
+        return self.optimizers[optimizer].step(loss, lambda: self.annealing)
+
+    def taped(
+        self, method: Callable[..., Result], *arguments: Any, rng: np.random.Generator | None = None
+    ) -> Result:
+        """Call one of the policy's methods, from a tape where it can be. The result carries no gradient.
+
+        `rng` is the generator that the method could draw from, if that is not the policy's own.
+        """
+        key = method.__name__, id(self.options)
+        if key not in self._tapes:
+            vouched = bool(vars(type(self)).get("tapeable"))
+            is_ours = type(self).__module__.startswith("ding_marl.") and not any(
+                callable(value) and hasattr(type(self), name) for name, value in vars(self).items()
+            )
+            if is_ours or vouched:
+                method = self.backend.taped(method, self.modules, rng or self.rng, vouched)
+            self._tapes[key] = method, self.options  # which are held, so that their id stays theirs
+        return self._tapes[key][0](*arguments)
+
+    def fresh(self, make: Callable[[], Any], draws: bool = False) -> Tensor:
+        """A tensor of the number or array that `make` gives, which a tape asks for anew each time."""
+        return fresh(make, self.device, changes_state=draws)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tapes": {}}
 
     @property
     def annealing(self) -> float:

@@ -60,7 +60,7 @@ class ICM(nn.Module):
         options = self.options
         now, after = self.features(obs), self.features(next_obs)
         taken = [
-            one_hot(action, shape.branches) * acted[:, [i]]
+            one_hot(action, shape.branches) * acted[:, i, None]
             for i, (action, shape) in enumerate(zip(actions, self.actions))
         ]
         start, goal = (now.detach(), after.detach()) if options.detach_features else (now, after)

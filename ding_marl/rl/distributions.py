@@ -65,7 +65,7 @@ def squashed_draw(
             probabilities.append(log_p.exp())
             entropies.append(-(probabilities[-1] * log_p).sum(0))
             chosen = (log_p.detach() + noise).max(0).indices
-            actions.append(functional.one_hot(chosen, len(logits)).to(output.dtype))
+            actions.append(_hot(chosen, len(logits)))
     if output.shape[-1] > choices:
         mean, log_sigma = output[..., choices:].chunk(2, -1)
         log_sigma = log_sigma.clamp(*LOG_SIGMA_BOUNDS)
@@ -91,13 +91,13 @@ def chosen_value(q: Tensor, action: Tensor, branches: Sequence[int]) -> Tensor:
     """[...] the Q value of `action`: the mean over its branches."""
     if len(branches) == 1:
         return q.gather(-1, action).squeeze(-1)
-    offsets = torch.tensor([0, *branches[:-1]], device=q.device).cumsum(0)
-    return q.gather(-1, action + offsets).mean(-1)
+    chosen = [own.gather(-1, action[..., i, None]) for i, own in enumerate(_split(q, branches, -1))]
+    return torch.cat(chosen, -1).mean(-1)
 
 
 def one_hot(action: Tensor, branches: Sequence[int]) -> Tensor:
     """`action` as a network's input: each branch one-hot, then the continuous values within [-1, 1]."""
-    parts = [functional.one_hot(action[..., i].long(), size).float() for i, size in enumerate(branches)]
+    parts = [_hot(action[..., i].long(), size) for i, size in enumerate(branches)]
     if action.shape[-1] > len(branches):
         parts.append(action[..., len(branches) :].clamp(-1, 1))
     return join(parts, -1)
@@ -106,6 +106,11 @@ def one_hot(action: Tensor, branches: Sequence[int]) -> Tensor:
 def join(tensors: Sequence[Tensor], dim: int) -> Tensor:
     """`torch.cat` without its copy when there is one tensor, which is the common case."""
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), dim)
+
+
+def _hot(index: Tensor, size: int) -> Tensor:
+    """PyTorch's `one_hot` first reads the indices back to check them."""
+    return (index[..., None] == torch.arange(size, device=index.device)).float()
 
 
 def _split(scores: Tensor, branches: Sequence[int], dim: int) -> Sequence[Tensor]:

@@ -1,9 +1,12 @@
 """Running statistics that make learning independent of the scale of observations and rewards."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 _NARROW = 20  # a feature whose whole range is this many times under its deviation is lost to a network
+CONSTANT_BELOW = 1e-6, 1e-30  # a deviation is rounding, under this share of the mean plus this amount
 
 
 class Standardizer(nn.Module):
@@ -26,6 +29,7 @@ class Standardizer(nn.Module):
         """Axes of size 1 in `shape` are pooled: (C, 1, 1) keeps statistics for each channel of an image."""
         super().__init__()
         self.limit, self.robust = limit, True
+        self.fused: Callable[[Standardizer, Tensor], bool] | None = None
         self._axes = [0, *(axis + 1 for axis, size in enumerate(shape) if size == 1)]
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
@@ -42,7 +46,7 @@ class Standardizer(nn.Module):
     @torch.no_grad()
     def update(self, values: Tensor) -> None:
         """Include `values` [rows, ...]."""
-        if values.numel() == 0:
+        if values.numel() == 0 or (self.fused is not None and self.fused(self, values)):
             return
         values, extremes = values.float(), None
         if self.robust and self.limit is not None:
@@ -80,8 +84,10 @@ class Standardizer(nn.Module):
     def _apply_statistics(self) -> None:
         self.shift.copy_(self.mean)
         # A feature that has never varied keeps its scale, so that its first change is not blown up.
-        deviation = self.variance.sqrt()
-        self.scale.copy_(torch.where(deviation > 1e-6 * self.mean.abs() + 1e-30, 1 / deviation, self.scale))
+        deviation, (relative, absolute) = self.variance.sqrt(), CONSTANT_BELOW
+        self.scale.copy_(
+            torch.where(deviation > relative * self.mean.abs() + absolute, 1 / deviation, self.scale)
+        )
 
     def _winsorized(self, values: Tensor, limit: float) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """`values` kept within `limit` deviations of the mean or of their own bulk, and their extremes."""
@@ -161,3 +167,15 @@ class ValueNormalizer(nn.Module):
         self.mean.copy_(mean)
         # The floor keeps float32 rounding from being magnified into a signal.
         self.deviation.copy_((square - mean.square()).clamp(min=0).sqrt().maximum(1e-5 * mean.abs() + 1e-12))
+
+    def update_keeping_values(self, targets: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """As `update`. Gives the factor and the shift that take a normalised value from the old units to
+        the new; 1 and 0 the first time, when there are no old ones.
+        """
+        known, mean, deviation = self.moments[0] > 0, self.mean.clone(), self.deviation.clone()
+        self.update(targets, mask)
+        # Targets that had not varied gave the network no unit, and rescaling from it would wipe its weights.
+        known &= deviation > 1e-3 * self.deviation
+        return torch.where(known, deviation / self.deviation, 1.0), torch.where(
+            known, self.normalize(mean), 0.0
+        )

@@ -17,10 +17,15 @@ class RewardRange:
 
     def update(self, rewards: np.ndarray) -> None:
         """Include a rollout's `rewards` [steps, K]."""
-        steps = np.stack([-rewards.min(1), rewards.max(1)])
-        # The first rollout has no other to confirm it, so two of its steps do.
-        best = np.sort(steps)[:, -2:] if np.isinf(self.peaks).all() else steps.max(1, keepdims=True)
-        self.peaks = np.sort(np.concatenate([self.peaks, best], 1))[:, -2:]
+        if (
+            self.peaks[0, 1] == -np.inf
+        ):  # the first rollout has no other to confirm it, so two of its steps do
+            steps = np.stack([-rewards.min(1), rewards.max(1)])
+            self.peaks = np.sort(np.concatenate([self.peaks, steps], 1))[:, -2:]
+            return
+        for peaks, peak in zip(self.peaks, (-float(rewards.min()), float(rewards.max()))):
+            if peak > peaks[0]:
+                peaks[:] = sorted((peak, peaks[1]))
 
     @property
     def limits(self) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from ding_marl.data.meter import Meter
 from ding_marl.model import backend
 from ding_marl.registry import POLICY_REGISTRY
 from tests import tasks
-from tests.helpers import brief, same_weights
+from tests.helpers import brief, needs_gpu, same_weights
 from tests.pretend_gpu import PretendGPUs
 from tests.runs.recorded import ON_POLICY, VALUE
 
@@ -77,21 +77,21 @@ def test_the_pretend_gpu_refuses_what_a_real_one_would(gpus):
     assert (there[here.long()] * here[0]).cpu().tolist() == [1, 1]
 
 
+RUNS = [
+    *((policy, task_for(policy), {}) for policy in BUILT_IN),
+    (
+        "qmix",
+        tasks.Pictures,
+        {"reward_model.type": "icm", "policy.other.replay_buffer.type": "prioritized"},
+    ),
+    ("ippo", tasks.Nim, {"reward_model.type": "rnd", "policy.model.lstm_type": "lstm"}),
+    ("masac", tasks.Nim, {"policy.model.use_lstm": True, "policy.nstep": 2}),
+    ("happo", tasks.Steering, {}),
+]
+
+
 @pytest.mark.usefixtures("acting_on_the_gpu")
-@pytest.mark.parametrize(
-    ("policy", "task", "settings"),
-    [
-        *((policy, task_for(policy), {}) for policy in BUILT_IN),
-        (
-            "qmix",
-            tasks.Pictures,
-            {"reward_model.type": "icm", "policy.other.replay_buffer.type": "prioritized"},
-        ),
-        ("ippo", tasks.Nim, {"reward_model.type": "rnd", "policy.model.lstm_type": "lstm"}),
-        ("masac", tasks.Nim, {"policy.model.use_lstm": True, "policy.nstep": 2}),
-        ("happo", tasks.Steering, {}),
-    ],
-)
+@pytest.mark.parametrize(("policy", "task", "settings"), RUNS)
 def test_a_gpu_learns_and_logs_what_the_plain_cpu_path_does(tmp_path, policy, task, settings):
     plain = tiny(policy, settings | {"policy.fused": False})
     expected = serial_pipeline(plain, env_fn=task, out_dir=tmp_path / "cpu")
@@ -104,7 +104,29 @@ def test_a_gpu_learns_and_logs_what_the_plain_cpu_path_does(tmp_path, policy, ta
     assert any(key.endswith("grad_norm") for key in logged)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
+@pytest.mark.usefixtures("acting_on_the_gpu")
+@pytest.mark.parametrize(("policy", "task", "settings"), RUNS)
+def test_a_real_gpu_agrees_with_the_cpu_within_rounding(tmp_path, policy, task, settings):
+    for name, chosen in (("cpu", {"policy.fused": False}), ("gpu", CUDA)):
+        serial_pipeline(tiny(policy, settings | chosen), env_fn=task, out_dir=tmp_path / name)
+    assert learned(tmp_path / "gpu") == pytest.approx(
+        learned(tmp_path / "cpu"), rel=0.01, abs=1e-3, nan_ok=True
+    )
+
+
+@needs_gpu
+def test_a_real_gpus_generator_goes_on_after_a_resume(tmp_path):
+    values, arguments = tiny("masac", CUDA), {"env_fn": Gliding}
+    drawn = []
+    arguments["stages"] = [lambda _: drawn.append(torch.rand((), device="cuda").item())]
+    serial_pipeline(values, out_dir=tmp_path / "whole", **arguments)
+    serial_pipeline(values, max_env_step=32, out_dir=tmp_path / "halves", **arguments)
+    Trainer.resume(tmp_path / "halves", 64, **arguments).run()
+    assert drawn[:2] == drawn[2:] and drawn[0] != drawn[1]
+
+
+@needs_gpu
 @pytest.mark.parametrize("policy", BUILT_IN)
 def test_training_on_a_real_gpu(tmp_path, policy):
     values = tiny(policy, CUDA | {"reward_model.type": "icm"})

@@ -10,12 +10,15 @@ import torch
 
 from ding_marl import load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.model import HAVAC, QMixer, TeamInput
+from ding_marl.model.backend import Backend
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
 from ding_marl.model.layers import MLP
 from ding_marl.model.team import AgentNetworks, AgentSlice
 from ding_marl.policy.on_policy.base import ActorSamples, ppo_loss
+from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.rl.normalizers import Standardizer
 from dizoo.games.envs.matrix import MatrixGame
 from tests import tasks
 from tests.helpers import POLICIES, brief, command, rollouts, same_weights
@@ -130,6 +133,49 @@ def test_tanh_is_accurate_everywhere_and_nan_comes_through():
     torch.testing.assert_close(mlp(x), x.tanh(), atol=1e-6, rtol=0, equal_nan=True)
 
 
+def test_weights_that_are_not_contiguous_are_read_and_stepped_as_they_are():
+    plain = MLP([5, 5], 2)
+    plain[0].weight.data = plain[0].weight.data.T
+    fused, x = copy.deepcopy(plain), torch.randn(7, 5)
+    fuse(fused)
+    for module, backend in ((plain, None), (fused, Backend(False, True))):
+        Optimizer(module.parameters(), 0.1, 1.0, backend=backend).step(module(x).square().mean())
+    torch.testing.assert_close(fused.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("clip", [None, 0.5, 1e3])
+def test_adams_step_is_pytorchs(clip):
+    torch.manual_seed(0)
+    ours, x = torch.nn.Sequential(torch.nn.Linear(7, 33), torch.nn.Linear(33, 1)), torch.randn(20, 9, 7)
+    theirs = copy.deepcopy(ours)
+    optimizer = Optimizer(ours.parameters(), 0.02, clip, backend=Backend(False, True))
+    reference = torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
+    for rows in x:
+        reference.zero_grad()
+        (theirs(rows) - 1).square().sum().backward()
+        norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), clip or 1e9)
+        reference.step()
+        assert optimizer.step((ours(rows) - 1).square().sum(), 0.5) == pytest.approx(norm.item(), rel=1e-4)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_a_standardizers_updates(robust):
+    torch.manual_seed(0)
+    plain = Standardizer((5,))
+    plain.robust = robust
+    fused = copy.deepcopy(plain)
+    fuse(fused)
+    for step, rows in enumerate((40, 1, 300, 17, 64, 9)):
+        values = torch.randn(rows, 5) * torch.tensor([1, 0, 1e-4, 1e3, 1]) + torch.tensor([0, 0.1, 0, 0, 1e4])
+        values[0, 0] += 1e4 * (step == 3)
+        for each in (plain, fused):
+            each.update(values)
+        torch.testing.assert_close(
+            *(dict(each.named_buffers()) for each in (fused, plain)), rtol=1e-4, atol=1e-7
+        )
+
+
 def test_what_is_not_covered_runs_plainly():
     mlp, other = MLP([3, 4], 2), MLP([3, 4], 2, "gelu")
     fuse(torch.nn.ModuleList([mlp, other]))
@@ -154,12 +200,13 @@ def test_the_ppo_loss(seed):
         return ppo_loss([logits], samples, groups, 0.2, 0.3)
 
     results = []
-    for loss, metrics in (plain(), categorical_ppo_loss(logits, mask, others, 0.2, 0.3, lambda: plain()[0])):
+    for loss, metrics in (
+        plain(),
+        categorical_ppo_loss(logits, mask, others, 0.2, torch.tensor(0.3), lambda: plain()[0]),
+    ):
         (gradient,) = torch.autograd.grad(2 * loss, logits, retain_graph=True)
         (again,) = torch.autograd.grad(loss, logits, create_graph=True)
-        results.append(
-            [loss, torch.tensor(metrics), gradient, *torch.autograd.grad(again.square().sum(), logits)]
-        )
+        results.append([loss, metrics, gradient, *torch.autograd.grad(again.square().sum(), logits)])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)
 
 

@@ -191,3 +191,20 @@ def test_the_releases_offset_is_read(offset, horizon, expected):
     rewards = Rewards(2, True, True)
     load_weights(rewards, {"offset": np.array(offset, np.float32), "horizon": np.array(horizon)})
     assert tuple(each.tolist() for each in rewards.state_dict().values()) == expected
+
+
+def test_pop_art_keeps_qmixs_predictions_as_the_statistics_move(tmp_path):
+    def predictions(pop_art):
+        values = brief("qmix", {"env.env_id": "mpe/simple_spread", "policy.pop_art": pop_art})
+        with Trainer(values, out_dir=tmp_path / str(pop_art)) as trainer:
+            policy, found = trainer.policy, []
+            q, state, counted = torch.randn(4, 2, 3), torch.randn(4, 2, 54), torch.ones(4, 2, 1, dtype=bool)
+            for size in (1, 5, 0.1):
+                policy.update_scale(size * torch.randn(4, 2, 1) + 3 * size, counted)
+                found.append(policy.online.scale.denormalize(policy.online.mixer(q, state)))
+        return found
+
+    first, *later = predictions(True)
+    torch.testing.assert_close(later, [first, first], atol=1e-4, rtol=1e-4)
+    first, second, _ = predictions(False)
+    assert (second - first).abs().mean() > 1

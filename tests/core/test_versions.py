@@ -20,9 +20,15 @@ def run(*words, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("python", "resolution"), [("3.11", "lowest-direct"), (NEWEST_PYTHON, "highest")])
-def test_a_fresh_install_trains_resumes_exports_and_reports(tmp_path, python, resolution):
-    """On Linux this downloads PyTorch with CUDA, unless UV_TORCH_BACKEND is cpu."""
+@pytest.mark.parametrize(
+    ("python", "resolution", "exports"),
+    [("3.11", "lowest-direct", False), ("3.11", "lowest-direct", True), (NEWEST_PYTHON, "highest", True)],
+)
+def test_a_fresh_install_trains_resumes_exports_and_reports(tmp_path, python, resolution, exports):
+    """The extra `export` raises PyTorch's floor, so the floors are tried with it and without.
+
+    On Linux this downloads PyTorch with CUDA, unless UV_TORCH_BACKEND is cpu.
+    """
     uv, venv = [sys.executable, "-m", "uv"], tmp_path / "venv"
     if subprocess.run([*uv, "venv", "--no-project", "--python", python, venv]).returncode:
         pytest.skip(f"uv can neither find nor download Python {python}")
@@ -34,7 +40,7 @@ def test_a_fresh_install_trains_resumes_exports_and_reports(tmp_path, python, re
 
     try:
         install = [*uv, "pip", "install", "--python", venv]
-        extras = ["--extra", "export", "--extra", "report", "--extra", "video"]
+        extras = [*["--extra", "export"] * exports, "--extra", "report", "--extra", "video"]
         run(*install, "--resolution", resolution, "-r", ROOT / "pyproject.toml", *extras)
         run(*install, "--no-deps", ROOT)
         shutil.copy(ROOT / "docs" / "examples" / "corridor.py", tmp_path)
@@ -55,7 +61,8 @@ def test_a_fresh_install_trains_resumes_exports_and_reports(tmp_path, python, re
             ding_marl("resume", policy, "--max-env-step", 4096)
             summary = json.loads((tmp_path / policy / "summary.json").read_text())
             assert summary["env_step"] >= 4096 and summary["train_iter"] > 0
-            assert "differ by at most" in ding_marl("export", policy, f"{policy}.onnx")
+            if exports:
+                assert "differ by at most" in ding_marl("export", policy, f"{policy}.onnx")
         ding_marl(
             "eval", "--actor", "random", "--env", "mpe/simple_spread", "--episodes", 1, "--video", "team.mp4"
         )

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ding_marl import ConfigError, evaluate, export, load_actor, resume, serial_pipeline
 from ding_marl.envs import BatchedEnv, EnvSpec
 from ding_marl.registry import POLICY_REGISTRY
-from tests.helpers import config, same_weights
+from tests.helpers import config, needs_gpu, same_weights
 
 SPACES = {
     "discrete": spaces.Discrete(3),
@@ -91,9 +91,11 @@ def errands(name, kind, settings):
     return config(name, {"env.env_id": f"{__file__}:Errands", "env.kwargs.kind": kind} | settings)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.slow])])
 @pytest.mark.parametrize(("name", "kind"), slow_except(FIRST_KINDS + CONTINUOUS))
-def test_default_settings_learn(tmp_path, name, kind):
+def test_default_settings_learn(tmp_path, name, kind, device):
     watch = {
+        "policy.device": device,
         "env.stop_value": OPTIMUM[kind] - SLACK[kind] / 2,
         "env.n_evaluator_episode": 64,
         "policy.eval.every_steps": 2048,

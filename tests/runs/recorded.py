@@ -1,7 +1,8 @@
 """Short seeded runs of every policy, whose results a change of structure must not move.
 
 `recorded.jsonl` was written by release 9035946: `python -m tests.runs.recorded` in a checkout of it, with
-this file copied in. So this file may use only what that release has.
+this file copied in. So this file may use only what that release has. The runs are in plain PyTorch,
+since a kernel may change its rounding to gain speed.
 """
 
 import hashlib
@@ -29,6 +30,7 @@ VALUE = ("qmix", "vdn", "iql", "wqmix", "qtran", "qplex", "pqn")
 ON_POLICY = ("mappo", "ippo", "happo", "hatrpo", "mat", "coma")
 SPREAD = {"env.env_id": "mpe/simple_spread", "env.kwargs.max_cycles": 10}
 CONTINUOUS = SPREAD | {"env.kwargs.continuous_actions": True}
+PLAIN = {"policy.fused": False}
 ICM = {"reward_model.type": "icm"}
 PRIORITIZED = {"policy.other.replay_buffer.type": "prioritized", "policy.learn.target_update_steps": 128}
 
@@ -48,7 +50,6 @@ RUNS = {
     **{f"{name} deaths": (name, {}, tasks.Mortal, None) for name in ("qplex", "happo", "coma", "mat")},
     **{f"{name} mixed": (name, {}, tasks.Steering, None) for name in ("hatrpo", "hasac")},
     **{f"{name} images": (name, {}, tasks.Pictures, None) for name in ("qmix", "mappo")},
-    **{f"{name} plain": (name, SPREAD | {"policy.fused": False}, None, None) for name in ("qmix", "happo")},
     "qmix options": ("qmix", SPREAD | ICM | PRIORITIZED | {"policy.last_action": True}, None, None),
     "mappo options": ("mappo", SPREAD | ICM | {"policy.critic": "per_agent", "threads": 2}, None, None),
     "masac recurrent": ("masac", CONTINUOUS | {"policy.model.use_lstm": True, "policy.nstep": 3}, None, None),
@@ -83,10 +84,10 @@ def leaves(state, path=""):
         yield path, state
 
 
-def train(name, folder, old_defaults=None, as_released=lambda state: None):
+def train(name, folder, changes=None, as_released=lambda state: None):
     """The run's rows, the names and the exact contents of its saved state, and the size of its weights."""
     policy, settings, env_fn, model = RUNS[name]
-    common = {"threads": 1, "log.every_steps": 128, "policy.learn.anneal": True} | (old_defaults or {})
+    common = {"threads": 1, "log.every_steps": 128, "policy.learn.anneal": True} | (changes or {})
     serial_pipeline(
         brief(policy, common | settings), 7, env_fn=env_fn, model=model, max_env_step=256, out_dir=folder
     )
@@ -109,5 +110,5 @@ def train(name, folder, old_defaults=None, as_released=lambda state: None):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        records = [arithmetic(), *(train(name, Path(scratch, name)) for name in RUNS)]
+        records = [arithmetic(), *(train(name, Path(scratch, name), PLAIN) for name in RUNS)]
     FILE.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")

@@ -22,16 +22,18 @@ def as_released(state):
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
-def test_a_recorded_run_repeats(tmp_path, record):
-    """Bit for bit on the recording's kind of processor and packages, and within rounding on any other."""
-    now = recorded.train(record["name"], tmp_path, {"policy.robust_norm": False}, as_released)
+@pytest.mark.parametrize("fused", [False, True], ids=["plain", "fused"])
+def test_a_recorded_run_repeats(tmp_path, record, fused):
+    """Bit for bit on the recording's path, kind of processor and packages, and within rounding otherwise."""
+    changes = {"policy.robust_norm": False, "policy.fused": fused}
+    now = recorded.train(record["name"], tmp_path, changes, as_released)
     assert now["keys"] == record["keys"]
     assert now["weights"] == pytest.approx(record["weights"], rel=1e-3)
     counters = ("env_step", "train_iter")
     for ours, theirs in zip(now["rows"], record["rows"], strict=True):
         assert ours.keys() == theirs.keys()
         assert [ours[key] for key in counters] == [theirs[key] for key in counters]
-    if recorded.arithmetic() == ARITHMETIC:
+    if not fused and recorded.arithmetic() == ARITHMETIC:
         assert now == record
 
 

@@ -1,5 +1,6 @@
 """The common form into which every environment API is translated."""
 
+import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -91,11 +92,20 @@ class Adapter(ABC):
 
 
 def accepts(function: Any, name: str) -> bool:
+    if inspect.ismethod(function) and inspect.isfunction(function.__func__):  # asked at every reset
+        return _accepts_remembered(function.__func__, name)
+    return _accepts(function, name)
+
+
+def _accepts(function: Any, name: str) -> bool:
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):
         return False
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+_accepts_remembered = functools.lru_cache(maxsize=64)(_accepts)
 
 
 def lineage(env: Any) -> set[str]:

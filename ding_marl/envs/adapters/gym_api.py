@@ -43,7 +43,7 @@ def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
 def step_gym(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
     """Gymnasium's five values, under either API."""
     result = call(env.step, action)
-    count = len(result) if isinstance(result, tuple | list) else 0
+    count = len(result) if isinstance(result, (tuple, list)) else 0
     if count == 5:
         return result
     if count != 4:
@@ -148,19 +148,20 @@ class GymTeamAdapter(Adapter):
     def joint(self, actions: dict[Any, Any]) -> Any:
         """What the environment's `step` is given."""
         self._last_actions.update(actions)
-        return tuple(self._last_actions[agent] for agent in self._agents)
+        return tuple(map(self._last_actions.__getitem__, self._agents))
 
     def step(self, actions: dict[Any, Any]) -> Tick:
         self._observations, reward, terminations, truncations, info = step_gym(self.env, self.joint(actions))
-        if np.all(terminations) and self._is_timeout():
+        if terminations is not False and np.all(terminations) and self._is_timeout():
             terminations, truncations = False, True
         observations = self._by_agent(self._observations, "observations")
         terminated, truncated, self._alive = self._lives.after_step(
             self._alive, self._agents, observations, self._flags(terminations), self._flags(truncations)
         )
-        team_info = info if isinstance(info, Mapping) else None
+        team_info = info if isinstance(info, (dict, Mapping)) else None  # dict first, for speed
         reward = (team_info or {}).get("_group_rewards", reward)
-        rewards = self._by_agent(reward, "rewards") if np.ndim(reward) else reward_of("all", reward)
+        is_each = type(reward) is list or np.ndim(reward)
+        rewards = self._by_agent(reward, "rewards") if is_each else reward_of("all", reward)
         alive = self._alive or truncated
         return Tick(
             observations,
@@ -193,6 +194,8 @@ class GymTeamAdapter(Adapter):
         return self._by_agent(flags, "flags")
 
     def _by_agent(self, values: Any, what: str) -> dict[Any, Any]:
+        if type(values) in (list, tuple) and len(values) == len(self._agents):
+            return dict(enumerate(values))
         if isinstance(values, Mapping) and values.keys() >= set(self._agents):
             return {agent: values[agent] for agent in self._agents}
         if isinstance(values, Mapping) or not hasattr(values, "__len__"):
@@ -202,7 +205,7 @@ class GymTeamAdapter(Adapter):
         return dict(enumerate(values))
 
     def _infos(self, info: Any) -> dict[Any, Any]:
-        if isinstance(info, list | tuple):
+        if isinstance(info, (list, tuple)):
             return self._by_agent(info, "infos")
         try:
             return masks_by_agent(info, self._agents) if info else {}

@@ -35,6 +35,9 @@ class Lives:
         terminations: Mapping[Any, Any],
         truncations: Mapping[Any, Any],
     ) -> Fates:
+        if not (terminations or truncations or self.gone):
+            self._just_ended = ()
+            return Fates([], [], list(listed))
         terminated = [agent for agent in was_alive if terminations.get(agent)]
         truncated = [agent for agent in was_alive if truncations.get(agent) and not terminations.get(agent)]
         ended, ended_before = {*terminated, *truncated}, self._just_ended

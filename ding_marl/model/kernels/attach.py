@@ -4,26 +4,29 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ding_marl.model.kernels.mixing import fused_mix
-from ding_marl.model.kernels.stack import Stack
+from ding_marl.model.kernels.stack import Memory, Stack
+from ding_marl.model.kernels.statistics import fused_update
 from ding_marl.model.layers import MLP, Encoder, Network
 from ding_marl.model.mixers import QMixer
 from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, inputs_of
 from ding_marl.rl.distributions import join
+from ding_marl.rl.normalizers import Standardizer
 
 
 def fuse(root: nn.Module) -> None:
-    """Give every MLP, mixer and team of networks in `root` its fused path, where it has one."""
+    """Give every MLP, mixer, standardiser and team of networks in `root` its fused path, where it has one."""
     for module in root.modules():
         if type(module) is MLP:
             stack = Stack.of([list(module)])
             module.fused = None if stack is None else FusedMLP(module, stack)
         elif isinstance(module, QMixer):
             module.fused = fused_mix
+        elif type(module) is Standardizer:
+            module.fused = fused_update
         elif isinstance(module, AgentNetworks):
             pairs = itertools.groupby(zip(module.slices, module.networks), lambda pair: pair[0].group)
             groups = [FusedGroup.of(*zip(*members)) for _, members in pairs]
@@ -47,7 +50,7 @@ class FusedMLP:
     def __call__(self, x: Tensor) -> Tensor | None:
         if not self._stack.covers(x):
             return None
-        return self._stack(x.reshape(1, -1, x.shape[-1]), self._mlp.plain)[0].view(*x.shape[:-1], -1)
+        return self._stack(x, self._mlp.plain)[0]
 
 
 class FusedGroup:
@@ -91,10 +94,10 @@ class FusedGroup:
         def twin(rows: Tensor) -> Tensor:
             outputs = []
             if ids:
-                rows = torch.cat([rows.view(*leading, -1), torch.eye(ids).expand(*leading, -1)], -1)
+                rows = torch.cat([rows, torch.eye(ids).expand(*leading, -1)], -1)
             for k, network in enumerate(self.networks):
                 own = slice(k, None, len(self.networks))
-                features = network.encoder.mlp.plain(rows.view(*leading, -1)[:, :, own])
+                features = network.encoder.mlp.plain(rows[:, :, own])
                 if network.rnn is not None:
                     features, _ = network.rnn(
                         features,
@@ -104,16 +107,8 @@ class FusedGroup:
                 outputs.append((network.head if self.endings[k] is None else network.head[0]).plain(features))
             return join(outputs, 2)
 
-        if not self.stack.hidden_size:  # every row is then a sequence of its own
-            y, _ = self.stack(x.reshape(1, -1, x.shape[-1]), twin, ids=ids)
-            return self.finish(y.view(*leading, -1)), hidden
-        flags = np.zeros(leading, np.uint8)
-        for flag, bit in ((reset, 1), (hold, 2)):
-            if flag is not None:
-                flags |= flag.numpy() * np.uint8(bit)
-        start = hidden.contiguous().numpy().reshape(1, leading[1] * leading[2], self.stack.hidden_size)
-        y, states = self.stack(x.flatten(1, 2), twin, start, flags.reshape(len(x), -1), ids)
-        return self.finish(y.view(*leading, -1)), states.view(*leading, self.stack.hidden_size)
+        y, states = self.stack(x, twin, Memory(hidden, reset, hold) if self.stack.hidden_size else None, ids)
+        return self.finish(y), states
 
     def finish(self, y: Tensor) -> Tensor:
         """Add the deviations of continuous actions to `y` [..., n, O]."""

@@ -1,9 +1,12 @@
 """How kernels are compiled."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 
 from ding_marl.envs.compiled import cached_jit
 
@@ -11,10 +14,20 @@ from ding_marl.envs.compiled import cached_jit
 _FLAGS: dict[str, Any] = dict(
     nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}, no_cfunc_wrapper=True
 )
+# Kernels hold code from these files, so their contents are a part of each cache's name.
+_EMITTERS = zlib.crc32(
+    b"".join(
+        Path(__file__).with_name(f"{name}.py").read_bytes()
+        for name in ("addresses", "emitting", "product", "rowwise")
+    )
+)
+# Untyped, because callers leave out the first argument, which numba supplies.
+intrinsic: Any = numba.extending.intrinsic
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Cached on disk where possible. The cache watches one file, so helpers go beside their kernel."""
+    function.__qualname__ += f".{_EMITTERS:08x}"
     return cached_jit(function, **_FLAGS)
 
 

@@ -11,43 +11,59 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.model.kernels import stack_kernels as kernels
+from ding_marl.model.kernels.addresses import Addresses
+from ding_marl.model.kernels.product import TILE_ROWS
 from ding_marl.model.kernels.threads import PARTS, run_parts
 from ding_marl.model.kernels.twin import is_covered, twin_gradients
 from ding_marl.model.layers import RNNLayer
+from ding_marl.model.tape import as_array, as_tensor, each_time, is_any_descended
 from ding_marl.model.torch_private import may_have_hooks
 
 _ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.Tanh: kernels.TANH}
-_BLOCK_ROWS = 240  # a block's activations then stay in the second-level cache
-_FEWEST_SEQUENCES = 24  # below this the GRU's step is too small a product to be efficient
+_SPAN_FLOATS = 96_000  # of workspace, which then fits a second-level cache
+_FEWEST_ROWS, _MOST_ROWS = 48, 240  # in a span; with fewer, reading the weights takes longer than using them
 _WORTH_SPLITTING = 12_000_000  # multiplications; less is done before another thread would wake
 _NOTHING = np.empty((0, 0, 0), np.float32)
 
 Twin = Callable[[Tensor], Tensor]
 
 
+class Memory(NamedTuple):
+    """For a stack with a GRU."""
+
+    hidden: Tensor  # [..., H] before the first step
+    reset: Tensor | None  # [T, ...]
+    hold: Tensor | None
+
+
 class Layout(NamedTuple):
     """How S sequences of T steps are cut, for K networks."""
 
-    parts: list[tuple[slice, np.ndarray]]  # each part's blocks: their numbers, and their (first row, rows)
-    blocks: int
-    longest: int  # rows in the largest block, counting every step
+    parts: list[tuple[slice, np.ndarray]]  # each part's rows of workspace, and its blocks' (first row, rows)
+    span: int  # steps
+    longest: int  # rows in the largest span, counting every step
 
 
 @functools.lru_cache(maxsize=256)
-def _lay_out(length: int, sequences: int, networks: int, size: int) -> Layout:
+def _lay_out(length: int, sequences: int, networks: int, size: int, columns: int) -> Layout:
     parts = PARTS if length * sequences * networks * size >= _WORTH_SPLITTING else 1
-    count = math.ceil(sequences / max(_BLOCK_ROWS // length, _FEWEST_SEQUENCES))
+    most = min(max(_SPAN_FLOATS // columns, _FEWEST_ROWS), _MOST_ROWS)
     step = parts // math.gcd(parts, networks)
-    count = min(step * math.ceil(count / step), sequences)  # so that the parts come out even
-    edges = [sequences * block // count for block in range(count + 1)]
+    count = min(step * math.ceil(sequences / most / step), sequences)  # so that the parts come out even
+    # Blocks of whole tiles, unless that would leave the parts uneven.
+    unit = TILE_ROWS if sequences >= 4 * TILE_ROWS * count else 1
+    edges = [*(round(sequences * block / count / unit) * unit for block in range(count)), sequences]
     blocks = np.array(
         [(a * networks + k, b - a) for k in range(networks) for a, b in itertools.pairwise(edges)]
     )
-    cuts = sorted({len(blocks) * part // parts for part in range(parts + 1)})
+    widest = int(blocks[:, 1].max())
+    spans = math.ceil(length / max(most // widest, 1))
+    span = math.ceil(length / spans)
+    spans, cuts = math.ceil(length / span), sorted({len(blocks) * part // parts for part in range(parts + 1)})
     return Layout(
-        [(slice(a, b), blocks[a:b]) for a, b in itertools.pairwise(cuts)],
-        len(blocks),
-        length * int(blocks[:, 1].max()),
+        [(slice(a * spans, b * spans), blocks[a:b]) for a, b in itertools.pairwise(cuts)],
+        span,
+        kernels.padded(span * widest),
     )
 
 
@@ -70,6 +86,7 @@ class Stack:
         self._places = list(
             itertools.pairwise(itertools.accumulate((p.numel() for p in parameters), initial=0))
         )
+        self._addresses = Addresses(parameters)
 
     @classmethod
     def of(cls, chains: Sequence[Sequence[nn.Module]]) -> "Stack | None":
@@ -88,139 +105,158 @@ class Stack:
         return is_covered(x) and self.parameters[0].dtype == torch.float32
 
     def __call__(
-        self,
-        x: Tensor,
-        twin: Twin,
-        hidden: np.ndarray = _NOTHING,
-        flags: np.ndarray | None = None,
-        ids: int = 0,
+        self, x: Tensor, twin: Twin, memory: Memory | None = None, ids: int = 0
     ) -> tuple[Tensor, Tensor]:
-        """The output and the states, [T, S * K, ...], for `x` [T, S * K, D]. The states carry no gradient.
+        """The output [..., O] and the states [..., H] for `x` [..., D]. The states carry no gradient.
 
-        `twin` computes the same output in plain PyTorch, for second derivatives. With `ids`, each row
-        is completed by a one-hot of its place among so many.
+        Rows take the K networks in turn. With a GRU, the first axis is time. `twin` computes the same
+        output in plain PyTorch, for second derivatives. With `ids`, each row is completed by a one-hot of
+        its place among so many.
         """
-        if x.shape[2] + ids != self.layers[0, kernels.INPUTS]:  # compiled code checks no bounds
-            raise RuntimeError(f"Expected {self.layers[0, kernels.INPUTS]} input features, got {x.shape[2]}.")
+        if x.shape[-1] + ids != self.layers[0, kernels.INPUTS]:  # compiled code checks no bounds
+            raise RuntimeError(
+                f"Expected {self.layers[0, kernels.INPUTS]} input features, got {x.shape[-1]}."
+            )
         if torch.is_grad_enabled() and (x.requires_grad or any(p.requires_grad for p in self.parameters)):
-            return _StackFunction.apply(self, twin, hidden, flags, x, *self.parameters)
-        y, states, _ = self.run(
-            self.turned(self.packed()), x.detach().contiguous().numpy(), hidden, flags, keep=False
-        )
-        return torch.from_numpy(y), torch.from_numpy(states)
+            return _StackFunction.apply(self, twin, memory, x, *self.parameters)
+        return self.run(x, memory, keep=False)[:2]
 
-    def packed(self) -> np.ndarray:
-        """[K, P] a copy of the weights."""
-        return np.concatenate([p.detach().numpy() for p in self.parameters], axis=None).reshape(
-            self.networks, -1
-        )
-
-    def turned(self, packed: np.ndarray) -> np.ndarray:
-        return kernels.transposed(packed, self.layers)
-
-    def run(
-        self, turned: np.ndarray, x: np.ndarray, hidden: np.ndarray, flags: np.ndarray | None, keep: bool
-    ) -> tuple[np.ndarray, np.ndarray, Any]:
+    def run(self, x: Tensor, memory: Memory | None, keep: bool) -> tuple[Tensor, Tensor, Any]:
         """The output, the states, and with `keep` what `gradients` needs."""
-        length, rows = x.shape[:2]
-        layout = _lay_out(length, rows // self.networks, self.networks, self._size)
-        flags = np.zeros((length, rows), np.uint8) if flags is None else flags
-        y = np.empty((length, rows, self.output_size), np.float32)
-        states = np.empty((length, rows, self.hidden_size), np.float32)
-        work = np.empty(
-            (layout.blocks if keep else len(layout.parts), layout.longest * self._columns), np.float32
+        leading = x.shape[:-1]
+        rows = as_array(x).reshape(leading[0] if memory else 1, -1, x.shape[-1])
+        hidden, flags, events = _NOTHING, np.zeros(rows.shape[:2], np.uint8), []
+        if memory:
+            hidden = as_array(memory.hidden).reshape(1, rows.shape[1], self.hidden_size)
+            given = (memory.reset, kernels.RESET), (memory.hold, kernels.HOLD)
+            events = [(as_array(flag), np.uint8(bit)) for flag, bit in given if flag is not None]
+        y, states = (
+            np.empty((*flags.shape, size), np.float32) for size in (self.output_size, self.hidden_size)
         )
+        packed, turned = (
+            np.empty((self.networks, size), np.float32) for size in (self._size * keep, self._size)
+        )
+        layout, work, advance = self._forward(turned, rows, hidden, flags, y, states, keep)
+
+        def job() -> None:
+            self._pack(packed, turned)
+            if events:
+                flags.reshape(leading)[:] = sum(flag * bit for flag, bit in events)
+            advance()
+
+        each_time(job, changes_state=False)
+        outputs = [as_tensor(each.reshape(*leading, each.shape[-1])) for each in (y, states)]
+        return outputs[0], outputs[1], (layout, packed, flags, work, x.shape)
+
+    def stepper(
+        self, x: np.ndarray, state: np.ndarray, flags: np.ndarray, y: np.ndarray
+    ) -> tuple[Callable[[], None], Callable[[], None]]:
+        """Two functions: one copies the weights as they are then, and one takes a step with that copy.
+
+        The step reads `x` [1, S * K, D] and `flags`, fills `y`, and advances `state` in place.
+        """
+        turned = np.empty((self.networks, self._size), np.float32)
+        advance = self._forward(turned, x, state, flags, y, state, keep=False)[2]
+        return functools.partial(self._pack, turned[:0], turned), advance
+
+    def gradients(self, kept: Any, d_y: Tensor, of_input: bool, of_weights: bool) -> list[Tensor | None]:
+        """Of the input, then of each parameter."""
+        layout, packed, flags, work, shape = kept
+        deltas = as_array(d_y).reshape(*flags.shape, self.output_size)
+        d_x = np.empty((*flags.shape, shape[-1]), np.float32) if of_input else _NOTHING
+        d_weights = np.empty((len(layout.parts), *packed.shape), np.float32)
+        total = np.empty(packed.size * of_weights, np.float32)
 
         def run_part(part: int) -> None:
             numbers, blocks = layout.parts[part]
-            kernels.forward(
+            scratch = np.empty((6, layout.longest * self._widest + kernels.LINE), np.float32)
+            d_weights[part] = 0
+            kernels.backward(
                 blocks,
+                layout.span,
+                self.layers,
+                packed,
+                flags,
+                work[numbers],
+                deltas,
+                scratch,
+                d_weights[part],
+                d_x,
+                of_weights,
+            )
+
+        def job() -> None:
+            run_parts(run_part, len(layout.parts))
+            if of_weights:
+                kernels.unpack(self._addresses.sides, d_weights.reshape(len(d_weights), -1), total)
+
+        each_time(job, changes_state=False)
+        by_parameter = [
+            as_tensor(total[a:b].reshape(p.shape)) if of_weights else None
+            for (a, b), p in zip(self._places, self.parameters)
+        ]
+        return [as_tensor(d_x.reshape(shape)) if of_input else None, *by_parameter]
+
+    def _pack(self, packed: np.ndarray, turned: np.ndarray) -> None:
+        if (table := self._addresses.table()) is None:  # such as for weights that are a transposed view
+            copies = Addresses([p.detach().float().contiguous() for p in self.parameters])
+            table = copies.table()
+        kernels.pack(table, packed.ravel(), turned.ravel())
+
+    def _forward(
+        self,
+        turned: np.ndarray,
+        x: np.ndarray,
+        hidden: np.ndarray,
+        flags: np.ndarray,
+        y: np.ndarray,
+        states: np.ndarray,
+        keep: bool,
+    ) -> tuple[Layout, np.ndarray, Callable[[], None]]:
+        """The layout, the workspace, and a function that runs the kernel on these arrays."""
+        layout = _lay_out(len(x), x.shape[1] // self.networks, self.networks, self._size, self._columns)
+        floats = layout.longest * self._columns + kernels.LINE
+        work = np.empty((layout.parts[-1][0].stop if keep else len(layout.parts), floats), np.float32)
+        calls = [
+            functools.partial(
+                kernels.forward,
+                blocks,
+                layout.span,
                 self.layers,
                 turned,
                 x,
                 hidden,
                 flags,
-                work[numbers if keep else slice(part, part + 1)],
+                work[own],
                 y,
                 states,
             )
-
-        run_parts(run_part, len(layout.parts))
-        return y, states, (layout, flags, work, x.shape)
-
-    def stepper(self, x: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """A function of (state, flags) that takes one step on `x` [1, S * K, D], with the weights as they
-        are now. It advances the state in place, and reuses its output array.
-        """
-        turned, rows = self.turned(self.packed()), x.shape[1]
-        layout = _lay_out(1, rows // self.networks, self.networks, self._size)
-        y = np.empty((1, rows, self.output_size), np.float32)
-        work = np.empty((len(layout.parts), 1, layout.longest * self._columns), np.float32)
-
-        def step(state: np.ndarray, flags: np.ndarray) -> np.ndarray:
-            def run_part(part: int) -> None:
-                kernels.forward(
-                    layout.parts[part][1], self.layers, turned, x, state, flags, work[part], y, state
-                )
-
-            run_parts(run_part, len(layout.parts))
-            return y
-
-        return step
-
-    def gradients(
-        self, packed: np.ndarray, kept: Any, d_y: np.ndarray, of_input: bool
-    ) -> tuple[Tensor | None, ...]:
-        """Of the input, then of each parameter."""
-        layout, flags, work, shape = kept
-        d_x = np.empty(shape, np.float32) if of_input else _NOTHING
-        d_weights = np.zeros((len(layout.parts), *packed.shape), np.float32)
-
-        def run_part(part: int) -> None:
-            numbers, blocks = layout.parts[part]
-            scratch = np.empty((5, max(layout.longest * self._widest, self._size)), np.float32)
-            kernels.backward(
-                blocks, self.layers, packed, flags, work[numbers], d_y, scratch, d_weights[part], d_x
-            )
-
-        run_parts(run_part, len(layout.parts))
-        total = (d_weights[0] if len(d_weights) == 1 else d_weights.sum(0)).ravel()
-        by_parameter = [
-            torch.from_numpy(total[a:b].reshape(p.shape)) for (a, b), p in zip(self._places, self.parameters)
+            for part, (numbers, blocks) in enumerate(layout.parts)
+            for own in [numbers if keep else slice(part, part + 1)]
         ]
-        return torch.from_numpy(d_x) if of_input else None, *by_parameter
+        if len(calls) == 1:
+            return layout, work, calls[0]
+        return layout, work, functools.partial(run_parts, lambda part: calls[part](), len(calls))
 
 
 class _StackFunction(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        stack: Stack,
-        twin: Twin,
-        hidden: np.ndarray,
-        flags: np.ndarray | None,
-        x: Tensor,
-        *_: Tensor,
-    ) -> Any:
-        ctx.stack, ctx.twin, ctx.packed = stack, twin, stack.packed()
-        y, states, ctx.kept = stack.run(
-            stack.turned(ctx.packed), x.detach().contiguous().numpy(), hidden, flags, keep=True
-        )
-        outputs = torch.from_numpy(y), torch.from_numpy(states)
+    def forward(ctx: Any, stack: Stack, twin: Twin, memory: Memory | None, x: Tensor, *_: Tensor) -> Any:
+        ctx.stack, ctx.twin = stack, twin
+        y, states, ctx.kept = stack.run(x, memory, keep=True)
         ctx.save_for_backward(x)
-        ctx.mark_non_differentiable(outputs[1])
+        ctx.mark_non_differentiable(states)
         ctx.set_materialize_grads(False)
-        return outputs
+        return y, states
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, _: Any) -> Any:
-        stack, wanted = ctx.stack, ctx.needs_input_grad[4:]
+        stack, wanted = ctx.stack, ctx.needs_input_grad[3:]
         if torch.is_grad_enabled():
             (x,) = ctx.saved_tensors
-            found = twin_gradients(ctx.twin(x), (x, *stack.parameters), wanted, d_y)
-        else:
-            found = stack.gradients(ctx.packed, ctx.kept, d_y.contiguous().numpy(), wanted[0])
-        return None, None, None, None, *found
+            return None, None, None, *twin_gradients(ctx.twin(x), (x, *stack.parameters), wanted, d_y)
+        of_weights = any(wanted[1:]) and is_any_descended(stack.parameters)
+        return None, None, None, *stack.gradients(ctx.kept, d_y, wanted[0], of_weights)
 
 
 def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] | None:

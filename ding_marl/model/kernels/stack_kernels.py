@@ -1,46 +1,105 @@
 """A stack of dense layers with at most one GRU among them, forwards and backwards, in numba.
 
-The S sequences are cut into blocks, and a block goes through the whole stack while it is in cache.
+The S sequences are cut into blocks, and their T steps into spans. A span of a block goes through the whole
+stack while it is in cache.
 K networks of one shape run in one call: network k serves the rows k, k + K, ... of the S * K.
 
 `layers` has a row for each dense layer, with the columns below. The GRU's input projection is one of
-them. Offsets into a block's workspace count columns, each of which is as long as the block has rows.
+them. Offsets into a span's workspace count columns, each of which is `padded` to whole cache lines.
 A normed layer's gain and offset follow its bias, and its standardised values and their inverse deviation
 follow its output.
 """
 
 import numpy as np
 
+from ding_marl.model.kernels.addresses import floats_at
+from ding_marl.model.kernels.emitting import Value
 from ding_marl.model.kernels.jit import helper, kernel
+from ding_marl.model.kernels.product import product, transpose
+from ding_marl.model.kernels.rowwise import Vectors, rowwise, sigmoid, tanh
 
 INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES, NORMED = range(7)
 LINEAR, RELU, TANH, GRU, RESIDUAL_GRU = range(5)
+RESET, HOLD = 1, 2  # bits of `flags`
 NORM_EPSILON = 1e-5
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+LINE = 16  # floats in a cache line
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
-def _tanh_polynomials(depth: int) -> tuple[tuple[np.float32, ...], ...]:
-    """Lambert's continued fraction, tanh x = x / (1 + x^2 / (3 + x^2 / (5 + ...))), as x P(x^2) / Q(x^2)."""
-    square, top, bottom = (np.polynomial.Polynomial(c) for c in ([0, 1], [1], [2 * depth - 1]))
-    for odd in range(2 * depth - 3, 0, -2):
-        top, bottom = bottom, odd * bottom + square * top
-    return tuple(tuple(np.float32(c / bottom.coef[0]) for c in side.coef) for side in (top, bottom))
+@rowwise
+def _copy(x: Value) -> Vectors:
+    return (x,)
 
 
-_P, _Q = _tanh_polynomials(14)
-_SATURATED = np.float32(8.5)
+@rowwise
+def _add(x: Value, y: Value) -> Vectors:
+    return (x + y,)
 
 
-@helper
-def _tanh(x: np.float32) -> np.float32:
-    """Within 1e-6 of the real one, and unlike it vectorises."""
-    x = _SATURATED if x > _SATURATED else (-_SATURATED if x < -_SATURATED else x)
-    s = x * x
-    top = _P[0] + s * (_P[1] + s * (_P[2] + s * (_P[3] + s * (_P[4] + s * (_P[5] + s * _P[6])))))
-    bottom = _Q[0] + s * (
-        _Q[1] + s * (_Q[2] + s * (_Q[3] + s * (_Q[4] + s * (_Q[5] + s * (_Q[6] + s * _Q[7])))))
-    )
-    return x * top / bottom
+@rowwise
+def _tanh(x: Value) -> Vectors:
+    return (tanh(x),)
+
+
+@rowwise
+def _untanh(delta: Value, result: Value) -> Vectors:
+    return (delta * (1 - result * result),)
+
+
+@rowwise
+def _unrelu(delta: Value, result: Value) -> Vectors:
+    return ((result > 0).where(delta, 0),)
+
+
+@rowwise
+def _cleared(state: Value, reset: Value) -> Vectors:
+    return ((reset > 0).where(0, state),)
+
+
+@rowwise
+def _gates(from_input: Value, from_state: Value) -> Vectors:
+    return (sigmoid(from_input + from_state),)
+
+
+@rowwise
+def _candidate(from_input: Value, from_state: Value, forget: Value) -> Vectors:
+    return tanh(forget.multiply_add(from_state, from_input)), from_state
+
+
+@rowwise
+def _advance(new: Value, keep: Value, before: Value, hold: Value) -> Vectors:
+    """The output, and the state after the step."""
+    output = keep.multiply_add(before - new, new)
+    return output, (hold > 0).where(before, output)
+
+
+@rowwise
+def _unadvance(
+    d_output: Value,
+    d_after: Value,
+    forget: Value,
+    keep: Value,
+    new: Value,
+    share: Value,
+    before: Value,
+    hold: Value,
+    cut: Value,
+) -> Vectors:
+    """Gradients: of the input's three projections, of the state's three, and of `before` past those."""
+    d_after = (cut > 0).where(0, d_after)
+    total = d_output + (hold > 0).where(0, d_after)
+    let_in = total * (1 - keep)
+    d_new = let_in * (1 - new * new)
+    d_keep, d_share = let_in * keep * (before - new), d_new * forget
+    d_forget = d_share * share * (1 - forget)
+    return d_forget, d_keep, d_new, d_forget, d_keep, d_share, total * keep + (hold > 0).where(d_after, 0)
+
+
+def padded(rows: int) -> int:
+    return -(-rows // LINE) * LINE
+
+
+_padded = helper(padded)
 
 
 @helper
@@ -49,28 +108,28 @@ def _matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray
 
 
 @helper
-def _activate(values: np.ndarray, bias: np.ndarray, kind: int) -> None:
-    for i in range(values.shape[0]):
-        if kind == RELU:
-            for j in range(values.shape[1]):
-                value = values[i, j] + bias[0, j]
-                values[i, j] = _ZERO if value < _ZERO else value
-        elif kind == TANH:
-            for j in range(values.shape[1]):
-                values[i, j] = _tanh(values[i, j] + bias[0, j])
-        else:
-            for j in range(values.shape[1]):
-                values[i, j] += bias[0, j]
+def _aligned(flat: np.ndarray) -> np.ndarray:
+    """From its first whole cache line on."""
+    return flat[(-np.int64(flat.ctypes.data) // 4) % LINE :]
 
 
 @helper
-def _normalize(values: np.ndarray, bias_and_gain: np.ndarray, kept: np.ndarray) -> None:
+def _flag(flags: np.ndarray, t: int, first: int, stride: int, bit: int, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = flags[t, first + i * stride] & bit
+
+
+@helper
+def _normalize(values: np.ndarray, affine: np.ndarray, kept: np.ndarray, relu: bool) -> None:
     m, size = values.shape
-    standard, each = _matrix(kept, 0, m, size), np.float32(1 / size)
+    standard, each, floor = (
+        _matrix(kept, 0, m, size),
+        np.float32(1 / size),
+        np.float32(0 if relu else -np.inf),
+    )
     for i in range(m):
         mean = variance = _ZERO
         for j in range(size):
-            values[i, j] += bias_and_gain[0, j]
             mean += values[i, j]
         mean *= each
         for j in range(size):
@@ -79,7 +138,8 @@ def _normalize(values: np.ndarray, bias_and_gain: np.ndarray, kept: np.ndarray) 
         for j in range(size):
             standard[i, j] = (values[i, j] - mean) * inverse
         for j in range(size):
-            values[i, j] = standard[i, j] * bias_and_gain[1, j]
+            value = standard[i, j] * affine[0, j] + affine[1, j]
+            values[i, j] = floor if value < floor else value
 
 
 @helper
@@ -87,11 +147,12 @@ def _unnormalize(delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, d_affine
     """Take `delta` back through a layer norm, and add to the gradients of its gain and offset."""
     m, size = delta.shape
     standard, each = _matrix(kept, 0, m, size), np.float32(1 / size)
-    _add(d_affine[1:], delta)
     for i in range(m):
         mean = along = _ZERO
         for j in range(size):
             d_affine[0, j] += delta[i, j] * standard[i, j]
+        for j in range(size):
+            d_affine[1, j] += delta[i, j]
         for j in range(size):
             mean += delta[i, j] * gain[0, j]
             along += delta[i, j] * gain[0, j] * standard[i, j]
@@ -100,54 +161,24 @@ def _unnormalize(delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, d_affine
             delta[i, j] = inverse * (delta[i, j] * gain[0, j] - each * (mean + standard[i, j] * along))
 
 
-@helper
-def _exchange(whole: np.ndarray, block: np.ndarray, first: int, stride: int, outwards: bool) -> None:
-    """Copy between `whole` [T, S * K, D] and the first D columns of a block of it [T * rows, D or more]."""
-    rows = len(block) // len(whole)
-    for t in range(len(whole)):
-        for i in range(rows):
-            ours, theirs = t * rows + i, first + i * stride
-            if outwards:
-                for j in range(whole.shape[2]):
-                    whole[t, theirs, j] = block[ours, j]
-            else:
-                for j in range(whole.shape[2]):
-                    block[ours, j] = whole[t, theirs, j]
-
-
-@helper
-def _add(total: np.ndarray, part: np.ndarray) -> None:
-    """`total` has as many rows as `part`, or one row that gets their sum."""
-    step = len(total) == len(part)
-    for i in range(len(part)):
-        row = i * step
-        for j in range(part.shape[1]):
-            total[row, j] += part[i, j]
-
-
 @kernel
-def transposed(weights: np.ndarray, layers: np.ndarray) -> np.ndarray:
-    """`weights` [K, P] with each matrix turned, which is the order that multiplies fastest forwards."""
-    turned = weights.copy()
-    for k in range(len(weights)):
-        for layer in range(len(layers)):
-            inputs, outputs, at = layers[layer, INPUTS], layers[layer, OUTPUTS], layers[layer, WEIGHTS]
-            for _ in range(1 + (layers[layer, KIND] >= GRU)):
-                source = _matrix(weights[k], at, outputs, inputs)
-                target = _matrix(turned[k], at, inputs, outputs)
-                for i in range(inputs):
-                    for j in range(outputs):
-                        target[i, j] = source[j, i]
-                at, inputs = at + outputs * (inputs + 1), outputs // 3
-    return turned
+def pack(table: np.ndarray, packed: np.ndarray, turned: np.ndarray) -> None:
+    """Copy the weights into `packed` [K * P], unless it is empty, and into `turned` with each matrix
+    transposed, since a product's right factor is read by rows.
+    """
+    at = 0
+    for row in range(len(table)):
+        rows, columns, weight = table[row, 1], table[row, 2], floats_at(table, row)
+        transpose(_matrix(turned, at, columns, rows), _matrix(weight, 0, rows, columns))
+        if len(packed):
+            _copy((_matrix(packed, at, 1, len(weight)),), (_matrix(weight, 0, 1, len(weight)),))
+        at += len(weight)
 
 
 @helper
 def _scan(
-    work: np.ndarray,
-    at: int,
+    kept: np.ndarray,
     weight: np.ndarray,
-    bias: np.ndarray,
     hidden: np.ndarray,
     flags: np.ndarray,
     states: np.ndarray,
@@ -155,45 +186,34 @@ def _scan(
     stride: int,
     rows: int,
 ) -> None:
-    """At `at`, the input's projection [m, 3H] becomes the gates. Three [m, H] follow: the state's share
-    of the candidate, the state before each step, and the output.
+    """`kept` begins with the input's projection [m, 3H], which becomes the gates. Three [m, H] follow: the
+    state's share of the candidate, the state before each step, and the output. `weight` ends with its bias.
     """
-    length, size = len(flags), len(weight)
-    m = length * rows
-    gates = work[at : at + 3 * m * size].reshape(m, 3, size)
-    share = _matrix(work, at + 3 * m * size, m, size)
-    before = _matrix(work, at + 4 * m * size, m, size)
-    output = _matrix(work, at + 5 * m * size, m, size)
-    state, projected = np.empty((rows, size), np.float32), np.empty((rows, 3 * size), np.float32)
-    from_state, biases = projected.reshape(rows, 3, size), bias.reshape(3, size)
-    _exchange(hidden, state, first, stride, False)
+    length, size = len(flags), len(weight) - 1
+    m, own = length * rows, slice(first, first + rows * stride, stride)
+    each = _padded(m) * size
+    all_gates, shares = _matrix(kept, 0, m, 3 * size), _matrix(kept, 3 * each, m, size)
+    befores, outputs = _matrix(kept, 4 * each, m, size), _matrix(kept, 5 * each, m, size)
+    projected, flag = np.empty((rows, 3 * size), np.float32), np.empty(rows, np.float32)
+    state = hidden[own]
     for t in range(length):
-        for i in range(rows):
-            reset, row = flags[t, first + i * stride] & 1, t * rows + i
-            for j in range(size):
-                before[row, j] = state[i, j] = _ZERO if reset else state[i, j]
-        np.dot(state, weight, projected)
-        for i in range(rows):
-            row = t * rows + i
-            for gate in range(2):
-                for j in range(size):
-                    total = gates[row, gate, j] + from_state[i, gate, j] + biases[gate, j]
-                    gates[row, gate, j] = _HALF + _HALF * _tanh(_HALF * total)
-            for j in range(size):
-                share[row, j] = from_state[i, 2, j] + biases[2, j]
-            for j in range(size):
-                gates[row, 2, j] = _tanh(gates[row, 2, j] + gates[row, 0, j] * share[row, j])
-            for j in range(size):
-                output[row, j] = gates[row, 2, j] + gates[row, 1, j] * (state[i, j] - gates[row, 2, j])
-            if not flags[t, first + i * stride] & 2:
-                for j in range(size):
-                    state[i, j] = output[row, j]
-        _exchange(states[t : t + 1], state, first, stride, True)
+        now = slice(t * rows, (t + 1) * rows)
+        gates, before = all_gates[now], befores[now]
+        both, new = gates[:, : 2 * size], gates[:, 2 * size :]
+        _flag(flags, t, first, stride, RESET, flag)
+        _cleared((before,), (state, flag))
+        product(projected, before, weight[:size], weight[size:], False, None, None)
+        _gates((both,), (both, projected))
+        _candidate((new, shares[now]), (new, projected[:, 2 * size :], gates))
+        _flag(flags, t, first, stride, HOLD, flag)
+        state = states[t, own]
+        _advance((outputs[now], state), (new, gates[:, size:], before, flag))
 
 
 @kernel
 def forward(
     blocks: np.ndarray,
+    span: int,
     layers: np.ndarray,
     turned: np.ndarray,
     x: np.ndarray,
@@ -205,46 +225,52 @@ def forward(
 ) -> None:
     """Fill `y` [T, S * K, O] and `states` [T, S * K, H] from `x` [T, S * K, D] and `hidden` [1, S * K, H].
 
-    `blocks` has (first row, rows) for each block. `flags` [T, S * K] is 1 to reset and 2 to hold.
-    `work` has a row for each block, to keep for `backward`, or one row to reuse.
+    `blocks` has (first row, rows) for each block, and `flags` is [T, S * K].
+    `work` has a row for each span of each block, to keep for `backward`, or one row to reuse.
     If the first layer takes n more inputs than D, they are a one-hot of the sequence's number modulo n.
     """
-    stride = len(turned)
-    for block in range(len(blocks)):
-        first, rows = blocks[block, 0], blocks[block, 1]
-        m, space, weights = len(x) * rows, work[block % len(work)], turned[first % stride]
-        result, ids = _matrix(space, 0, m, layers[0, INPUTS]), layers[0, INPUTS] - x.shape[2]
-        _exchange(x, result, first, stride, False)
-        for i in range(rows if ids else 0):
-            own = (first + i) % ids
-            for row in range(i, m, rows):
-                for j in range(ids):
-                    result[row, x.shape[2] + j] = j == own
+    stride, features, spans = len(turned), x.shape[2], -(-len(x) // span)
+    for piece in range(len(blocks) * spans):
+        first, rows, begin = blocks[piece // spans, 0], blocks[piece // spans, 1], piece % spans * span
+        length = min(span, len(x) - begin)
+        m, own = length * rows, slice(first, first + rows * stride, stride)
+        space, column, weights = _aligned(work[piece % len(work)]), _padded(m), turned[first % stride]
+        result, ids = _matrix(space, 0, m, layers[0, INPUTS]), layers[0, INPUTS] - features
+        if ids:
+            space[: result.size] = 0
+            for i in range(rows):
+                place = features + (first + i) % ids
+                for row in range(i, m, rows):
+                    result[row, place] = 1
+        for t in range(length):
+            _copy((result[t * rows : (t + 1) * rows, :features],), (x[begin + t, own],))
         for layer in range(len(layers)):
             inputs, outputs, kind = layers[layer, INPUTS], layers[layer, OUTPUTS], layers[layer, KIND]
-            at, writes = layers[layer, WEIGHTS], m * layers[layer, WRITES]
+            at, writes, normed = layers[layer, WEIGHTS], column * layers[layer, WRITES], layers[layer, NORMED]
             given, result = result, _matrix(space, writes, m, outputs)
-            np.dot(given, _matrix(weights, at, inputs, outputs), result)
-            bias_at = at + inputs * outputs
-            if layers[layer, NORMED]:
-                _normalize(result, _matrix(weights, bias_at, 2, outputs), space[writes + m * outputs :])
-                bias_at += 2 * outputs
-            _activate(result, _matrix(weights, bias_at, 1, outputs), kind)
-            if kind >= GRU:
-                at, size = at + outputs * (inputs + 1), outputs // 3
-                weight = _matrix(weights, at, size, outputs)
-                bias = _matrix(weights, at + size * outputs, 1, outputs)
-                _scan(space, writes, weight, bias, hidden, flags, states, first, stride, rows)
-                result = _matrix(space, writes + 5 * m * size, m, size)
+            weight = _matrix(weights, at, inputs + 1, outputs)
+            product(result, given, weight[:inputs], weight[inputs:], kind == RELU and not normed, None, None)
+            at += weight.size
+            if normed:
+                affine = _matrix(weights, at, 2, outputs)
+                _normalize(result, affine, space[writes + column * outputs :], kind == RELU)
+            if kind == TANH:
+                _tanh((result,), (result,))
+            elif kind >= GRU:
+                size = outputs // 3
+                weight = _matrix(weights, at, size + 1, outputs)
+                before, now = states[begin - 1] if begin else hidden[0], slice(begin, begin + length)
+                _scan(space[writes:], weight, before, flags[now], states[now], first, stride, rows)
+                result = _matrix(space, writes + 5 * column * size, m, size)
                 if kind == RESIDUAL_GRU:
-                    _add(result, given)
-        _exchange(y, result, first, stride, True)
+                    _add((result,), (result, given))
+        for t in range(length):
+            _copy((y[begin + t, own],), (result[t * rows : (t + 1) * rows],))
 
 
 @helper
 def _unscan(
-    work: np.ndarray,
-    at: int,
+    kept: np.ndarray,
     weight: np.ndarray,
     flags: np.ndarray,
     first: int,
@@ -252,117 +278,116 @@ def _unscan(
     d_output: np.ndarray,
     d_input: np.ndarray,
     d_state: np.ndarray,
+    carried: np.ndarray,
+    cut: np.ndarray,
 ) -> None:
-    """From the gradient of the output [m, H], those of the input's and the state's projections [m, 3H]."""
+    """From the gradient of the output [m, H], those of the input's and the state's projections [m, 3H].
+
+    `carried` [rows, H] is the gradient of the state, from later spans and then to earlier ones. It counts
+    only where `cut` [rows] is 0.
+    """
     m, size = d_output.shape
-    rows = m // len(flags)
-    gates = work[at : at + 3 * m * size].reshape(m, 3, size)
-    share, before = _matrix(work, at + 3 * m * size, m, size), _matrix(work, at + 4 * m * size, m, size)
-    by_input, by_state = d_input.reshape(m, 3, size), d_state.reshape(m, 3, size)
-    carried = np.empty((rows, size), np.float32)
-    through_weight = np.empty((rows, size), np.float32)
-    total = np.empty((1, size), np.float32)
+    rows, each = m // len(flags), _padded(m) * size
+    all_gates, shares = _matrix(kept, 0, m, 3 * size), _matrix(kept, 3 * each, m, size)
+    befores, hold = _matrix(kept, 4 * each, m, size), np.empty(rows, np.float32)
     for t in range(len(flags) - 1, -1, -1):
-        for i in range(rows):
-            row, held = t * rows + i, flags[t, first + i * stride] & 2
-            cut = t == len(flags) - 1 or flags[t + 1, first + i * stride] & 1
-            for j in range(size):
-                later = _ZERO if cut else carried[i, j] + through_weight[i, j]
-                total[0, j] = d_output[row, j] + (_ZERO if held else later)
-                carried[i, j] = total[0, j] * gates[row, 1, j] + (later if held else _ZERO)
-            for j in range(size):
-                keep, new = gates[row, 1, j], gates[row, 2, j]
-                by_input[row, 2, j] = total[0, j] * (_ONE - keep) * (_ONE - new * new)
-            for j in range(size):
-                keep = gates[row, 1, j]
-                by_input[row, 1, j] = total[0, j] * (before[row, j] - gates[row, 2, j]) * keep * (_ONE - keep)
-            for j in range(size):
-                by_state[row, 2, j] = by_input[row, 2, j] * gates[row, 0, j]
-            for j in range(size):
-                by_input[row, 0, j] = by_state[row, 2, j] * share[row, j] * (_ONE - gates[row, 0, j])
-            for gate in range(2):
-                for j in range(size):
-                    by_state[row, gate, j] = by_input[row, gate, j]
-        if t:
-            np.dot(d_state[t * rows : (t + 1) * rows], weight, through_weight)
+        now = slice(t * rows, (t + 1) * rows)
+        gates, by_input, by_state = all_gates[now], d_input[now], d_state[now]
+        _flag(flags, t, first, stride, HOLD, hold)
+        of_input = by_input[:, :size], by_input[:, size:], by_input[:, 2 * size :]
+        of_state = by_state, by_state[:, size:], by_state[:, 2 * size :], carried
+        given = (
+            d_output[now],
+            carried,
+            gates,
+            gates[:, size:],
+            gates[:, 2 * size :],
+            shares[now],
+            befores[now],
+        )
+        _unadvance(of_input + of_state, given + (hold, cut))  # noqa: RUF005  numba cannot unpack here
+        product(carried, by_state, weight, carried, False, None, None)
+        _flag(flags, t, first, stride, RESET, cut)
 
 
 @helper
-def _accumulate(
-    d_weights: np.ndarray, at: int, delta: np.ndarray, given: np.ndarray, spare: np.ndarray
-) -> None:
-    """Add the gradients of a layer's matrix and bias."""
-    outputs, inputs = delta.shape[1], given.shape[1]
-    np.dot(delta.T, given, _matrix(spare, 0, outputs, inputs))
-    _add(_matrix(d_weights, at, 1, outputs * inputs), _matrix(spare, 0, 1, outputs * inputs))
-    _add(_matrix(d_weights, at + outputs * inputs, 1, outputs), delta)
+def _accumulate(d_turned: np.ndarray, at: int, delta: np.ndarray, given: np.ndarray) -> None:
+    """Add the gradients of a layer's matrix, turned, and of its bias."""
+    inputs = given.shape[1]
+    both = _matrix(d_turned, at, inputs + 1, delta.shape[1])
+    product(both[:inputs], given.T, delta, both, False, None, both[inputs:])
+
+
+@kernel
+def unpack(sides: np.ndarray, parts: np.ndarray, total: np.ndarray) -> None:
+    """Set `total` [K * P] to the sum of `parts` [parts, K * P], with each matrix turned back."""
+    for part in range(1, len(parts)):
+        _add((parts[:1],), (parts[:1], parts[part : part + 1]))
+    at = 0
+    for row in range(len(sides)):
+        rows, columns = sides[row, 0], sides[row, 1]
+        transpose(_matrix(total, at, rows, columns), _matrix(parts[0], at, columns, rows))
+        at += rows * columns
 
 
 @kernel
 def backward(
     blocks: np.ndarray,
+    span: int,
     layers: np.ndarray,
     weights: np.ndarray,
     flags: np.ndarray,
     work: np.ndarray,
     d_y: np.ndarray,
     scratch: np.ndarray,
-    d_weights: np.ndarray,
+    d_turned: np.ndarray,
     d_x: np.ndarray,
+    of_weights: bool,
 ) -> None:
-    """Add to `d_weights` [K, P], and fill `d_x` unless it is empty. `scratch` has five long enough rows."""
-    stride = len(weights)
-    for block in range(len(blocks)):
-        first, rows = blocks[block, 0], blocks[block, 1]
-        m = len(d_y) * rows
-        space = work[block]
-        own = weights[first % stride]
-        d_own = d_weights[first % stride]
-        delta = _matrix(scratch[len(layers) % 2], 0, m, d_y.shape[2])
-        _exchange(d_y, delta, first, stride, False)
+    """Add to `d_turned` [K, P] if `of_weights`, and fill `d_x` unless it is empty.
+
+    `scratch` has six rows, each of which can hold any layer's result.
+    """
+    stride, spans = len(weights), -(-len(d_y) // span)
+    for piece in range(len(blocks) * spans - 1, -1, -1):
+        first, rows, begin = blocks[piece // spans, 0], blocks[piece // spans, 1], piece % spans * span
+        length = min(span, len(d_y) - begin)
+        m, own = length * rows, slice(first, first + rows * stride, stride)
+        space, column, cut = _aligned(work[piece]), _padded(m), scratch[5, :rows]
+        if begin + length == len(d_y):
+            cut[:] = 1  # nothing follows the last step
+        own_weights, d_own = weights[first % stride], d_turned[first % stride]
+        delta = _matrix(_aligned(scratch[len(layers) % 2]), 0, m, d_y.shape[2])
+        for t in range(length):
+            _copy((delta[t * rows : (t + 1) * rows],), (d_y[begin + t, own],))
         for layer in range(len(layers) - 1, -1, -1):
             inputs, outputs, kind = layers[layer, INPUTS], layers[layer, OUTPUTS], layers[layer, KIND]
-            at, writes, d_result = layers[layer, WEIGHTS], m * layers[layer, WRITES], delta
-            result = _matrix(space, writes, m, outputs)
+            at, writes, d_result = layers[layer, WEIGHTS], column * layers[layer, WRITES], delta
+            result, after = _matrix(space, writes, m, outputs), at + outputs * (inputs + 1)
             if kind >= GRU:
-                recurrent, size = at + outputs * (inputs + 1), outputs // 3
-                delta, d_state = _matrix(scratch[2], 0, m, outputs), _matrix(scratch[3], 0, m, outputs)
-                _unscan(
-                    space,
-                    writes,
-                    _matrix(own, recurrent, outputs, size),
-                    flags,
-                    first,
-                    stride,
-                    d_result,
-                    delta,
-                    d_state,
-                )
-                _accumulate(
-                    d_own, recurrent, d_state, _matrix(space, writes + 4 * m * size, m, size), scratch[4]
-                )
-            elif kind != LINEAR:
-                _deactivate(delta.reshape(m * outputs), result.reshape(m * outputs), kind)
+                size = outputs // 3
+                delta = _matrix(_aligned(scratch[2]), 0, m, outputs)
+                d_state = _matrix(_aligned(scratch[3]), 0, m, outputs)
+                weight = _matrix(own_weights, after, outputs, size)
+                now, carried = flags[begin : begin + length], _matrix(_aligned(scratch[4]), 0, rows, size)
+                _unscan(space[writes:], weight, now, first, stride, d_result, delta, d_state, carried, cut)
+                if of_weights:
+                    _accumulate(d_own, after, d_state, _matrix(space, writes + 4 * column * size, m, size))
+            elif kind == TANH:
+                _untanh((delta,), (delta, result))
+            elif kind == RELU and layer == len(layers) - 1:  # any other was gated by the product below
+                _unrelu((delta,), (delta, result))
             if layers[layer, NORMED]:
-                gain_at = at + outputs * (inputs + 1)
-                gain, d_affine = _matrix(own, gain_at, 1, outputs), _matrix(d_own, gain_at, 2, outputs)
-                _unnormalize(delta, gain, space[writes + m * outputs :], d_affine)
-            _accumulate(d_own, at, delta, _matrix(space, m * layers[layer, READS], m, inputs), scratch[4])
+                gain, d_affine = _matrix(own_weights, after, 1, outputs), _matrix(d_own, after, 2, outputs)
+                _unnormalize(delta, gain, space[writes + column * outputs :], d_affine)
+            given = _matrix(space, column * layers[layer, READS], m, inputs)
+            if of_weights:
+                _accumulate(d_own, at, delta, given)
             if layer or d_x.size:
-                d_given = _matrix(scratch[layer % 2], 0, m, inputs)
-                np.dot(delta, _matrix(own, at, outputs, inputs), d_given)
-                if kind == RESIDUAL_GRU:
-                    _add(d_given, d_result)
+                d_given = _matrix(_aligned(scratch[layer % 2]), 0, m, inputs)
+                bypass = d_result[: m * (kind == RESIDUAL_GRU)]
+                gate = given[: m * (layer > 0 and layers[layer - 1, KIND] == RELU)]
+                product(d_given, delta, _matrix(own_weights, at, outputs, inputs), bypass, False, gate, None)
                 delta = d_given
-        if d_x.size:
-            _exchange(d_x, delta, first, stride, True)
-
-
-@helper
-def _deactivate(delta: np.ndarray, result: np.ndarray, kind: int) -> None:
-    if kind == RELU:
-        for j in range(len(delta)):
-            delta[j] = delta[j] if result[j] > _ZERO else _ZERO
-    else:
-        for j in range(len(delta)):
-            delta[j] *= _ONE - result[j] * result[j]
+        for t in range(length if d_x.size else 0):
+            _copy((d_x[begin + t, own],), (delta[t * rows : (t + 1) * rows],))

@@ -1,65 +1,82 @@
 """The acting step without PyTorch, whose cost for each call is most of a step on a few copies."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ding_marl.model.kernels.attach import FusedTeam
+from ding_marl.model.kernels.attach import FusedGroup, FusedTeam
 from ding_marl.model.kernels.jit import kernel
+from ding_marl.rl.normalizers import Standardizer
 
 
 class Stepper:
-    """Holds a copy of the weights and normalisers as they are now, so make a new one after each update."""
+    """Acts with a copy of the weights and normalisers, which `refresh` renews."""
 
-    def __init__(self, team: FusedTeam, normalizers: Sequence[Any], copies: int) -> None:
-        self._groups = []
-        for group, normalizer in zip(team.groups, normalizers):
-            standardizer, agents = normalizer.parts[0], group.span.stop - group.span.start
-            x = np.empty((copies, agents, len(standardizer.shift)), np.float32)
-            statistics = (
-                standardizer.shift.numpy().copy(),
-                standardizer.scale.numpy().copy(),
-                np.float32(standardizer.limit or np.inf),
-            )
-            state = np.empty((copies, agents, group.stack.hidden_size), np.float32)
-            flags = np.empty((1, copies * agents), np.uint8)
-            step = group.stack.stepper(x.reshape(1, copies * agents, -1))
-            self._groups.append(
-                (group, step, state, state.reshape(*flags.shape, state.shape[2]), flags, x, statistics)
-            )
+    def __init__(self, team: FusedTeam, normalizers: Sequence[Any], memory: np.ndarray, squash: Any) -> None:
+        """It advances `memory` [B, N, H] in place. Its outputs go through `squash`, unless that is None."""
+        self._squash = squash
+        self._groups = [
+            _GroupStepper(group, normalizer.parts[0], memory)
+            for group, normalizer in zip(team.groups, normalizers)
+        ]
 
-    def __call__(
-        self, obs: Sequence[Sequence[np.ndarray]], acts: np.ndarray, memory: np.ndarray
-    ) -> list[np.ndarray]:
-        """Each group's output [B, n, O], which the next call overwrites.
+    def refresh(self) -> None:
+        for group in self._groups:
+            group.refresh()
 
-        Advances `memory` [B, N, H] in place where `acts` holds.
-        """
-        outputs = []
-        for (group, step, state, state_rows, flags, x, statistics), (vector,) in zip(self._groups, obs):
-            if vector.shape != (*x.shape[:2], len(statistics[0])) or acts.shape != memory.shape[:2]:
-                raise RuntimeError(f"Observations of shape {vector.shape} do not fit this network.")
-            _prepare(vector, *statistics, acts, group.span.start, x, flags)
-            if state.size:
-                state[:] = memory[:, group.span]
-            y = step(state_rows, flags).reshape(*x.shape[:2], -1)
-            if state.size:
-                memory[:, group.span] = state
-            if group.endings[0] is not None:
-                with torch.no_grad():
-                    y = group.finish(torch.from_numpy(y)).numpy()
-            outputs.append(y)
-        return outputs
+    def __call__(self, obs: Sequence[Sequence[np.ndarray]], acts: np.ndarray) -> list[np.ndarray]:
+        """Each group's output [B, n, O], which the next call overwrites."""
+        outputs = [group.step(vector, acts) for group, (vector,) in zip(self._groups, obs)]
+        if self._squash is None:
+            return outputs
+        return [each.numpy() for each in self._squash(list(map(torch.from_numpy, outputs)))]
+
+
+class _GroupStepper:
+    def __init__(self, group: FusedGroup, standardizer: Standardizer, memory: np.ndarray) -> None:
+        self._group, self._standardizer, self._team = group, standardizer, memory.shape[:2]
+        self._memory = memory[:, group.span]
+        self._state = np.ascontiguousarray(self._memory)  # the same memory, if the group is the whole team
+        self._is_apart = bool(self._state.size) and not np.shares_memory(self._state, memory)
+        self._x, self._y = (
+            np.empty((*self._memory.shape[:2], size), np.float32)
+            for size in (len(standardizer.shift), group.stack.output_size)
+        )
+        self._flags = np.empty((1, math.prod(self._x.shape[:2])), np.uint8)
+        self._statistics = np.empty((2, self._x.shape[2]), np.float32)
+        x, state, y = (
+            each.reshape(*self._flags.shape, each.shape[2]) for each in (self._x, self._state, self._y)
+        )
+        self._copy_weights, self._advance = group.stack.stepper(x, state, self._flags, y)
+
+    def refresh(self) -> None:
+        self._copy_weights()
+        self._statistics[:] = self._standardizer.shift.numpy(), self._standardizer.scale.numpy()
+        self._limit = float(self._standardizer.limit or np.inf)
+
+    def step(self, vector: np.ndarray, acts: np.ndarray) -> np.ndarray:
+        if vector.shape != self._x.shape or acts.shape != self._team:
+            raise RuntimeError(f"Observations of shape {vector.shape} do not fit this network.")
+        _prepare(vector, self._statistics, self._limit, acts, self._group.span.start, self._x, self._flags)
+        if self._is_apart:
+            self._state[:] = self._memory
+        self._advance()
+        if self._is_apart:
+            self._memory[:] = self._state
+        if self._group.endings[0] is None:
+            return self._y
+        with torch.no_grad():
+            return self._group.finish(torch.from_numpy(self._y)).numpy()
 
 
 @kernel
 def _prepare(
     vector: np.ndarray,
-    shift: np.ndarray,
-    scale: np.ndarray,
-    limit: np.float32,
+    statistics: np.ndarray,
+    limit: float,
     acts: np.ndarray,
     first: int,
     x: np.ndarray,
@@ -67,9 +84,10 @@ def _prepare(
 ) -> None:
     """Standardise `vector` into `x`, and flag the agents whose state is held."""
     copies, agents, size = vector.shape
+    shift, scale, bound = statistics[0], statistics[1], np.float32(limit)
     for b in range(copies):
         for i in range(agents):
             flags[0, b * agents + i] = 0 if acts[b, first + i] else 2
             for j in range(size):
                 value = (vector[b, i, j] - shift[j]) * scale[j]
-                x[b, i, j] = limit if value > limit else (-limit if value < -limit else value)
+                x[b, i, j] = bound if value > bound else (-bound if value < -bound else value)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import scipy.linalg.cython_blas  # noqa: F401  the BLAS that numba calls, which must be loaded to be limited
 import threadpoolctl
 import torch
 

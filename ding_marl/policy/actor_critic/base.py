@@ -8,7 +8,6 @@ Each algorithm supplies V' and its actors' step.
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ from ding_marl.policy.base import Behavior, Policy, Update
 from ding_marl.policy.parts.replay import OffPolicyLearnOptions, TransitionOptions
 from ding_marl.policy.parts.target import Target
 from ding_marl.registry import MODEL_REGISTRY
-from ding_marl.rl.distributions import join, one_hot
+from ding_marl.rl.distributions import one_hot
 from ding_marl.rl.returns import n_step_returns
 
 
@@ -104,40 +103,44 @@ class CentralQ(Policy):
         return 1.0
 
     def update(self, batch: Batch) -> Update:
-        learn, scale = self.options.learn, self.critics.scale
-        errors = torch.full_like(batch.weight, torch.nan)
-        if (samples := self.prepare(batch)) is None:
+        actors_turn = (self._updates + 1) % self.options.learn.actor_update_freq == 0
+        errors, means = self.taped(self._learn, batch, actors_turn)
+        if means is None:
             return Update({}, 0, errors)
+        self._updates += 1
+        if actors_turn:
+            for target in self.targets.values():
+                target.update(self.env_step)
+        names, unit = ("td_error_abs", "q_taken_mean", "target_mean"), self.reward_unit()
+        self.meter.add(**{name: unit * mean for name, mean in zip(names, means.tolist())})
+        return Update(self.meter.take(), errors=errors)
+
+    def _learn(self, batch: Batch, actors_turn: bool) -> tuple[Tensor, Tensor | None]:
+        """Each item's absolute error; and the mean error, value and target, if anything was learned."""
+        scale, errors = self.critics.scale, torch.full_like(batch.weight, torch.nan)
+        if (samples := self.prepare(batch)) is None:
+            return errors, None
         scale.update(
             samples.target[None, :, None], torch.ones_like(samples.item, dtype=torch.bool)[None, :, None]
         )
         features = samples.rows.features(self.critics)
         value = self.critics(features, samples.action)
         error = value - scale.normalize(samples.target)
-        loss = (error.square() * batch.weight[samples.item]).mean()
+        loss = (error.square() * batch.weight.index_select(0, samples.item)).mean()
 
         # The actors go first, so that one pass through the critics' encoders serves both steps.
-        self._updates += 1
-        actors_turn = self._updates % learn.actor_update_freq == 0
         if actors_turn:
             with collecting_losses():  # a critic's own losses, from valuing the actors' actions, end here
                 self.update_actors(samples, features.detach())
-        self.meter.add(critic_grad_norm=self.descend("critics", loss))
-        if actors_turn:
-            for target in self.targets.values():
-                target.update(self.env_step)
+        self.meter.add(critic_loss=loss, critic_grad_norm=self.descend("critics", loss))
 
-        error, unit = error.detach().abs().mean(0), self.reward_unit()
-        self.meter.add(
-            critic_loss=loss,
-            td_error_abs=unit * (error.mean() * scale.deviation).item(),
-            q_taken_mean=unit * scale.denormalize(value.detach().mean()).item(),
-            target_mean=unit * samples.target.mean().item(),
+        error = error.detach().abs().mean(0)
+        means = (
+            error.mean() * scale.deviation,
+            scale.denormalize(value.detach().mean()),
+            samples.target.mean()[None],
         )
-        return Update(
-            self.meter.take(),
-            errors=errors.scatter_reduce_(0, samples.item, error, "mean", include_self=False),
-        )
+        return errors.scatter_reduce_(0, samples.item, error, "mean", include_self=False), torch.cat(means)
 
     @torch.no_grad()
     def prepare(self, batch: Batch) -> Samples | None:
@@ -165,8 +168,9 @@ class CentralQ(Policy):
         taken = [
             one_hot(a, g.action.branches) for g, a in zip(self.spec.groups, pick(steps.action, places[0]))
         ]
-        target = returns.reward / self.reward_unit() + returns.discount * self.next_value(following)
-        return Samples(rows, flat_actions(taken, rows.acts), target, item)
+        reward = returns.reward / self.fresh(self.reward_unit)
+        target = reward + returns.discount * self.next_value(following)
+        return Samples(rows, rows.joint(taken), target, item)
 
     def target_value(self, rows: Rows, action: Tensor) -> Tensor:
         """[R] the lowest of the target critics' values of the joint `action`."""
@@ -175,7 +179,7 @@ class CentralQ(Policy):
 
     def normal(self, *shape: int) -> Tensor:
         """Standard noise from the policy's own stream, which checkpoints hold."""
-        return torch.from_numpy(self.rng.standard_normal(shape, np.float32)).to(self.device)
+        return self.fresh(lambda: self.rng.standard_normal(shape, np.float32), draws=True)
 
     @classmethod
     def why_unsupported(cls, group: Group) -> str | None:
@@ -185,11 +189,3 @@ class CentralQ(Policy):
         if boxes and group.action.branches and "discrete" not in cls.action_kinds:
             return "has a discrete part. Use masac, or use mappo"
         return None
-
-
-def flat_actions(actions: Sequence[Tensor], acts: Tensor) -> Tensor:
-    """[R, A] from each group's encoded `actions` [R, n, ...], with zeros where `acts` [R, N] is False."""
-    if not acts.all():
-        acting = acts.split([action.shape[1] for action in actions], 1)
-        actions = [torch.where(own[..., None], action, 0.0) for own, action in zip(acting, actions)]
-    return join([action.flatten(1) for action in actions], -1)

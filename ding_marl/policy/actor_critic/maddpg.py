@@ -6,6 +6,7 @@
 A prime on Q or mu marks the target networks. MADDPG has one critic, no noise and no delay.
 """
 
+import itertools
 from typing import Self
 
 import torch
@@ -20,7 +21,6 @@ from ding_marl.policy.actor_critic.base import (
     CentralQLearnOptions,
     CentralQOptions,
     Samples,
-    flat_actions,
 )
 from ding_marl.policy.actor_critic.replayed_rows import Rows
 from ding_marl.policy.base import Behavior
@@ -72,9 +72,6 @@ class DeterministicGradient(CentralQ):
     def build(self) -> Behavior:
         behavior = super().build()
         self.targets["actors"] = self.add_target(self.actors, self.options.learn, "actors")
-        widths = torch.tensor(self.edges).diff()
-        # [N, A]
-        self._owns = torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, 1).to(self.device)
         return behavior
 
     def make_exploration(self) -> GaussianNoise:
@@ -88,12 +85,14 @@ class DeterministicGradient(CentralQ):
             actions = [
                 (a + (learn.noise_sigma * self.normal(*a.shape)).clamp(*limits)).clamp(-1, 1) for a in actions
             ]
-        return self.target_value(rows, flat_actions(actions, rows.acts))
+        return self.target_value(rows, rows.joint(actions))
 
     def update_actors(self, samples: Samples, features: Tensor) -> None:
         acts = samples.rows.acts
-        raw = flat_actions(_means(self.actors, samples.rows), acts)
-        tried = torch.where(self._owns[:, None], raw.tanh(), samples.action)  # [N, R, A]
+        raw = samples.rows.joint(_means(self.actors, samples.rows))
+        column = torch.arange(self.edges[-1], device=self.device)
+        owns = torch.stack([(column >= a) & (column < b) for a, b in itertools.pairwise(self.edges)])
+        tried = torch.where(owns[:, None], raw.tanh(), samples.action)  # [N, R, A]
         value = self.critics(features[:1].repeat(1, len(tried), 1), tried.flatten(0, 1))
         loss = -masked_mean(value.view(len(tried), -1), acts.T)
         saturation = raw.square().sum() / acts.sum()

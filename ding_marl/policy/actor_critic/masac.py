@@ -10,7 +10,7 @@ Continuous actions are reparameterised. A discrete branch is summed over, with t
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from ding_marl.policy.actor_critic.base import (
     CentralQLearnOptions,
     CentralQOptions,
     Samples,
-    flat_actions,
 )
 from ding_marl.policy.actor_critic.replayed_rows import Rows
 from ding_marl.policy.base import Behavior
@@ -109,7 +108,7 @@ class SoftActorCritic(CentralQ):
     def alpha(self) -> Tensor:
         """[N]"""
         learn, alpha = self.options.learn, self.temperature.log_alpha.detach().exp()
-        return alpha if learn.auto_alpha else alpha * self.annealing
+        return alpha if learn.auto_alpha else alpha * self.fresh(lambda: self.annealing)
 
     def next_value(self, rows: Rows) -> Tensor:
         draws = self.draw(self.actors, rows, self.spec.groups)
@@ -125,7 +124,7 @@ class SoftActorCritic(CentralQ):
             log_alpha.data.clamp_(*_LOG_ALPHA_BOUNDS)
         self.meter.add(**metrics, entropy=masked_mean(entropy, rows.acts), alpha=self.alpha().mean())
 
-    def improve_team(self, rows: Rows, features: Tensor) -> tuple[Tensor, dict[str, float]]:
+    def improve_team(self, rows: Rows, features: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """Step every actor. Gives each one's entropy [R, N] before its step, and the metrics."""
         draws = self.draw(self.actors, rows, self.spec.groups)
         return self.improve(
@@ -140,7 +139,7 @@ class SoftActorCritic(CentralQ):
         draws: Sequence[Draw],
         action: Tensor,
         features: Tensor,
-    ) -> tuple[Tensor, dict[str, float]]:
+    ) -> tuple[Tensor, dict[str, Any]]:
         """One step for `agents`, whose `rows` these are, and whose `draws` are within the joint `action`."""
         gains = [self.critics(features, action).amin(0)] if action.requires_grad else []
         members = [(draw, member) for draw in draws for member in range(draw.action.shape[1])]
@@ -159,18 +158,27 @@ class SoftActorCritic(CentralQ):
         objective = deviation * sum(gains[1:], gains[0]) + entropy @ alpha
         loss = -objective.mean() / (deviation + alpha.mean())  # of order 1, whichever term leads
         norm = self.descend(optimizer, loss)
-        return entropy.detach(), {"policy_loss": loss.item() / len(agents), "actor_grad_norm": norm}
+        return entropy.detach(), {
+            "policy_loss": loss.detach().double() / len(agents),
+            "actor_grad_norm": norm,
+        }
 
     def draw(self, actors: TeamNetwork, rows: Rows, groups: Sequence[Group]) -> list[Draw]:
         draws = []
         for group, output, mask in zip(groups, rows.outputs(actors), rows.mask):
             codec, leading = group.action, output.shape[:-1]
-            waits = self.rng.standard_exponential((codec.choices, *leading), np.float32)
-            gumbel = torch.from_numpy(-np.log(waits + 1e-30)).to(self.device)
+            gumbel = self.gumbel(codec.choices, *leading)
             draws.append(
                 squashed_draw(output, mask, codec.branches, gumbel, self.normal(*leading, codec.continuous))
             )
         return draws
+
+    def gumbel(self, *shape: int) -> Tensor:
+        if not shape[0]:
+            return torch.empty(shape, device=self.device)
+        return self.fresh(
+            lambda: -np.log(self.rng.standard_exponential(shape, np.float32) + 1e-30), draws=True
+        )
 
     def target_entropy(self, rows: Rows) -> Tensor:
         """[R, N], following each row's mask."""
@@ -206,7 +214,7 @@ class SoftActorCritic(CentralQ):
 
 
 def joint_draw(draws: Sequence[Draw], rows: Rows) -> Tensor:
-    return flat_actions([draw.action for draw in draws], rows.acts)
+    return rows.joint([draw.action for draw in draws])
 
 
 def _entropy(draws: Sequence[Draw], rows: Rows) -> Tensor:

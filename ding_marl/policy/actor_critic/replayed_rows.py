@@ -13,6 +13,7 @@ from ding_marl.model.inputs import GlobalState
 from ding_marl.model.maqac import JointCritics
 from ding_marl.model.team import team_input
 from ding_marl.policy.acting import ActingNetwork
+from ding_marl.rl.distributions import join
 
 
 class Rows(NamedTuple):
@@ -24,6 +25,14 @@ class Rows(NamedTuple):
     places: Tensor | None  # [R] among the T * B rows of `inputs`; None if they are all of them
     mask: list[Tensor | None]  # per group [R, n, A]
     acts: Tensor  # [R, N]
+    all_act: bool
+
+    def joint(self, actions: Sequence[Tensor]) -> Tensor:
+        """[R, A] from each group's encoded `actions` [R, n, ...], with zeros for agents that do not act."""
+        if not self.all_act:
+            acting = self.acts.split([action.shape[1] for action in actions], 1)
+            actions = [torch.where(own[..., None], action, 0.0) for own, action in zip(acting, actions)]
+        return join([action.flatten(1) for action in actions], -1)
 
     def outputs(self, actors: TeamNetwork) -> list[Tensor]:
         """Per group [R, n, O]."""
@@ -68,8 +77,11 @@ def rows_at(
         team_input(obs, observed.acts, observed.clock, recurrent, batch.joined() if recurrent else None),
         state(observed, obs),
     )
-    choices = observed.mask, observed.acts
+    choices, all_act = (observed.mask, observed.acts), bool(observed.acts.all())
     if recurrent:
-        return [Rows(whole[0], hidden, whole[1], places, *pick(choices, places)) for places in sets]
+        return [Rows(whole[0], hidden, whole[1], places, *pick(choices, places), all_act) for places in sets]
     parts = [tree.index(whole, slice(row, row + 1)) for row in range(len(sets))]
-    return [Rows(part[0], hidden, part[1], None, *tree.index(choices, row)) for row, part in enumerate(parts)]
+    return [
+        Rows(part[0], hidden, part[1], None, *tree.index(choices, row), all_act)
+        for row, part in enumerate(parts)
+    ]

@@ -126,7 +126,7 @@ def ppo_loss(
     samples: ActorSamples,
     groups: Sequence[Group],
     clip: float,
-    entropy_weight: float,
+    entropy_weight: Tensor | float,
 ) -> tuple[Tensor, Tensor]:
     """The loss, and the values of `_ACTOR_METRICS`."""
     log_ratio, entropy = log_ratios(outputs, samples, groups)
@@ -255,11 +255,15 @@ class OnPolicy(Policy):
         self, network: TeamNetwork, optimizer: str, samples: ActorSamples, groups: Sequence[Group]
     ) -> None:
         """Take every epoch's steps on `actor_loss`."""
-        for part in minibatches(
-            samples, self.minibatch_count, self.options.learn.epoch_per_collect, self.rng
-        ):
-            loss = self.actor_loss(network(part.inputs, part.hidden[0])[0], part, groups)
-            self.meter.add(actor_grad_norm=self.descend(optimizer, loss))
+        epochs = self.options.learn.epoch_per_collect
+        for part in minibatches(samples, self.minibatch_count, epochs, self.rng):
+            self.taped(self._step_actors, network, optimizer, part, groups)
+
+    def _step_actors(
+        self, network: TeamNetwork, optimizer: str, part: ActorSamples, groups: Sequence[Group]
+    ) -> None:
+        loss = self.actor_loss(network(part.inputs, part.hidden[0])[0], part, groups)
+        self.meter.add(actor_grad_norm=self.descend(optimizer, loss))
 
     @abstractmethod
     def actor_loss(self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group]) -> Tensor:
@@ -269,18 +273,21 @@ class OnPolicy(Policy):
         self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group], clip: float
     ) -> Tensor:
         """PPO's loss, with its entropy bonus. Logs its metrics."""
-        arguments = outputs, samples, groups, clip, self.annealing * self.options.learn.entropy_weight
+        entropy_weight = self.fresh(lambda: self.annealing * self.options.learn.entropy_weight)
+        arguments = outputs, samples, groups, clip, entropy_weight
         loss, metrics = self.backend.ppo_loss(functools.partial(ppo_loss, *arguments), *arguments)
         self.meter.add(**dict(zip(_ACTOR_METRICS, metrics)))
         return loss
 
     def update_critic(self, name: str, samples: CriticSamples, rng: np.random.Generator) -> None:
-        learn = self.options.learn
-        _, clip = learn.for_critics()
-        for part in minibatches(samples, self.minibatch_count, learn.epoch_per_collect, rng):
-            value, _ = self.critics[name](part.inputs, part.hidden[0])
-            loss = masked_mean(clipped_value_error(value, part.old_value, part.target, clip), part.counted)
-            self._note(name, value_loss=loss, critic_grad_norm=self.descend(_saved_as(name), loss))
+        for part in minibatches(samples, self.minibatch_count, self.options.learn.epoch_per_collect, rng):
+            self.taped(self._step_critic, name, part, rng=rng)
+
+    def _step_critic(self, name: str, part: CriticSamples) -> None:
+        _, clip = self.options.learn.for_critics()
+        value, _ = self.critics[name](part.inputs, part.hidden[0])
+        loss = masked_mean(clipped_value_error(value, part.old_value, part.target, clip), part.counted)
+        self._note(name, value_loss=loss, critic_grad_norm=self.descend(_saved_as(name), loss))
 
     def updates_per_iteration(self, steps: int) -> int:
         learn = self.options.learn

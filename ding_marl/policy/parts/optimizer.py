@@ -1,15 +1,18 @@
 """One gradient step, with clipping and a guard against non-finite gradients."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ding_marl.data import tree
 from ding_marl.errors import RunError
 from ding_marl.model.auxiliary import take_losses
+from ding_marl.model.backend import Backend
+from ding_marl.model.tape import as_tensor, descending, each_time, recorder
 from ding_marl.model.torch_private import adam, add_each, copy_each
 
 _RMSPROP_EPSILON, _RMSPROP_DECAY = 1e-5, 0.99
@@ -23,7 +26,12 @@ class Optimizer:
     """
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], learning_rate: float, clip: float | None, kind: str = "adam"
+        self,
+        parameters: Iterable[nn.Parameter],
+        learning_rate: float,
+        clip: float | None,
+        kind: str = "adam",
+        backend: Backend | None = None,
     ) -> None:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self._learning_rate, self._clip, self._kind = learning_rate, clip, kind
@@ -36,23 +44,41 @@ class Optimizer:
             for flat in self._flat
         )
         self._state = {"mean": mean * (kind == "adam"), "square": square, "steps": [self._steps] * len(sizes)}
+        self._faster = None
+        if backend is not None and kind == "adam":
+            self._faster = backend.adam(self.parameters, self._flat[2], self._flat[3], self._steps)
 
-    def step(self, loss: Tensor, rate_factor: float = 1.0) -> float:
-        """Descend `loss`, and return the gradient's norm before clipping."""
+    def step(self, loss: Tensor, rate_factor: float | Callable[[], float] = 1.0) -> Any:
+        """Descend `loss`, and return the gradient's norm before clipping: a float, or on a tape a tensor."""
         if not self.parameters:  # a frozen partner or critic
             return 0.0
         loss = sum(take_losses(self.parameters), loss)
+        with descending(frozenset(map(id, self.parameters))):
+            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        faster = None if self._faster is None else self._faster(gradients, self._clip)
+        loss, norm = loss.detach(), np.zeros(())
+
+        def apply() -> None:
+            rate = self._learning_rate * (rate_factor() if callable(rate_factor) else rate_factor)
+            found = None if faster is None else faster(rate)
+            norm[...] = found = self._apply(gradients, rate) if found is None else found
+            if not math.isfinite(found):
+                raise RunError(
+                    f"The gradient is not finite (the loss is {float(loss)}), so the weights were left "
+                    "as they were. Lower the learning rate, or check a model of your own."
+                )
+
+        each_time(apply)
+        return float(norm) if recorder.get() is None else as_tensor(norm)
+
+    def _apply(self, gradients: Sequence[Tensor], rate: float) -> float:
         gradient, change, mean, square = self._flat
-        copy_each(self._gradients, torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        copy_each(self._gradients, gradients)
         norm = float(torch.linalg.vector_norm(gradient))
         if not math.isfinite(norm):
-            raise RunError(
-                f"The gradient is not finite (the loss is {float(loss.detach())}), so the weights were left "
-                "as they were. Lower the learning rate, or check a model of your own."
-            )
+            return norm
         if self._clip is not None and norm > self._clip:
             gradient.mul_(self._clip / norm)
-        rate = self._learning_rate * rate_factor
         self._steps.add_(1)
         change.zero_()
         if self._kind == "adam":

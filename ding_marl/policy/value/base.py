@@ -136,10 +136,16 @@ class QLearning(Policy):
         )
 
     def update(self, batch: Batch) -> Update:
+        errors = self.taped(self._learn, batch)
+        self._follower.update(self.env_step)
+        return Update(self.meter.take(), errors=errors)
+
+    def _learn(self, batch: Batch) -> Tensor:
+        """Take a gradient step. Gives each sequence's mean absolute error."""
         scale, seen = self.online.scale, self.unroll(batch)
         with torch.no_grad():
             target, counted = self.targets(batch, self.target.scale.denormalize(self.next_value(seen)))
-            scale.update(target, counted)
+            self.update_scale(target, counted)
             share = counted / counted.sum().clamp(min=1)  # of each decision in a mean
             target = torch.where(counted, target, 0.0)
             goal = torch.where(counted, scale.normalize(target), 0.0)
@@ -154,16 +160,18 @@ class QLearning(Policy):
         terms = {name: (loss * (share * batch.weight[:, None])).sum() for name, loss in losses.items()}
         first, *others = terms.values()
         grad_norm = self.descend("q", sum(others, first))
-        self._follower.update(self.env_step)
 
         value = value.detach()
         error = (value - goal).abs_().mul_(counted)
         means = (torch.stack([error * scale.deviation, scale.denormalize(value), target]) * share).sum(
             (1, 2, 3)
         )
-        self.meter.add(**dict(zip(("td_error_abs", "q_taken_mean", "target_mean"), means.tolist())))
+        self.meter.add(**dict(zip(("td_error_abs", "q_taken_mean", "target_mean"), means)))
         self.meter.add(**terms, grad_norm=grad_norm)
-        return Update(self.meter.take(), errors=error.sum((0, 2)) / counted.sum((0, 2)).clamp(min=1))
+        return error.sum((0, 2)) / counted.sum((0, 2)).clamp(min=1)
+
+    def update_scale(self, target: Tensor, counted: Tensor) -> None:
+        self.online.scale.update(target, counted)
 
     def loss(self, seen: Unrolled, goal: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The value of the actions taken, and the named terms of the loss. All are [T, B, K], normalised."""
