@@ -1,6 +1,6 @@
 """Measures speed in interleaved rounds, and prints rates and ratios. docs/speed.md gives the method.
 
-python -m dizoo.benchmarks.speed [--di-engine PYTHON] [--benchmarl PYTHON] [--peer NAME=COMMAND]
+python -m dizoo.benchmarks.speed [--avx2] [--earlier CHECKOUT] [--jaxmarl PYTHON CHECKOUT] [--only PATTERN]
 """
 
 import argparse
@@ -22,6 +22,15 @@ _COMPILED, _MPE2 = "env.env_id=mpe/simple_spread", "env.env_id=mpe2.simple_sprea
 # The workloads' state is the observations concatenated; mpe2's `state()` would compute them all again.
 _WORKLOAD_ON_MPE2 = f"{_MPE2} env.global_state=observations"
 _PEAK = "matrix multiply (MFLOP)"
+_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
 class Job(NamedTuple):
@@ -31,9 +40,8 @@ class Job(NamedTuple):
     against: tuple[str, ...] = ()  # the jobs that its rate is divided by
 
 
-def ours(words: str, *against: str, one_core: bool = True, avx2: bool = False) -> Job:
-    command = [sys.executable, "-m", "dizoo.benchmarks.timing", *words.split()]
-    return Job(command, one_core, (("OPENBLAS_CORETYPE", "Haswell"),) * avx2, against)
+def ours(words: str, *against: str, one_core: bool = True) -> Job:
+    return Job([sys.executable, "-m", "dizoo.benchmarks.timing", *words.split()], one_core, (), against)
 
 
 def our_jobs() -> dict[str, Job]:
@@ -46,7 +54,6 @@ def our_jobs() -> dict[str, Job]:
         train, plain = f"train speed_{name}", f"{name} plain"
         jobs[name] = ours(f"{train} threads=1", plain)
         jobs[plain] = ours(f"{train} threads=1 policy.fused=false")
-        jobs[f"{name} AVX2"] = ours(f"{train} threads=1", plain, avx2=True)
         jobs[f"{name} 2 threads"] = ours(f"{train} threads=2", name, one_core=False)
         jobs[f"{name} on mpe2"] = ours(f"{train} threads=1 {_WORKLOAD_ON_MPE2}", "bare mpe2")
         defaults = f"train defaults policy.type={name} threads=1"
@@ -54,10 +61,27 @@ def our_jobs() -> dict[str, Job]:
         jobs[f"{name} defaults on mpe2"] = ours(f"{defaults} {_MPE2}")
     collect = f"collect speed_mappo threads=1 {_WORKLOAD_ON_MPE2}"
     workers = f"{collect} env_manager.type=subprocess env_manager.worker_num="
+    foraging = "env.env_id=lbforaging:Foraging-8x8-2p-2f-v3"
     return jobs | {
+        "mappo with ICM": ours("train speed_mappo threads=1 reward_model.type=icm"),
+        "masac": ours("train halfcheetah_2x3_masac threads=1 policy.learn.learning_starts=1000"),
+        "bare lbforaging": ours("lbforaging"),
+        "lbforaging": ours(f"collect defaults policy.type=mappo threads=1 {foraging}", "bare lbforaging"),
         "1 worker": ours(f"{workers}1", one_core=False),
         "2 workers": ours(f"{workers}2", "1 worker", one_core=False),
     }
+
+
+def beside_earlier(jobs: dict[str, Job], checkout: Path) -> dict[str, Job]:
+    """With some training jobs run by another checkout too."""
+    variables = (("PYTHONPATH", str(checkout.absolute())),)
+    for name in (*_MFLOP_PER_STEP, "qmix defaults", "mappo defaults", "mappo with ICM", "masac"):
+        job, earlier = jobs[name], f"earlier {name}"
+        jobs = jobs | {
+            name: job._replace(against=(*job.against, earlier)),
+            earlier: job._replace(variables=variables, against=()),
+        }
+    return jobs
 
 
 def measure(job: Job, seconds: float) -> dict[str, float]:
@@ -121,6 +145,11 @@ def main() -> None:
         "--benchmarl", type=Path, metavar="PYTHON", help="a Python that has BenchMARL and VMAS"
     )
     parser.add_argument(
+        "--jaxmarl", nargs=2, type=Path, metavar=("PYTHON", "CHECKOUT"), help="JaxMARL, and its repository"
+    )
+    parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="another version of ding-marl")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
+    parser.add_argument(
         "--peer",
         action="append",
         default=[],
@@ -143,7 +172,14 @@ def main() -> None:
         peers |= {f"DI-engine {workload}": Job([*driver, workload]) for workload in ("qmix", "mappo")}
     if arguments.benchmarl:
         peers["BenchMARL mappo"] = Job([str(arguments.benchmarl.absolute()), str(here / "benchmarl_peer.py")])
-    jobs = {name: job for name, job in (our_jobs() | peers).items() if re.search(arguments.only, name)}
+    if arguments.jaxmarl:
+        python, checkout = (str(path.absolute()) for path in arguments.jaxmarl)
+        driver = [python, str(here / "jaxmarl_peer.py"), checkout]
+        peers |= {f"JaxMARL {workload}": Job([*driver, workload]) for workload in _MFLOP_PER_STEP}
+    if arguments.avx2:
+        os.environ.update(_AVX2)
+    jobs = beside_earlier(our_jobs(), arguments.earlier) if arguments.earlier else our_jobs()
+    jobs = {name: job for name, job in (jobs | peers).items() if re.search(arguments.only, name)}
     results: dict[str, list[dict[str, float]]] = {name: [] for name in jobs}
     for _ in range(arguments.rounds):
         # By workload, so that what is compared is measured close in time.

@@ -1,7 +1,7 @@
 """One measurement of ding-marl or of a bare environment, as a line of JSON. Each needs a process of its own.
 
 python -m dizoo.benchmarks.timing train|collect CONFIG [KEY=VALUE ...] SECONDS
-python -m dizoo.benchmarks.timing mpe2|compiled|multiply SECONDS
+python -m dizoo.benchmarks.timing mpe2|lbforaging|compiled|multiply SECONDS
 
 The config `defaults` sets nothing, so its KEY=VALUE words must name the environment and the policy.
 """
@@ -90,6 +90,22 @@ def mpe2() -> Callable[[], int]:
     return play
 
 
+def lbforaging() -> Callable[[], int]:
+    import gymnasium
+
+    env: gymnasium.Env = gymnasium.make("lbforaging:Foraging-8x8-2p-2f-v3", disable_env_checker=True)
+    moves = np.random.default_rng(0).integers(6, size=(1000, 2)).tolist()
+    env.reset(seed=0)
+
+    def play() -> int:
+        for joint in moves:
+            if any(env.step(joint)[2:4]):
+                env.reset()
+        return len(moves)
+
+    return play
+
+
 def compiled() -> Callable[[], int]:
     from dizoo.mpe.envs.spread import SimpleSpread
 
@@ -121,5 +137,6 @@ if __name__ == "__main__":
     if kind in ("train", "collect"):
         result = train(float(duration), words, kind == "collect")
     else:
-        result = repeat(float(duration), {"mpe2": mpe2, "compiled": compiled, "multiply": multiply}[kind]())
+        bare = {each.__name__: each for each in (mpe2, lbforaging, compiled, multiply)}
+        result = repeat(float(duration), bare[kind]())
     print("\n" + json.dumps(result))

@@ -114,7 +114,7 @@ def test_mypy_catches_a_misspelt_option_in_each_policy(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["qmix", "happo"])
 def test_an_update_and_its_networks_are_read_in_eight_files(tmp_path, name):
     """Counts the files that run in an update, and those of the policy and of its model. Generic parts are
-    left out: records, the optimiser, targets, normalisers, distributions and the backend.
+    left out: records, the optimiser, targets, normalisers, distributions, and the backend with its tapes.
     """
     generic = (
         *("data/", "policy/parts/", "policy/base.py", "policy/options.py", "policy/acting.py"),
@@ -124,6 +124,7 @@ def test_an_update_and_its_networks_are_read_in_eight_files(tmp_path, name):
             "model/inputs.py",
             "model/auxiliary.py",
             "model/backend.py",
+            "model/tape.py",
             "model/torch_private.py",
         ),
     )

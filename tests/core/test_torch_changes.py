@@ -30,7 +30,8 @@ def try_again():
 def test_training_survives_a_change_of_private_functions_and_says_so(
     try_again, monkeypatch, capsys, tmp_path, change
 ):
-    expected = serial_pipeline(tiny("qmix"), env_fn=tasks.Task, out_dir=tmp_path / "before")
+    config = tiny("qmix", {"policy.fused": False})  # the kernels have an Adam of their own
+    expected = serial_pipeline(config, env_fn=tasks.Task, out_dir=tmp_path / "before")
     assert "slower way" not in capsys.readouterr().err
     for name in PRIVATE:
         if change == "removed":
@@ -40,7 +41,7 @@ def test_training_survives_a_change_of_private_functions_and_says_so(
                 torch, name, (lambda: 0) if change == "other arguments" else lambda *_, **__: 0
             )
     try_again()
-    trained = serial_pipeline(tiny("qmix"), env_fn=tasks.Task, out_dir=tmp_path / "after")
+    trained = serial_pipeline(config, env_fn=tasks.Task, out_dir=tmp_path / "after")
     torch.testing.assert_close(weights(trained.modules), weights(expected.modules), rtol=0, atol=1e-5)
     said = capsys.readouterr().err
     assert [said.count(f"changed its {name} ") for name in PRIVATE] == [1, 1, 1, 1]
