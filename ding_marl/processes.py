@@ -1,10 +1,12 @@
-"""Ending processes, and hearing when this one is asked to stop."""
+"""Placing and ending processes, and hearing when this one is asked to stop."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import psutil
 
@@ -66,3 +68,16 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def spread_over_cpus(workers: Sequence[int]) -> None:
+    """Linux often wakes two workers on one CPU while another idles, or lets the first one that wakes
+    displace their parent before it has woken the rest. With a worker for every CPU, binding each to its own
+    is even, however many runs share the computer.
+    """
+    if sys.platform == "linux" and len(cpus := sorted(os.sched_getaffinity(0))) == len(workers) > 1:
+        for pid, cpu in zip(workers, cpus):
+            with contextlib.suppress(OSError, psutil.Error):
+                for thread in psutil.Process(pid).threads():
+                    os.sched_setaffinity(thread.id, {cpu})
+                    os.sched_setscheduler(thread.id, os.SCHED_BATCH, os.sched_param(0))

@@ -12,6 +12,9 @@ import psutil
 import pytest
 
 from ding_marl import ConfigError, load_actor
+from ding_marl.envs.managers.subprocess import SubprocessEnvs, SubprocessOptions
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.source import EnvSource
 from ding_marl.errors import EnvError
 from tests.envs import toys
 from tests.envs.harness import command, same, train, weights
@@ -39,6 +42,21 @@ def test_workers_give_the_same_rollouts_and_weights_as_one_process(tmp_path):
     assert not local.rollouts[0].observed.alive.all() and local.rollouts[0].observed.obs[1][1].any()
     for key in ("eval/returns", "train/info/t"):
         assert local.last_row[key] == remote.last_row[key]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+@pytest.mark.parametrize("count", [2, 3])
+def test_workers_are_bound_to_cpus_only_if_that_is_even(count):
+    everywhere = os.sched_getaffinity(0)
+    cpus = sorted(everywhere)[:2]
+    os.sched_setaffinity(0, cpus)
+    try:
+        envs = SubprocessEnvs(EnvSource(EnvOptions(), toys.Single), 3, SubprocessOptions(worker_num=count), 0)
+        bound = [sorted(os.sched_getaffinity(worker.process.pid)) for worker in envs._workers]
+        envs.close()
+    finally:
+        os.sched_setaffinity(0, everywhere)
+    assert bound == ([cpus[:1], cpus[1:]] if count == 2 else [cpus] * 3)
 
 
 def test_evaluation_does_not_repeat_trainings_draws_from_the_global_generator(tmp_path):

@@ -21,6 +21,7 @@ from ding_marl.envs.restarts import ADVICE, Crash
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import cpu_allowance
+from ding_marl.processes import spread_over_cpus
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 
 _START_SECONDS = 120  # at least; a worker imports the environment's packages first
@@ -130,6 +131,7 @@ class SubprocessEnvs(BatchedEnv):
             )
         for worker in workers:
             self._wait_until_ready(worker)
+        spread_over_cpus([worker.process.pid for worker in self._workers])
 
     def _wait_until_ready(self, worker: "_Worker") -> None:
         try:
