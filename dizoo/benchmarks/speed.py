@@ -21,6 +21,7 @@ _MFLOP_PER_STEP = {"qmix": 3.3, "mappo": 0.65, "happo": 3.4}
 _COMPILED, _MPE2 = "env.env_id=mpe/simple_spread", "env.env_id=mpe2.simple_spread_v4:parallel_env"
 # The workloads' state is the observations concatenated; mpe2's `state()` would compute them all again.
 _WORKLOAD_ON_MPE2 = f"{_MPE2} env.global_state=observations"
+DEFAULTS = "defaults.json"  # a config that sets nothing, which any version can read
 _PEAK = "matrix multiply (MFLOP)"
 _AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -56,7 +57,7 @@ def our_jobs() -> dict[str, Job]:
         jobs[plain] = ours(f"{train} threads=1 policy.fused=false")
         jobs[f"{name} 2 threads"] = ours(f"{train} threads=2", name, one_core=False)
         jobs[f"{name} on mpe2"] = ours(f"{train} threads=1 {_WORKLOAD_ON_MPE2}", "bare mpe2")
-        defaults = f"train defaults policy.type={name} threads=1"
+        defaults = f"train {DEFAULTS} policy.type={name} threads=1"
         jobs[f"{name} defaults"] = ours(f"{defaults} {_COMPILED}")
         jobs[f"{name} defaults on mpe2"] = ours(f"{defaults} {_MPE2}")
     collect = f"collect speed_mappo threads=1 {_WORKLOAD_ON_MPE2}"
@@ -66,7 +67,7 @@ def our_jobs() -> dict[str, Job]:
         "mappo with ICM": ours("train speed_mappo threads=1 reward_model.type=icm"),
         "masac": ours("train halfcheetah_2x3_masac threads=1 policy.learn.learning_starts=1000"),
         "bare lbforaging": ours("lbforaging"),
-        "lbforaging": ours(f"collect defaults policy.type=mappo threads=1 {foraging}", "bare lbforaging"),
+        "lbforaging": ours(f"collect {DEFAULTS} policy.type=mappo threads=1 {foraging}", "bare lbforaging"),
         "1 worker": ours(f"{workers}1", one_core=False),
         "2 workers": ours(f"{workers}2", "1 worker", one_core=False),
     }
@@ -90,6 +91,7 @@ def measure(job: Job, seconds: float) -> dict[str, float]:
         job.variables
     )
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, DEFAULTS).write_text('{"seed": 0}', encoding="utf-8")
         process = psutil.Popen(
             [*job.command, str(seconds)],
             cwd=folder,

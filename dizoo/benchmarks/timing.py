@@ -2,8 +2,6 @@
 
 python -m dizoo.benchmarks.timing train|collect CONFIG [KEY=VALUE ...] SECONDS
 python -m dizoo.benchmarks.timing mpe2|lbforaging|compiled|multiply SECONDS
-
-The config `defaults` sets nothing, so its KEY=VALUE words must name the environment and the policy.
 """
 
 import json
@@ -57,10 +55,9 @@ def train(seconds: float, words: list[str], collecting_only: bool) -> dict[str, 
                 ctx.stop()
 
     Collector.__call__ = timed_collect  # type: ignore[method-assign, assignment]
-    config: str | dict[str, object] = {} if words[0] == "defaults" else words[0]
     with tempfile.TemporaryDirectory() as folder:
         serial_pipeline(
-            load_config(config, parse_overrides([*_UNDISTURBED, *words[1:]])).as_dict(),
+            load_config(words[0], parse_overrides([*_UNDISTURBED, *words[1:]])).as_dict(),
             stages=[mark],
             out_dir=folder,
         )

@@ -1,10 +1,13 @@
 """How much faster `env_manager.type=auto` collects than one process, when a step takes 1 ms of CPU.
 
-python -m dizoo.benchmarks.workers [--copies 16] [--rounds 5]
+python -m dizoo.benchmarks.workers [--copies 16] [--rounds 40]
 """
 
 import argparse
+import contextlib
+import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -12,15 +15,16 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from ding_marl import Trainer
 from ding_marl.machine import cpu_allowance
-from dizoo.benchmarks.speed import measure, ours, spread
+from dizoo.benchmarks.speed import spread
 
-_SECONDS = 4
+_STEPS = 256
 
 
 def work(turns: int) -> int:
     """A fixed amount of arithmetic. Waiting for a clock would hide cores that slow each other."""
-    return sum(turn * turn % 7 for turn in range(turns))
+    return sum(turn % 7 for turn in range(turns))
 
 
 class Busy(ParallelEnv):
@@ -49,34 +53,46 @@ class Busy(ParallelEnv):
         return dict(zip(self.possible_agents, self._rng.random((3, 16), np.float32)))
 
 
-def bare_rate(turns: int) -> float:
-    began, steps = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < _SECONDS:
-        work(turns)
-        steps += 1
-    return steps / elapsed
+def seconds_for(job: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    job()
+    return time.perf_counter() - began
+
+
+def collecting(stack: contextlib.ExitStack, manager: str, copies: int, turns: int) -> Callable[[], object]:
+    """A function that collects `_STEPS` steps, as a run of `mappo` does."""
+    config = {
+        "env": {"env_id": f"{__spec__.name}:Busy", "kwargs": {"turns": turns}, "collector_env_num": copies},
+        "env_manager": {"type": manager},
+        "policy": {"type": "mappo", "collect": {"n_sample": _STEPS}},
+        "log": {"quiet": True},
+    }
+    trainer = stack.enter_context(Trainer(config, out_dir=stack.enter_context(tempfile.TemporaryDirectory())))
+    trainer.step()
+    return lambda: trainer.stages.built_in["collector"](trainer.ctx)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--copies", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=40)
     arguments, cores = parser.parse_args(), cpu_allowance()
-    turns = round(bare_rate(10_000) * 10)
-    words = f"collect defaults policy.type=mappo env.env_id={__spec__.name}:Busy env.kwargs.turns={turns}"
-    words += f" env.collector_env_num={arguments.copies} env_manager.type="
-    gains, limits = [], []
-    with ProcessPoolExecutor(cores) as pool:
-        for _ in range(arguments.rounds):
-            alone, auto = (
-                measure(ours(words + manager, one_core=False), _SECONDS)["steps_per_second"]
-                for manager in ("base", "auto")
-            )
-            gains.append(auto / alone)
-            limits.append(sum(pool.map(bare_rate, [turns] * cores)) / bare_rate(turns))
-            print(f"{alone:,.0f} steps/s in one process, {auto:,.0f} with auto", flush=True)
-    print(f"auto over one process     {spread(gains, 2)}")
-    print(f"{cores} bare processes over one {spread(limits, 2)}")
+    turns = round(1000 / seconds_for(lambda: work(1_000_000)))
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(ProcessPoolExecutor(cores))
+        jobs = [
+            *(collecting(stack, manager, arguments.copies, turns) for manager in ("base", "auto")),
+            lambda: work(turns * _STEPS),
+            lambda: list(pool.map(work, [turns * _STEPS // cores] * cores)),
+        ]
+        jobs[-1]()  # which starts its processes
+        # Short turns, so that a computer whose speed drifts slows all four alike.
+        alone, auto, bare, shared = np.array(
+            [list(map(seconds_for, jobs)) for _ in range(arguments.rounds)]
+        ).T
+    print(f"steps a second, one process {spread(list(_STEPS / alone), 0)}")
+    print(f"auto over one process       {spread(list(alone / auto), 2)}")
+    print(f"{cores} bare processes over one   {spread(list(bare / shared), 2)}")
 
 
 if __name__ == "__main__":
