@@ -18,6 +18,8 @@ FAMILIES: dict[str, dict[str, str] | str] = {
         "penalty": "matrix:penalty",
         "non_monotonic": "matrix:non_monotonic",
         "matrix": "matrix:MatrixGame",
+        "commons": "commons:Commons",
+        "corridors": "corridors:Corridors",
     },
     "lbf": "foraging:make",
     "rware": "warehouse:make",

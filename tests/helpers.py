@@ -20,10 +20,15 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def config(policy, settings=None):
-    values = {"policy": {"type": policy}, "log": {"quiet": True}}
+    """With the defaults as they are declared. `planned` gives what a user gets."""
+    values = {"policy": {"type": policy}, "plan": False, "log": {"quiet": True}}
     for key, value in (settings or {}).items():
         values = merge(values, nest(key, value))
     return values
+
+
+def planned(policy, settings=None):
+    return config(policy, {"plan": True} | (settings or {}))
 
 
 def brief(policy, settings=None):

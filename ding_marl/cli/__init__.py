@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from ding_marl.cli import check_env, evaluate, export, list_names, report, resume, show_config, sweep, train
+from ding_marl.cli import (
+    check_env,
+    diagnose,
+    evaluate,
+    export,
+    list_names,
+    report,
+    resume,
+    show_config,
+    sweep,
+    train,
+)
 from ding_marl.cli.shared import exit_with
 from ding_marl.errors import ConfigError, EnvError, RunError
 from ding_marl.machine import limit_accelerate
@@ -25,6 +36,7 @@ app = typer.Typer(
 app.command("train")(train.command)
 app.command("resume")(resume.command)
 app.command("eval")(evaluate.command)
+app.command("diagnose")(diagnose.command)
 app.command("export")(export.command)
 app.command("sweep")(sweep.command)
 app.command("report")(report.command)

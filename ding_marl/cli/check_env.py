@@ -19,26 +19,36 @@ def command(
     ],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[env.KEY=VALUE]...")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="About how long the check may take.")] = 20,
+    max_env_step: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The budget to show a plan for.")
+    ] = 100_000,
 ) -> None:
-    """Play random episodes; print the inferred spec, the step rate, the policies that fit, and any faults."""
+    """Play random episodes; print the inferred spec, the step rate, the plan of a run, and any faults."""
     with results_only() as results:
-        _check(env, overrides or [], seconds, results)
+        _check(env, overrides or [], seconds, max_env_step, results)
 
 
-def _check(env_id: str, overrides: list[str], seconds: float, results: TextIO) -> None:
+def _check(env_id: str, overrides: list[str], seconds: float, budget: int, results: TextIO) -> None:
     began = time.perf_counter()
     from ding_marl.config.files import merge, parse_overrides
     from ding_marl.envs.checker import check_env
     from ding_marl.envs.notes import Notes
     from ding_marl.envs.options import EnvOnly
     from ding_marl.envs.source import EnvSource
+    from ding_marl.training.plan.steps import preview
 
-    options = EnvOnly.parse(merge({"env": {"env_id": env_id}}, parse_overrides(overrides))).env
+    values = merge({"env": {"env_id": env_id}}, parse_overrides(overrides))
+    options = EnvOnly.parse(values).env
     with contextlib.closing(EnvSource(options, notes=Notes(quiet=True))) as source:
         policies = _policies(source)  # first, since its imports count towards the time
         findings = check_env(source, options, seconds, spent=time.perf_counter() - began)
     lines = [("env", f"{env_id} ({source.title})"), *source.spec.summary(), *findings.facts]
     lines.append(("policies", policies))
+    if findings.traits is not None and options.team is None:
+        lines.append(
+            ("auto", f"for {budget:,} steps (--max-env-step), a run with no policy named would choose:")
+        )
+        lines += preview(values | {"max_env_step": budget}, source, findings.traits)
     lines += [("warning", warning) for warning in findings.warnings]
     print(table(lines if findings.faults else [*lines, ("faults", "none found")]), file=results, flush=True)
     if findings.faults:

@@ -20,6 +20,12 @@ def command(
     which: Which = "best",
     episodes: int = 100,
     seed: Annotated[int, typer.Option(help="Chooses the episodes.")] = 0,
+    sample: Annotated[
+        bool | None,
+        typer.Option(
+            "--sample/--greedy", help="Draw actions, or take the best. Default: as the run scored it."
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     video: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record the first episode, as .gif or .mp4.")
@@ -37,6 +43,6 @@ def command(
         from ding_marl.deploy.named_evaluation import run_eval
 
         print(
-            run_eval(run, actor, env, overrides, which, episodes, seed, video, trace, out, as_json),
+            run_eval(run, actor, env, overrides, which, episodes, seed, video, trace, out, as_json, sample),
             file=results,
         )

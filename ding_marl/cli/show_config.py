@@ -3,6 +3,7 @@
 import io
 
 from ding_marl.cli.shared import ConfigWords, Env, PolicyName, config_from, results_only
+from ding_marl.errors import notice
 
 
 def command(words: ConfigWords = None, env: Env = None, policy: PolicyName = None) -> None:
@@ -12,4 +13,9 @@ def command(words: ConfigWords = None, env: Env = None, policy: PolicyName = Non
 
         if isinstance(results, io.TextIOWrapper):  # a config file is read as UTF-8 in every locale
             results.reconfigure(encoding="utf-8", errors=results.errors)
-        print(to_yaml(config_from(words, env, policy).recordable()[0]), end="", file=results)
+        config = config_from(words, env, policy)
+        print(to_yaml(config.recordable()[0]), end="", file=results)
+        if config.plan and not config.planned:
+            notice(
+                "A run plans the keys that are unset. To train from this listing, delete those that it may."
+            )

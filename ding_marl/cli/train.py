@@ -35,5 +35,5 @@ def command(
         config = config_from(words, env, policy, max_minutes=minutes, max_env_step=typed_value(max_env_step))
         from ding_marl.training.serial import serial_pipeline
 
-        trained = serial_pipeline(config.as_dict(), seed, out_dir=out)
+        trained = serial_pipeline(config.as_given(), seed, out_dir=out)
         print(outcome(trained.run_dir), file=results)

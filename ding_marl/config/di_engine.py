@@ -39,7 +39,7 @@ def translate(values: Mapping[str, Any]) -> dict[str, Any]:
     _environment(t)
     _POLICIES[kind](t, kind)
     _everywhere(t)
-    native = t.result()
+    native = {"plan": False} | t.result()  # its unset keys mean DI-engine's defaults
     report = t.report(
         f"The reward scale: DI-engine's return is twice the one here, minus {_agent_steps(t)}.",
         "Observations and values are standardised, unless obs_norm and value_norm are false.",

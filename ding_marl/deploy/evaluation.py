@@ -1,6 +1,7 @@
 """Scoring a trained, rule-based or random team."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -60,6 +61,7 @@ def evaluate(
     env_options: Mapping[str, Any] | None = None,
     video: PathLike | None = None,
     trace: PathLike | None = None,
+    sample: bool | None = None,
 ) -> Evaluation:
     """Play `episodes` with `actor`: a trained one, "random", or a controller.
 
@@ -67,14 +69,15 @@ def evaluate(
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
     `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `respawn`, `seed_globals`,
-    `info_metrics`, `team` and `others`.
+    `info_metrics`, `team` and `others`. `sample` chooses whether a trained actor draws its actions; by
+    default it plays as its run scored it.
     """
     values = (
         {key: getattr(actor.env_options, key) for key in _HOW_TO_SCORE} if isinstance(actor, Actor) else {}
     )
     values = merge(values, env_options or {}) | ({"env_id": env_fn} if isinstance(env_fn, str) else {})
     return score(
-        actor,
+        playing(actor, sample),
         EnvOptions.parse(values),
         None if isinstance(env_fn, str) else env_fn,
         episodes,
@@ -82,6 +85,19 @@ def evaluate(
         video,
         trace,
     )
+
+
+def playing(actor: Any, sample: bool | None) -> Any:
+    """`actor`, or a copy of it that draws its actions if `sample` is true, and is greedy if that is false."""
+    if sample is None:
+        return actor
+    if not isinstance(actor, Actor):
+        raise ConfigError(
+            "Only a trained team can choose between sampled and greedy actions. Leave that out."
+        )
+    actor = copy.copy(actor)
+    actor.sampled = sample
+    return actor
 
 
 def score(

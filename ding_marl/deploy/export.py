@@ -74,7 +74,12 @@ def export_actor(actor: Actor, path: Path) -> Exported:
     with replacing(path) as draft:
         draft.write_bytes(graph)
         difference = check_graph(draft, acting)
-        write_text(script, make_script({"graph": about, "exploration": _describe_exploration(actor)}))
+        team = {"graph": about, "exploration": _describe_exploration(actor), "sampled": actor.sampled}
+        write_text(script, make_script(team))
+    if actor.sampled:
+        notice(
+            f"This team draws its actions, which '{script.name}' does. The graph's own actions are greedy."
+        )
     if not script.stem.isidentifier():
         notice(
             f"`import` cannot name '{script.name}'. Rename both files, to letters, digits and underscores."

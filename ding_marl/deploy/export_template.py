@@ -39,7 +39,7 @@ class Actor:
         self._rng = np.random.default_rng()
 
     def reset(self, seed: int | None = None) -> None:
-        """Forget the last episode. `seed` fixes the draws of `act(deterministic=False)`."""
+        """Forget the last episode. `seed` fixes any draws of `act`."""
         self.memory = np.zeros_like(self.memory)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
@@ -48,12 +48,14 @@ class Actor:
         """Clear the memory of agents that respawn within an episode, as training does."""
         self.memory[0, self.spec.places_of(agents)] = 0
 
-    def act(self, observations: Any, infos: Any = None, deterministic: bool = True) -> Any:
+    def act(self, observations: Any, infos: Any = None, deterministic: bool | None = None) -> Any:
         """Actions for the agents in `observations`: a dict by agent, a tuple, or a single agent's value.
 
-        `infos` is needed only if the environment puts its action masks there.
+        `infos` is needed only if the environment puts its action masks there. `deterministic` chooses
+        between the best actions and draws as in training. By default it plays as its run scored it.
         """
-        exploration = None if deterministic else _exploration(TEAM["exploration"])
+        draws = TEAM["sampled"] if deterministic is None else not deterministic
+        exploration = _exploration(TEAM["exploration"]) if draws else None
         obs, masks, acts = self.spec.encode(observations, infos)
         inputs = name_inputs(obs, masks, acts, self.memory)
         if TEAM["graph"]["autoregressive"]:

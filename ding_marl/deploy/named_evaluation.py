@@ -9,9 +9,9 @@ from typing import Any
 
 from ding_marl.config.files import merge, to_yaml
 from ding_marl.config.imports import absolute, load_module, load_object
-from ding_marl.deploy.evaluation import Evaluation, score
+from ding_marl.deploy.evaluation import Evaluation, playing, score
 from ding_marl.envs.options import EnvOnly, EnvOptions
-from ding_marl.errors import ConfigError, table
+from ding_marl.errors import ConfigError, notice, table
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.loading import build_actor, read_team, require_again
@@ -30,6 +30,7 @@ def run_eval(
     trace: Path | None,
     out: Path | None,
     as_json: bool,
+    sample: bool | None,
 ) -> str:
     if run is None and (actor_name is None or (env is None and not overrides)):
         raise ConfigError("Give a run folder, or both --actor and --env.")
@@ -62,7 +63,9 @@ def run_eval(
 
     began = time.perf_counter()
     actor = build_actor(header, recorded, team, None) if actor_name is None else _named_actor(actor_name)
-    result = score(actor, options, None, episodes, seed, video, trace)
+    if sample is None and getattr(actor, "sampled", None) is True:
+        notice("This team draws its actions, as its run scored it. --greedy plays its best actions instead.")
+    result = score(playing(actor, sample), options, None, episodes, seed, video, trace)
     if folder is not None:
         name = Path(str(run)).name if actor_name is None else actor_name.rpartition(":")[2]
         _keep(folder, name, options, seed, result, time.perf_counter() - began)

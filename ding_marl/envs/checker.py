@@ -14,10 +14,11 @@ from ding_marl.envs.adapted import AdaptedEnvs
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import RandomPlayer
-from ding_marl.envs.runner import Runner
+from ding_marl.envs.runner import Episodes, Runner
 from ding_marl.envs.seeding import SEED_IGNORED
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.spaces import children, kind_of
+from ding_marl.envs.traits import PlayRecord, Traits
 from ding_marl.errors import EnvError
 
 _EPISODES, _STEPS = 200, 3000  # play until either is reached, but finish the episode
@@ -36,6 +37,7 @@ class Findings:
     facts: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    traits: Traits | None = None
 
 
 def check_env(source: EnvSource, options: EnvOptions, seconds: float = 20, spent: float = 0) -> Findings:
@@ -75,15 +77,15 @@ def _check_copies(source: EnvSource, seconds: float) -> Findings:
     return Findings(warnings=[f"{clash.in_words()} Training will give each a process of its own."])
 
 
-def _play(runner: Runner, seed: int) -> Iterator[None]:
-    """One random episode, pausing after its reset and after each step."""
+def _play(runner: Runner, seed: int) -> Iterator[list[np.ndarray] | None]:
+    """One random episode, pausing after its reset, and after each step with the actions taken."""
     player, seeds = RandomPlayer(runner.env.spec, 1), np.array([seed])
     runner.reset(_ONE_COPY, seeds)
     player.reset(_ONE_COPY, seeds)
-    yield
+    yield None
     while True:
-        runner.step(player.act(runner.observed), np.ones(1, bool))
-        yield
+        runner.step(actions := player.act(runner.observed), np.ones(1, bool))
+        yield actions
         if runner.outcome.done[0]:
             return
 
@@ -100,12 +102,15 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
     team_rewards: list[float] = []
     outside: set[str] = set()  # each field is named once, however many agents share the mistake
     openings: list[Opening] = []
+    whole: list[Episodes] = []
+    record = PlayRecord(runner)
     began, inspecting = time.perf_counter(), 0.0
     limit = max(_LONGEST_EPISODE, 2 * (runner.env.spec.time_limit or 0))
     while True:
         opening: Opening = []
-        for step, _ in enumerate(_play(runner, len(returns))):
+        for step, actions in enumerate(_play(runner, len(returns))):
             paused = time.perf_counter()
+            record.watch(_ONE_COPY, actions)
             for agent, name, problem in _values_outside(runner.env):
                 if name not in outside:
                     outside.add(name)
@@ -125,7 +130,8 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
         openings += [opening] if opening else []
         if not runner.outcome.done[0]:
             break
-        returns.append(float(runner.finished(_ONE_COPY).returns[0]))
+        whole.append(runner.finished(_ONE_COPY))
+        returns.append(float(whole[-1].returns[0]))
         if len(returns) >= _EPISODES or len(rewards) >= _STEPS or time.perf_counter() > deadline:
             break
 
@@ -146,6 +152,7 @@ def _check_episodes(runner: Runner, findings: Findings, deadline: float) -> list
         findings.facts.append(
             ("random play", f"mean return {np.mean(returns):.4g} over {len(returns)} episodes")
         )
+    findings.traits = record.traits(whole)
     if returns or np.any(rewards):  # the reward may come at an end that was not reached
         _check_rewards(np.array(rewards), np.array(team_rewards), findings)
     return openings

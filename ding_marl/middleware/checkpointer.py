@@ -98,8 +98,9 @@ class Checkpointer:
 
     @staticmethod
     def _team(ctx: Context) -> dict[str, Any]:
+        step = ctx.env_step if ctx.iteration else 0  # the probe's steps have trained nothing
         weights = {name: tensor.detach().clone() for name, tensor in ctx.policy.acting.state_dict().items()}
-        return {"env_step": ctx.env_step, "weights": weights}
+        return {"env_step": step, "weights": weights, "sampled": ctx.policy.plays_sampled}
 
 
 def summary_of(trainer: "Trainer") -> dict[str, Any]:
@@ -115,7 +116,7 @@ def summary_of(trainer: "Trainer") -> dict[str, Any]:
         "best_eval_step": ctx.best_eval_step,
         "final_eval_return": ctx.last_eval_return,
         "stop_reason": ctx.stop_reason,
-    }
+    } | ({"random": random_score} if (random_score := trainer.header["random"]) else {})
 
 
 def record_crash(trainer: "Trainer", error: BaseException) -> None:
@@ -132,6 +133,7 @@ def restore_team(trainer: "Trainer", saved: dict[str, Any]) -> None:
     for name in KEPT:
         setattr(trainer.ctx, name, saved["context"][name])
     trainer.policy.load_state_dict(saved["policy"])
+    trainer.policy.plays_sampled = saved["team"].get("sampled", False)
     trainer.best_team = saved["best"]
     _adopt_later_best(trainer, saved)
 

@@ -31,10 +31,18 @@ class EvaluationBudget:
         fitting = int(max(affordable / _MOST_POINTS, math.sqrt(affordable), 1))
         return self._episodes or min(fitting, EVALUATION_EPISODES)
 
-    def allows(self, env_step: int, cut: int) -> bool:
-        """Whether an evaluation now keeps to the share so far, and leaves enough for the final one."""
+    def allows(self, env_step: int, cut: int, plays: int = 1) -> bool:
+        """Whether an evaluation now keeps to the share so far, and leaves enough for the final one.
+
+        Each may play its episodes `plays` times.
+        """
         cost = self.episodes(cut) * self._length(cut)
-        return cost <= min(self._share * env_step, self._allowance - cost) - self.record.steps
+        return (
+            cost <= min(self._share * env_step, self._allowance - (2 * plays - 1) * cost) - self.record.steps
+        )
+
+    def has_room(self, cut: int) -> bool:
+        return self.record.steps + self.episodes(cut) * self._length(cut) <= self._allowance
 
     def _length(self, cut: int) -> float:
         return min(max(self.record.training_length, self.record.evaluation_length) or cut, cut)

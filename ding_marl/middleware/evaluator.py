@@ -1,4 +1,4 @@
-"""The stage that scores the greedy team."""
+"""The stage that scores the team."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,8 @@ from ding_marl.envs.runner import Episodes
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
-from ding_marl.policy.acting import NetworkPlayer
+from ding_marl.middleware.sampling_check import SamplingCheck
+from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.policy.base import load_weights
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Evaluator:
         self._best_returns: list[float] = []  # kept only under a budget, where their number varies
         self._best_cut: int | None = None  # the length at which the best team's episodes were cut, if any was
         self._trainer, self._called, self._warned = trainer, False, False
+        self._sampling = SamplingCheck() if config.policy.eval.actions == "better" else None
         self._resumed = False  # and not evaluated since
 
     def __call__(self, ctx: Context) -> None:
@@ -54,8 +56,10 @@ class Evaluator:
             self._longest = max(self._longest, int(ctx.episodes.lengths.max()))
             if budget is not None:
                 budget.record.training_length = float(ctx.episodes.lengths.mean())
+            if self._sampling is not None:
+                self._sampling.note_training(ctx.episodes)
         due = self._every_steps and ctx.passed_multiple_of(self._every_steps)
-        if due and (budget is None or budget.allows(ctx.env_step, self._cut())):
+        if due and (budget is None or budget.allows(ctx.env_step, self._cut(), 2 if self._sampling else 1)):
             self._evaluate(ctx)
 
     def finish(self, ctx: Context) -> None:
@@ -70,10 +74,14 @@ class Evaluator:
             state["best_cut"] = self._best_cut
         if self._budget is not None:
             state |= {"record": dataclasses.asdict(self._budget.record), "best_returns": self._best_returns}
+        if self._sampling is not None:
+            state["sampling"] = dataclasses.asdict(self._sampling)
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._longest, self._best_cut, self._resumed = state["longest"], state.get("best_cut"), True
+        if self._sampling is not None:
+            self._sampling = SamplingCheck(**state["sampling"])
         if self._budget is not None and "record" in state:  # the share may have been set since
             self._budget.record = EvaluationRecord(**state["record"])
             self._best_returns = state["best_returns"]
@@ -120,7 +128,7 @@ class Evaluator:
         elif self._resumed:
             self._rescore_if_stale(ctx)
         self._resumed = False
-        played, cut = self._play(ctx)
+        played, cut = self._play_better_way(ctx)
         ctx.evaluation, ctx.last_eval_return, ctx.last_eval_step = played, _score(played), ctx.env_step
         score, best = self._comparable_scores(played, ctx.best_eval_return)
         if score >= best:
@@ -130,6 +138,16 @@ class Evaluator:
             self._keep_as_best(ctx, played, cut)
         if self._options.stop_value is not None and ctx.last_eval_return >= self._options.stop_value:
             ctx.stop("stop_value")
+
+    def _play_better_way(self, ctx: Context) -> tuple[Episodes, int | None]:
+        policy, check = ctx.policy, self._sampling
+        was_sampled = policy.plays_sampled
+        results = {was_sampled: self._play(ctx, was_sampled)}
+        affordable = self._budget is None or self._budget.has_room(self._cut())
+        if check is not None and affordable and (was_sampled or check.doubts(results[False][0])):
+            results[not was_sampled] = self._play(ctx, not was_sampled)
+            policy.plays_sampled = check.prefers_sampling(results[False][0], results[True][0], was_sampled)
+        return results[policy.plays_sampled]
 
     def _comparable_scores(self, played: Episodes, best_return: float | None) -> tuple[float, float]:
         """The score of `played`, and the best team's."""
@@ -159,16 +177,21 @@ class Evaluator:
         current = {name: tensor.clone() for name, tensor in acting.state_dict().items()}
         try:
             load_weights(acting, team["weights"])
-            return self._play(ctx)
+            return self._play(ctx, team.get("sampled", False))
         finally:
             load_weights(acting, current)
 
-    def _play(self, ctx: Context) -> tuple[Episodes, int | None]:
+    def _play(self, ctx: Context, sampled: bool) -> tuple[Episodes, int | None]:
         """The episodes, and the length at which any was cut before the task's own end."""
         runner, cut = self._runner, self._cut()
         runner.time_limit, runner.cut_short = cut, 0
+        policy, copies = ctx.policy, runner.env.num_envs
         try:
-            player = NetworkPlayer(ctx.policy.acting, runner.env.num_envs, backend=ctx.policy.backend)
+            player = (
+                SamplingPlayer(policy.acting, copies, policy.exploration, ctx.env_step, policy.backend)
+                if sampled
+                else NetworkPlayer(policy.acting, copies, backend=policy.backend)
+            )
             played = self._play_within_budget(player)
         except EnvError as error:
             raise EnvError(

@@ -9,6 +9,7 @@ from ding_marl.config import Options, option
 from ding_marl.errors import notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.progress import ProgressDisplay
+from ding_marl.runs.diagnosis import find_symptoms
 from ding_marl.runs.folder import RunFolder
 from ding_marl.runs.metrics import MetricsWriter, episode_metrics
 
@@ -25,7 +26,7 @@ class LogOptions(Options):
 
 class Logger:
     """Reads `ctx.metrics`, `ctx.episodes` and `ctx.evaluation`, and writes their means as rows. Unless
-    `log.quiet` is set, it also shows the run's progress.
+    `log.quiet` is set, it also shows the run's progress. It names any sign that learning is failing.
     """
 
     checkpoint_key = "Logger"
@@ -39,15 +40,17 @@ class Logger:
         self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
         self._unwritten: list[str] = []  # rows that the file could not take, which the checkpoint holds
         self._not_numbers: set[str] = set()
+        self._trainer, self._told = trainer, set[str]()  # the symptoms that have been named
+        self._rows: list[dict[str, Any]] = []
         trainer.resources.callback(self.close)
 
     def start(self, ctx: Context) -> None:
         self._writer = MetricsWriter(RunFolder(ctx.policy.run_dir), int(self._last["rows"]), self._unwritten)
-        self._last["rows"] = self._writer.rows
+        self._last["rows"], self._rows = self._writer.rows, self._writer.earlier
         self._show(lambda display: display.start(ctx))
 
     def __call__(self, ctx: Context) -> None:
-        self._add(ctx.metrics, 1, {})
+        self._add(ctx.metrics | _reward_range(ctx), 1, {})
         if ctx.episodes is not None:
             self._add(
                 episode_metrics("train", ctx.episodes, ctx.policy.spec, ctx.policy.own_rewards),
@@ -59,12 +62,17 @@ class Logger:
             ctx.evaluation is not None or ctx.passed_multiple_of(self._every_steps)
         ):
             self._write_row(ctx)
+            if ctx.passed_multiple_of(max(self._trainer.config.max_env_step // 20, 1)):
+                self._diagnose(ended=False)
         self._show(lambda display: display(ctx))
 
     def finish(self, ctx: Context) -> None:
         if not ctx.interrupted and ctx.env_step > self._last["env_step"]:
             self._write_row(ctx)
         self._show(lambda display: display.finish(ctx))
+        if not ctx.interrupted:
+            self._told.clear()  # the last word should stand at the end
+            self._diagnose(ended=True)
 
     def close(self) -> None:
         self._show(lambda display: display.close())
@@ -81,6 +89,13 @@ class Logger:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums, self._last, self._unwritten = state["sums"], state["last"], state.get("unwritten", [])
+
+    def _diagnose(self, ended: bool) -> None:
+        trainer = self._trainer
+        for symptom in find_symptoms(self._rows, trainer.config.as_dict(), trainer.header["random"], ended):
+            if symptom.name not in self._told:
+                self._told.add(symptom.name)
+                notice(str(symptom))
 
     def _show(self, action: Callable[[ProgressDisplay], None]) -> None:
         if (display := self._display) is None:
@@ -122,6 +137,8 @@ class Logger:
             row |= _partial_counts("eval", counts, len(ctx.evaluation.returns))
             row |= episode_metrics("eval", ctx.evaluation, ctx.policy.spec, ctx.policy.own_rewards)
             row["eval/returns"] = ctx.evaluation.returns.tolist()
+            if ctx.policy.options.eval.actions != "greedy":
+                row["eval/sampled"] = int(ctx.policy.plays_sampled)
         seconds = max(ctx.wall_seconds - self._last["wall_seconds"], 1e-9)
         row |= {
             "time/wall_seconds": ctx.wall_seconds,
@@ -129,12 +146,21 @@ class Logger:
         }
         if self._writer is not None:
             self._writer.write(row)
+        self._rows.append(row)
         self._sums = {}
         self._last = {
             "rows": self._last["rows"] + 1,
             "env_step": ctx.env_step,
             "wall_seconds": ctx.wall_seconds,
         }
+
+
+def _reward_range(ctx: Context) -> dict[str, float]:
+    """Of the rewards that the policy learns from."""
+    if ctx.rollout is None or not (steps := ctx.rollout.steps).valid.any():
+        return {}
+    paid = (steps.reward if ctx.policy.own_rewards else steps.team_reward)[steps.valid]
+    return {"train/reward_min": float(paid.min()), "train/reward_max": float(paid.max())}
 
 
 def _partial_counts(prefix: str, counts: dict[str, float], episodes: float) -> dict[str, float]:

@@ -64,13 +64,15 @@ class Networks:
             role = dataclasses.replace(role, share_params=False)
         return self._keep(role, adopt(own, role), None)
 
-    def critic(self, kind: CriticKind = "team", count: int = 1) -> Any:
+    def critic(self, kind: CriticKind = "team", count: int = 1, own_action: bool = False) -> Any:
         """The first call gives the user's critic, if there is one. Further calls give new networks."""
         if not self._built:
             raise ConfigError("In build(), call self.networks.actor() before self.networks.critic().")
         actor_role, actor, actor_section = self._built[0]
         memory: Any = actor.hidden_size
-        role = dataclasses.replace(self._base, kind=kind, count=count, memory_size=memory)
+        role = dataclasses.replace(
+            self._base, kind=kind, count=count, memory_size=memory, own_action=own_action
+        )
         own, first = self._own_critic, len(self._built) == 1
         if self._critic_section is not None:
             if isinstance(own, nn.Module):

@@ -42,7 +42,7 @@ class PartsNormalizer(nn.Module):
 
 
 class Clock(nn.Module):
-    """Appends the episode's clock to a vector, if a time limit is the task's real end."""
+    """Appends the episode's clock to a vector, for a task that really ends at a fixed step."""
 
     def __init__(self, enabled: bool) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ from ding_marl.rl.normalizers import ValueNormalizer
 
 
 class MAQACOptions(ModelOptions):
-    roles = ("squashed", "joint_action")
+    roles = ("squashed", "joint_action", "local")
     actor_keys = ("hidden_size_list", "agent_id")
 
     use_lstm: bool = option(False, "Give actors and critics a recurrent layer, so that they can remember.")
@@ -50,12 +50,22 @@ class MAQACOptions(ModelOptions):
         return self
 
     def build(self, role: Role) -> nn.Module:
-        if role.is_critic:
+        if role.kind == "joint_action":
             return JointCritics(role.state, role.action_size, role.count, self, role.value_norm)
         slices = role.slices(self.agent_id)
+        if role.is_critic:
+            return AgentNetworks([self._local_critic(role.shapes(served)[0]) for served in slices], slices)
         return AgentNetworks(
             [MAQACActor(*role.shapes(served), **self.arguments()) for served in slices], slices
         )
+
+    def _local_critic(self, inputs: InputShape) -> Network:
+        """Any action joins at the first layer."""
+        sizes = [
+            *self.critic_encoder_hidden_size_list,
+            *[self.critic_head_hidden_size] * self.critic_head_layer_num,
+        ]
+        return Network(Encoder(inputs, sizes, self.activation, self.norm_type), None, MLP(sizes[-1:], 1))
 
     def arguments(self) -> dict[str, Any]:
         """The actor's."""

@@ -87,6 +87,11 @@ class VDNMixer(nn.Module):
 class QMixerOptions(Component):
     mixing_embed_dim: int = option(32, "Width of the mixing network.", ge=1)
     hypernet_embed: int = option(64, "Width of the hypernetworks' hidden layer.", ge=1)
+    least_weight: float = option(
+        0.0,
+        "The least weight of an agent's value. At 0 the mixer can mute an agent, which then stops learning.",
+        ge=0,
+    )
 
 
 @MIXER_REGISTRY.register("qmix")
@@ -98,18 +103,26 @@ class QMixer(nn.Module):
     Options = QMixerOptions
 
     def __init__(
-        self, agent_num: int, state_size: int, mixing_embed_dim: int = 32, hypernet_embed: int = 64
+        self,
+        agent_num: int,
+        state_size: int,
+        mixing_embed_dim: int = 32,
+        hypernet_embed: int = 64,
+        least_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.first_weight = MLP([state_size, hypernet_embed], agent_num * mixing_embed_dim)
         self.first_bias = MLP([state_size], mixing_embed_dim)
         self.second_weight = MLP([state_size, hypernet_embed], mixing_embed_dim)
         self.second_bias = MLP([state_size, mixing_embed_dim], 1)
+        self.least_weight: Tensor | None
+        self.register_buffer("least_weight", torch.tensor(least_weight) if least_weight else None)
         self.fused: Callable[..., Tensor] | None = None
 
     def forward(self, q: Tensor, state: Tensor) -> Tensor:
         weights = self.first_weight(state), self.first_bias(state), self.second_weight(state)
-        return (self.fused or monotonic_mix)(q, *weights) + self.second_bias(state).squeeze(-1)
+        value = (self.fused or monotonic_mix)(q, *weights) + self.second_bias(state).squeeze(-1)
+        return value if self.least_weight is None else value + self.least_weight * q.sum(-1)
 
     @torch.no_grad()
     def rescale(self, factor: Tensor, shift: Tensor) -> None:
@@ -118,6 +131,8 @@ class QMixer(nn.Module):
         for each in (*weight.parameters(), *bias.parameters()):
             each.mul_(factor)
         bias.get_parameter("bias").add_(shift)
+        if self.least_weight is not None:
+            self.least_weight.mul_(factor.squeeze())
 
 
 def monotonic_mix(q: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ class Role:
     share_params: bool
     last_action: bool = False  # an actor's vector ends with its last action
     clock_size: int = 0  # a local critic's vector ends with the episode's clock
+    own_action: bool = False  # and then with the agent's action
     memory_size: int = 0  # of the actors, for a critic that reads it
     count: int = 1  # critics of the joint action
     value_norm: bool = True
@@ -54,7 +55,9 @@ class Role:
             return [self.state.widened(self.action_size)] * self.spec.agent_num
         return [
             InputShape.of(group.observation.parts).widened(
-                self.clock_size if self.is_critic else self.last_action * group.action.choices
+                self.clock_size + self.own_action * group.action.continuous
+                if self.is_critic
+                else self.last_action * group.action.choices
             )
             for group in self.spec.groups
             for _ in group.agents

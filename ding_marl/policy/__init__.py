@@ -2,6 +2,7 @@
 
 from ding_marl.policy.actor import Actor
 from ding_marl.policy.actor_critic.hasac import HASAC
+from ding_marl.policy.actor_critic.isac import ISAC
 from ding_marl.policy.actor_critic.maddpg import MADDPG, MATD3
 from ding_marl.policy.actor_critic.masac import MASAC
 from ding_marl.policy.base import Behavior, Policy, Update
@@ -28,6 +29,7 @@ __all__ = [
     "HATRPO",
     "IPPO",
     "IQL",
+    "ISAC",
     "MADDPG",
     "MAPPO",
     "MASAC",

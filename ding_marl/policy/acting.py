@@ -198,3 +198,30 @@ def to_device(record: Any, device: torch.device) -> Any:
     if device.type == "cpu":
         return tree.map_arrays(torch.from_numpy, record)
     return tree.map_arrays(lambda array: torch.from_numpy(array).to(device), record)
+
+
+class SamplingPlayer(NetworkPlayer):
+    """Draws actions for scoring. An episode's draws follow from its seed, whichever copy plays it."""
+
+    def __init__(
+        self,
+        acting: ActingNetwork,
+        num_envs: int,
+        exploration: Exploration,
+        env_step: int,
+        backend: Backend | None = None,
+    ) -> None:
+        super().__init__(acting, num_envs, exploration, backend=backend)
+        self.env_step, self._rngs = env_step, [self.rng] * num_envs
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        super().reset(indices)
+        for copy, seed in zip(indices, () if seeds is None else seeds):
+            self._rngs[copy] = np.random.default_rng([seed, 0xD4A3])
+
+    def _choose(self, group: Group, output: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        choose = self.exploration.choose
+        rows = [tree.index((output, mask), slice(copy, copy + 1)) for copy in range(len(output))]
+        return np.concatenate(
+            [choose(*row, group.action, rng, self.env_step) for row, rng in zip(rows, self._rngs)]
+        )

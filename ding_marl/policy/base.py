@@ -93,11 +93,13 @@ class Policy(ABC):
         self.backend = Backend(options.cuda, options.fused, options.device)
         self.device, learn = self.backend.device, self.options.learn
         self.rng, self.meter, self.env_step = np.random.default_rng(seed), TapedMeter(), 0
+        self.plays_sampled = self.options.eval.actions == "sampled"  # evaluation may change it
         self.modules = nn.ModuleDict()
         self._tapes: dict[tuple[str, int], Any] = {}
         self.optimizers: dict[str, Optimizer] = {}
         self._attributes: dict[str, tuple[Any, str]] = {"env_step": (self, "env_step")}
-        self.state = GlobalState(spec, options.obs_norm, env_options.time_limit_is_terminal)
+        with_clock = options.critic_clock or env_options.time_limit_is_terminal
+        self.state = GlobalState(spec, options.obs_norm, with_clock)
         self.rewards = self.add_module(
             "rewards",
             Rewards(spec.agent_num, self.own_rewards, learn.value_norm, learn.standardizes_rewards()),
@@ -224,7 +226,7 @@ class Policy(ABC):
         """A copy of the team as it is now, ready to play."""
         acting = copy.deepcopy(self.acting).cpu()
         Backend.make_plain(acting)  # as a loaded actor is, and as export needs
-        actor = Actor(acting, self.exploration, self.env_options, self.env_step)
+        actor = Actor(acting, self.exploration, self.env_options, self.env_step, self.plays_sampled)
         actor.model = None if self.env_options.others == "random" else self.networks.given
         return actor
 

@@ -1,6 +1,6 @@
 """The options that every policy has."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -36,6 +36,11 @@ class EvalOptions(Options):
         "Evaluation adds about this share of the training steps at most. Default: 0.2, or no limit if "
         "`every_steps` or `env.n_evaluator_episode` is set.",
         gt=0,
+    )
+    actions: Literal["greedy", "sampled", "better"] = option(
+        "greedy",
+        "How the team plays when it is scored and deployed: its best actions, draws as in training, or "
+        "draws only if evaluation finds those clearly better.",
     )
 
 
@@ -75,6 +80,9 @@ class PolicyOptions(Component):
         True, "Limit the pull of an outlying observation or reward, and follow a change of their scale."
     )
     share_params: bool = option(True, "Agents with equal spaces use one network.")
+    critic_clock: bool = option(
+        False, "Show critics and mixers the episode's step, for a task that terminates at a fixed one."
+    )
     model: Component = choice(MODEL_REGISTRY, "havac")
     critic_model: Component | None = choice(
         MODEL_REGISTRY,

@@ -60,3 +60,9 @@ def counterfactual_advantage(q: Tensor, logits: Tensor, mask: Tensor | None, act
     """[...] Q(a) - sum over legal a' of pi(a') Q(a'), for `action` [..., 1] (Foerster et al., 2018)."""
     baseline = (mask_scores(logits, mask).softmax(-1) * q).sum(-1)
     return q.gather(-1, action).squeeze(-1) - baseline
+
+
+def explained_variance(value: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """1 - Var(target - value) / Var(target) where `mask` holds, and at least -1."""
+    error, spread = (masked_mean((x - masked_mean(x, mask)).square(), mask) for x in (target - value, target))
+    return (1 - error / spread.clamp(min=1e-30)).clamp(min=-1)

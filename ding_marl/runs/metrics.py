@@ -62,9 +62,12 @@ class MetricsWriter:
         self._outage, self._unwritten = Outage("the metrics"), list(unwritten)
         self._file.pending += "".join(unwritten).encode()
         self._events = _Events(folder.tensorboard)
+        self.earlier: list[dict[str, Any]] = []  # the rows that are kept
         for number, line in enumerate([*lines, *map(str.encode, unwritten)], 1):
             try:
-                self._events.add(json.loads(line) if line.strip() else {})
+                if line.strip() and isinstance(row := json.loads(line), dict):
+                    self.earlier.append(row)
+                    self._events.add(row)
             except ValueError:
                 notice(f"Line {number} of '{folder.metrics}' is not JSON. Mend or delete it after the run.")
         self.flush()

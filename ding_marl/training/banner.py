@@ -1,6 +1,7 @@
 """What a run prints about itself before it trains."""
 
 from datetime import timedelta
+from typing import Any
 
 from ding_marl.data.replay import Replay
 from ding_marl.errors import table
@@ -8,9 +9,12 @@ from ding_marl.machine import cpu_allowance, format_bytes
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import quota_of
 from ding_marl.training.placement import Placement, processes
+from ding_marl.training.plan.steps import in_words
 
 
-def banner(placement: Placement, api: str, ctx: Context, replay: Replay | None) -> str:
+def banner(
+    placement: Placement, api: str, ctx: Context, replay: Replay | None, random: dict[str, Any] | None
+) -> str:
     policy, config, env = ctx.policy, placement.config, placement.config.env
     memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
     apart = policy.backend.acts_on_cpu(policy.acting.network, policy.spec, env.collector_env_num)
@@ -19,7 +23,7 @@ def banner(placement: Placement, api: str, ctx: Context, replay: Replay | None) 
         (
             "run",
             f"{policy.run_dir} (seed {config.seed})"
-            + (f", from step {ctx.env_step:,}" if ctx.env_step else ""),
+            + (f", from step {ctx.env_step:,}" if ctx.iteration else ""),
         ),
         ("env", f"{env.env_id or env.type or 'env_fn'} ({api}), {env.collector_env_num} copies"),
         *policy.spec.summary(),
@@ -60,6 +64,9 @@ def banner(placement: Placement, api: str, ctx: Context, replay: Replay | None) 
         lines.append(
             ("evaluation", f"fitted to add at most about {share:.0%} to the steps (policy.eval.share)")
         )
+    if random is not None:
+        lines.append(("random", f"scores {random['mean_return']:.4g} over {random['episodes']} episodes"))
+    lines += [] if ctx.iteration else in_words(config)
     return table([*lines, ("time", _estimate(placement, ctx))])
 
 
@@ -68,7 +75,7 @@ def _estimate(placement: Placement, ctx: Context) -> str:
     left = max(config.max_env_step - ctx.env_step, 0)
     if config.max_minutes is not None:
         return f"at most {_clock(60 * config.max_minutes - ctx.wall_seconds)} (max_minutes)"
-    if ctx.env_step:
+    if ctx.iteration:
         return f"about {_clock(left * ctx.wall_seconds / ctx.env_step)} more, at the pace so far"
     if placement.step_seconds is None:
         return "estimated on the first line of progress"

@@ -1,5 +1,6 @@
 """The whole config: its top level, finding one, and recording it."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,11 +28,24 @@ from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REG
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 EVALUATION_SHARE = 0.2
-_STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
-_BUDGET_OF_MINUTES = 50_000  # copies are opened before a trial finds the real one
+
+
+class Decision(Options):
+    keys: list[str] = option([], "The keys that the plan set.")
+    reason: str = option("", "Why it did.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Given:
+    """What was set, as against left at its default. Two configs are equal whatever this holds."""
+
+    values: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    auto: bool = dataclasses.field(default=False, compare=False)
 
 
 class Config(Options):
+    _given: _Given = _Given()
+
     exp_name: str | None = incidental(
         None,
         "The run's name. Default: the config file's, or the environment's and policy's.",
@@ -56,6 +70,11 @@ class Config(Options):
         [], "Modules or .py files to import first, which may register parts."
     )
     init_from: str | None = editable(None, "A run folder whose latest weights this run starts from.")
+    plan: bool = option(
+        True,
+        "Choose the keys that are left unset from the environment, the budget and a few random episodes.",
+    )
+    planned: list[Decision] = incidental([], "The run's record of its plan. There is no need to set it.")
     env: EnvOptions = option({}, "")
     env_manager: Component = choice(ENV_MANAGER_REGISTRY, "base", editable=True)
     collector: CollectorOptions = option({}, "")
@@ -88,10 +107,28 @@ class Config(Options):
 
     def changed(self, values: Mapping[str, Any]) -> "Config":
         """With these dotted keys set."""
-        whole = self.as_dict()
+        whole, given = self.as_dict(), self._given.values
         for key, value in values.items():
-            whole = merge(whole, nest(key, value))
-        return Config.parse(whole)
+            whole, given = merge(whole, nest(key, value)), merge(given, nest(key, value))
+        return Config.parse(whole).remembering(given, self.is_auto)
+
+    def replaced(self, section: str, values: Mapping[str, Any]) -> "Config":
+        """With only `values` in that section."""
+        config = Config.parse(self.as_dict() | {section: values})
+        return config.remembering(self._given.values | {section: values}, self.is_auto)
+
+    def remembering(self, given: dict[str, Any], auto: bool) -> Self:
+        self._given = _Given(given, auto)
+        return self
+
+    @property
+    def is_auto(self) -> bool:
+        """No policy was named. Until a plan chooses one, the `policy` section is read as MAPPO's."""
+        return self._given.auto
+
+    def as_given(self) -> dict[str, Any]:
+        """Only the keys that were set, so that a run from these values can still plan the rest."""
+        return merge({}, self._given.values)
 
     def as_dict(self) -> dict[str, Any]:
         values = _as_dict(self)
@@ -165,14 +202,14 @@ def build_config(values: dict[str, Any], *overrides: Mapping[str, Any]) -> Confi
     if isinstance(names := values.get("import_names"), list | tuple):
         for name in names:
             load_module(relocated(str(name)))
-    config = Config.parse(values) if _names_a_policy(values) else _with_chosen_policy(values)
+    config = Config.parse(values).remembering(values, False) if _names_a_policy(values) else _auto(values)
     if config.env.seed_globals is None and config.env_manager.type == "auto":
         config = config.changed({"env.seed_globals": True})
     if config.exp_name is None:
         task = Path(
             (config.env.env_id or config.env.type or "env").replace(".py:", "_").replace(":", "_")
         ).name
-        config = config.changed({"exp_name": f"{task}_{config.policy.type}"})
+        config = config.changed({"exp_name": f"{task}_{'auto' if config.is_auto else config.policy.type}"})
     return config
 
 
@@ -181,17 +218,14 @@ def _names_a_policy(values: dict[str, Any]) -> bool:
     return not isinstance(policy, Mapping) or policy.get("type") not in (None, "auto")
 
 
-def _with_chosen_policy(values: dict[str, Any]) -> Config:
-    """Nothing was released that names no policy, so these defaults can suit a slow simulator."""
-    given = {key for key, _ in flatten(values)}
-    config = Config.parse(values | {"policy": {**(values.get("policy") or {}), "type": "mappo"}})
-    notice("No policy is named, so this is mappo, which takes every kind of action. --policy names another.")
-    budget = _BUDGET_OF_MINUTES if config.lacks_step_budget() else config.max_env_step
-    copies = next((count for count in (4, 8) if budget <= count * _STEPS_FOR_A_COPY), 16)
-    chosen: dict[str, Any] = {"env.evaluator_env_num": copies // 2}
-    if config.collector.type == "local":
-        chosen |= {"env.collector_env_num": copies, "env_manager.type": "auto"}
-    return config.changed({key: value for key, value in chosen.items() if key not in given})
+def _auto(values: dict[str, Any]) -> Config:
+    """Nothing was released that names no policy, so its environment may leave the user's process."""
+    policy = {key: value for key, value in (values.get("policy") or {}).items() if key != "type"}
+    config = Config.parse(values | {"policy": policy | {"type": "mappo"}})
+    config.remembering(values | {"policy": policy}, True)
+    if config.collector.type == "local" and "type" not in (values.get("env_manager") or {}):
+        return config.changed({"env_manager.type": "auto"})
+    return config
 
 
 def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:

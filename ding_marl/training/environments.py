@@ -23,7 +23,7 @@ from ding_marl.envs.watchdog import Watchdog
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Actor
-from ding_marl.policy.acting import NetworkPlayer
+from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.loading import build_actor, read_team
@@ -80,7 +80,11 @@ def _load_others(run: str, model: UserModel | None) -> Actor:
 
 def actor_player(actor: Actor, env: BatchedEnv) -> Player:
     """`actor` playing its agents in every copy of `env`, whatever their order there."""
-    player = NetworkPlayer(actor.network, env.num_envs)
+    player = (
+        SamplingPlayer(actor.network, env.num_envs, actor.exploration, actor.env_step)
+        if actor.sampled
+        else NetworkPlayer(actor.network, env.num_envs)
+    )
     if [group.agents for group in actor.spec.groups] == [group.agents for group in env.spec.groups]:
         return player
     if actor.spec.agent_num > env.spec.agent_num:

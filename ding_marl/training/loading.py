@@ -67,7 +67,7 @@ def build_actor(
             EnvSpec(header["spec"]), options, env_options, model, np.random.SeedSequence(0)
         )
     load_weights(policy.acting, team["weights"])
-    policy.env_step = team["env_step"]
+    policy.env_step, policy.plays_sampled = team["env_step"], team.get("sampled", False)
     return policy.actor()
 
 

@@ -23,6 +23,7 @@ _NOT_OF_NETWORKS = (
     "policy.other.",
     "policy.cuda",
     "policy.fused",
+    "policy.team_spirit",
 )
 
 
@@ -56,6 +57,8 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
         budgets = {**budgets, "max_minutes": None}
     if "robust_norm" not in values["policy"]:  # 0.1.0 had no such thing
         values["policy"]["robust_norm"], budgets = False, {**budgets, "policy": {"robust_norm": False}}
+    if "plan" not in values:
+        values["plan"], budgets = False, {**budgets, "plan": False}
     if not folder.config.exists():
         notice(f"'{folder.config}' is missing. Using the config in the checkpoint.")
     written = read_config(folder.config if folder.config.exists() else values)
@@ -74,6 +77,9 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
     following = [key for key in saved["header"].get("open_intervals", ()) if before[key] == now[key]]
     saved["header"]["open_intervals"] = following
     if config.max_env_step != before["max_env_step"]:
+        # An annealing that nobody asked for must not leave a longer run with no learning rate.
+        if any("policy.learn.anneal" in decision.keys for decision in config.planned):
+            following = [*following, "policy.learn.anneal_steps"]
         config = config.changed(dict.fromkeys(following)).with_fixed_horizons()
     counters = saved["context"]
     limits = ("max_env_step", "max_train_iter", "max_minutes", "env.stop_value")
@@ -161,7 +167,7 @@ def _latest_weights(folder: RunFolder) -> dict[str, Any]:
         if (best := folder.load_best()) is None:
             raise
     else:
-        if saved["context"]["env_step"]:
+        if saved["context"]["iteration"]:
             return saved
         if (best := folder.load_best()) is None:
             notice(f"The checkpoint of '{folder.path}' is from step 0, before any training.")

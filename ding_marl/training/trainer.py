@@ -15,6 +15,7 @@ from ding_marl.envs import EnvSpec
 from ding_marl.envs.borrowing import Borrower
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
+from ding_marl.envs.traits import Traits
 from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice, say
 from ding_marl.middleware import (
     Checkpointer,
@@ -44,8 +45,10 @@ from ding_marl.training.config import Config, ConfigSource, load_config
 from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
 from ding_marl.training.loading import require_again
 from ding_marl.training.memory import within_memory
-from ding_marl.training.placement import place_copies
-from ding_marl.training.planning import with_budget_in_steps
+from ding_marl.training.minutes import with_budget_in_steps
+from ding_marl.training.placement import Placement, place_copies
+from ding_marl.training.plan.probe import probe, steps_to_probe, unplayed
+from ding_marl.training.plan.steps import after_playing, before_playing, is_planned
 from ding_marl.training.process import (
     abandon,
     deferring_signals,
@@ -97,16 +100,15 @@ class Trainer:
             RunFolder(out_dir).require_unused()
 
         def open_trial(trial: Config, folder: str) -> Trainer:
-            return Trainer(trial.as_dict(), model=copy.deepcopy(model), env_fn=env_fn, out_dir=folder)
+            return _Trial(trial.as_given(), model=copy.deepcopy(model), env_fn=env_fn, out_dir=folder)
 
         intervals = open_intervals(config)
-        config = with_budget_in_steps(config, open_trial).with_fixed_horizons()
-        config.note_odd_horizons()
+        config = with_budget_in_steps(config, open_trial)
         with self._opening():
             self._set_up(config, None, model, env_fn, stages)
             self.header["open_intervals"] = intervals
             if config.init_from is not None:
-                start_from_weights(self.policy, config, config.init_from)
+                start_from_weights(self.policy, self.config, config.init_from)
             # Only now, so that a refused run leaves no folder.
             self.folder = RunFolder.numbered(str(config.exp_name)) if out_dir is None else RunFolder(out_dir)
             self.resources.enter_context(self.folder.locked())
@@ -137,7 +139,7 @@ class Trainer:
             budgets = _given(max_env_step=max_env_step, max_train_iter=max_train_iter)
             self._set_up(config_to_continue(self.folder, saved, budgets), saved, model, env_fn, stages)
             self.policy.run_dir = self.folder.path
-            self.header["open_intervals"] = saved["header"]["open_intervals"]
+            self.header |= {key: saved["header"].get(key) for key in ("open_intervals", "random")}
             restore_team(self, saved)
         return self
 
@@ -201,11 +203,17 @@ class Trainer:
         borrow = self._settings.enter_context
         self._open, self._begun, self._finished, self._reward_edits = True, False, False, RewardEdits()
         self._started: list[Stage] = []
-        borrow(seeded_globals(config.seed))
-        source = hold(contextlib.closing(EnvSource(config.env, env_fn)))
+        self._placement: Placement
+        self._placed, traits, began = False, Traits(), time.perf_counter()
+        source = self._open_source(env_fn)
+        borrow(torch_threads(1))
         if saved is not None:
             check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
-        borrow(torch_threads(1))
+        else:
+            if is_planned(config):
+                source, traits = self._plan(source, env_fn, model)
+            self.config = config = self._with_horizons(self.config)
+        planning_seconds = time.perf_counter() - began if traits.steps else 0.0
         borrow(fast_arithmetic())
         borrow(seeded_device(choose_device(config.policy.cuda, config.policy.device), config.seed))
         self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"), saved)
@@ -213,6 +221,8 @@ class Trainer:
         threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
         self.config = config.changed({"threads": threads})
         self.ctx, self.stages, self._env_title = Context(policy), Stages(), source.title
+        self.ctx.env_step = policy.env_step = traits.steps
+        self.ctx.wall_seconds = planning_seconds
         self.best_team: dict[str, Any] | None = None
 
         built_in: dict[str, Stage] = {"collector": self._start_envs(source, env_fn, model)}
@@ -222,9 +232,53 @@ class Trainer:
         self._compile_seconds = hold(timing_compilation())
         self.stages.fill(built_in, config.stages, given)
         self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
+        self.header["random"] = traits.baseline()
 
-    def _start_envs(self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None) -> Collector:
-        self._placement = place_copies(self.config, source)
+    def _open_source(self, env_fn: EnvFn | None) -> EnvSource:
+        self._settings.enter_context(seeded_globals(self.config.seed))
+        return self.resources.enter_context(contextlib.closing(EnvSource(self.config.env, env_fn)))
+
+    def _plan(
+        self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None
+    ) -> tuple[EnvSource, Traits]:
+        """Settle `self.config`. The probe plays in the copies that will collect."""
+        asked = self.config
+        POLICY_REGISTRY.get(asked.policy.type).check_fits(
+            team_spec(source.spec, asked.env), asked.policy.type
+        )
+        planner = before_playing(asked, source, model is not None)
+        self.config = planner.config
+        if self.config.env.image_layout != asked.env.image_layout:
+            source.close()
+            source = self._open_source(env_fn)
+        spec = team_spec(source.spec, self.config.env)
+        traits = unplayed(spec.time_limit)
+        if allowance := self._steps_to_probe():
+            self._place(source, env_fn, model)
+            planner.config, seed = self.config, int(self.seed_for("probe").generate_state(1)[0])
+            with contextlib.ExitStack() as stack:
+                if self.config.collector.type == "ray":
+                    runner = self.make_training_envs(1, seed)
+                    stack.callback(runner.env.close)
+                else:
+                    runner = self.training_envs
+                traits = probe(runner, self.config.env, allowance, seed)
+        self.config = after_playing(planner, spec, traits)
+        return source, traits
+
+    def _steps_to_probe(self) -> int:
+        return steps_to_probe(self.config.max_env_step)
+
+    def _with_horizons(self, config: Config) -> Config:
+        config = config.with_fixed_horizons()
+        config.note_odd_horizons()
+        return config
+
+    def _place(self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None) -> None:
+        """Decide, once, which processes hold the copies."""
+        if self._placed:
+            return
+        self._placed, self._placement = True, place_copies(self.config, source)
         self.config = self._placement.config
         config, options, held_out = self.config, self.config.env, source
         if options.eval_kwargs:
@@ -236,10 +290,16 @@ class Trainer:
         held_out.close()  # an inspected copy may hold what the others need
         make = runner_maker(config.env_manager, options, source.spec, model)
         self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
+        self._make_evaluation_envs = functools.partial(make, held_out)
+
+    def _start_envs(self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None) -> Collector:
+        self._place(source, env_fn, model)
+        config, options = self.config, self.config.env
+        self._placement = self._placement._replace(config=config)
         collector = _collector_class(config)(self)
         copies = options.evaluation_copies()
         self.evaluation_envs = (
-            self._open_envs(functools.partial(make, held_out), copies, EVAL_SEED_OFFSET + config.seed)
+            self._open_envs(self._make_evaluation_envs, copies, EVAL_SEED_OFFSET + config.seed)
             if copies
             else Borrower(self.training_envs, options)
         )
@@ -303,7 +363,7 @@ class Trainer:
         insist(lambda: write_text(self.folder.config, self.header["config"]))
         if not self.config.log.quiet:
             replay = self.stages.built_in["learner"].replay
-            say(banner(self._placement, self._env_title, self.ctx, replay))
+            say(banner(self._placement, self._env_title, self.ctx, replay, self.header["random"]))
 
     def _iterate(self) -> None:
         ctx = self.ctx
@@ -357,8 +417,20 @@ class Trainer:
         if self.ctx.train_iter >= (self.config.max_train_iter or math.inf):
             self.ctx.stop("max_train_iter")
         seconds = self.ctx.wall_seconds + self.ctx.compile_seconds
-        if self.ctx.env_step and seconds >= 60 * (self.config.max_minutes or math.inf):
+        if self.ctx.iteration and seconds >= 60 * (self.config.max_minutes or math.inf):
             self.ctx.stop("max_minutes")
+
+
+class _Trial(Trainer):
+    """Finds a run's pace. It plays no random episodes, and learns from its first steps on."""
+
+    def _steps_to_probe(self) -> int:
+        return 0
+
+    def _with_horizons(self, config: Config) -> Config:
+        if POLICY_REGISTRY.get(config.policy.type).off_policy:
+            config = config.changed({"policy.learn.learning_starts": 0})
+        return config.with_fixed_horizons()
 
 
 def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | None = None) -> None:

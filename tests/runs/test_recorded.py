@@ -9,6 +9,7 @@ from ding_marl.registry import POLICY_REGISTRY
 from tests.runs import recorded
 
 ARITHMETIC, *RECORDS = map(json.loads, recorded.FILE.read_text(encoding="utf-8").splitlines())
+NEWER_METRICS = ("train/reward_min", "train/reward_max", "explained_variance")
 
 
 def as_released(state):
@@ -29,6 +30,7 @@ def test_a_recorded_run_repeats(tmp_path, record, fused):
     now = recorded.train(record["name"], tmp_path, changes, as_released)
     assert now["keys"] == record["keys"]
     assert now["weights"] == pytest.approx(record["weights"], rel=1e-3)
+    now["rows"] = [{key: row[key] for key in row if key not in NEWER_METRICS} for row in now["rows"]]
     counters = ("env_step", "train_iter")
     for ours, theirs in zip(now["rows"], record["rows"], strict=True):
         assert ours.keys() == theirs.keys()

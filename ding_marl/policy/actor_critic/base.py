@@ -65,7 +65,7 @@ class CentralQ(Policy):
         learn, groups = self.options.learn, self.spec.groups
         self.actors: TeamNetwork = self.networks.actor("squashed")
         twin = self.networks.critic_option("twin_critic")
-        critics = self.networks.critic("joint_action", 1 + (self.twin_critic if twin is None else twin))
+        critics = self.build_critics(1 + (self.twin_critic if twin is None else twin))
         self.critics: JointCritics = self.add_module("critics", critics)
         self.targets: dict[str, Target] = {"critics": self.add_target(self.critics, learn, "critics")}
         self.add_optimizer("critics", self.critics, learn.critic_learning_rate, learn.grad_clip_value)
@@ -82,6 +82,9 @@ class CentralQ(Policy):
         shapes = [OutputShape(group.action.branches, group.action.continuous) for group in groups]
         continuous = any(shape.continuous for shape in shapes)
         return Behavior(Squashed(self.actors, shapes) if continuous else self.actors, self.make_exploration())
+
+    def build_critics(self, count: int) -> Any:
+        return self.networks.critic("joint_action", count)
 
     @abstractmethod
     def make_exploration(self) -> Exploration: ...

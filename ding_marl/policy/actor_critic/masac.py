@@ -100,7 +100,11 @@ class SoftActorCritic(CentralQ):
     def before_updates(self, rollout: Batch) -> None:
         super().before_updates(rollout)
         if self.options.learn.value_norm:
-            self.temperature.rewards.update(rollout.steps.team_reward[rollout.steps.valid][:, None])
+            self.temperature.rewards.update(self.rewards_paid(rollout)[:, None])
+
+    def rewards_paid(self, rollout: Batch) -> Tensor:
+        """Flat. Their deviation is the unit of the temperature."""
+        return rollout.steps.team_reward[rollout.steps.valid]
 
     def reward_unit(self) -> float:
         return 1 / self.temperature.rewards.scale.item()
@@ -112,11 +116,13 @@ class SoftActorCritic(CentralQ):
 
     def next_value(self, rows: Rows) -> Tensor:
         draws = self.draw(self.actors, rows, self.spec.groups)
-        return self.target_value(rows, joint_draw(draws, rows)) + _entropy(draws, rows) @ self.alpha()
+        return self.target_value(rows, joint_draw(draws, rows)) + drawn_entropy(draws, rows) @ self.alpha()
 
     def update_actors(self, samples: Samples, features: Tensor) -> None:
-        rows = samples.rows
-        entropy, metrics = self.improve_team(rows, features)
+        self.update_temperature(samples.rows, *self.improve_team(samples.rows, features))
+
+    def update_temperature(self, rows: Rows, entropy: Tensor, metrics: dict[str, Any]) -> None:
+        """Also logs the `metrics` of the actors' step, before which they had this `entropy` [R, N]."""
         if self.options.learn.auto_alpha:
             excess = torch.where(rows.acts, entropy - self.target_entropy(rows), 0.0)
             log_alpha = self.temperature.log_alpha
@@ -153,7 +159,7 @@ class SoftActorCritic(CentralQ):
             values = join([each.amin(0) for each in self.critics.each_choice(features, action, columns)], 0)
             gains.append((join(chances, 0) * values).sum(0))
 
-        entropy, alpha = _entropy(draws, rows), self.alpha()[agents.start : agents.stop]
+        entropy, alpha = drawn_entropy(draws, rows), self.alpha()[agents.start : agents.stop]
         deviation = self.critics.scale.deviation[0]
         objective = deviation * sum(gains[1:], gains[0]) + entropy @ alpha
         loss = -objective.mean() / (deviation + alpha.mean())  # of order 1, whichever term leads
@@ -217,7 +223,7 @@ def joint_draw(draws: Sequence[Draw], rows: Rows) -> Tensor:
     return rows.joint([draw.action for draw in draws])
 
 
-def _entropy(draws: Sequence[Draw], rows: Rows) -> Tensor:
+def drawn_entropy(draws: Sequence[Draw], rows: Rows) -> Tensor:
     """[R, N], and 0 where an agent does not act."""
     return torch.where(rows.acts, join([draw.entropy for draw in draws], 1), 0.0)
 

@@ -32,6 +32,7 @@ from ding_marl.rl.losses import (
     LARGEST_LOG_RATIO,
     clipped_surrogate,
     clipped_value_error,
+    explained_variance,
     masked_mean,
     standardize,
 )
@@ -217,7 +218,10 @@ class OnPolicy(Policy):
             advantages[name] = returns - estimate.value
             critic_samples[name] = critic.samples(estimate, returns, valued, collect.unroll_len)
             self._note(
-                name, value_mean=masked_mean(estimate.value, valued), return_mean=masked_mean(returns, valued)
+                name,
+                value_mean=masked_mean(estimate.value, valued),
+                return_mean=masked_mean(returns, valued),
+                explained_variance=explained_variance(estimate.value, returns, valued),
             )
 
         acts, advantage = observed.acts[:-1], self.advantages(batch, advantages)

@@ -4,7 +4,8 @@
     actor   maximise  A_i log pi(a_i | o_i) + entropy_weight * H
             A_i = Q(s, a) - sum over legal b of pi(b | o_i) Q(s, (a without a_i, b))
 
-A prime on Q marks the target network, and a' is the joint action that came next.
+A prime on Q marks the target network, and a' is the joint action that came next. With
+`advantage_from_return`, y stands for the first Q in A_i.
 """
 
 import itertools
@@ -44,6 +45,9 @@ class COMALearnOptions(TargetOptions, LearnOptions):
         False, "Standardise each rollout's advantages. This magnifies the errors of a young critic."
     )
     td_lambda: float = option(0.8, "0 gives one-step targets, and 1 whole returns.", ge=0, le=1)
+    advantage_from_return: bool = option(
+        False, "Judge the action taken by its lambda-return, which knows what the critic cannot see."
+    )
 
 
 class COMAOptions(PolicyOptions):
@@ -82,6 +86,9 @@ class COMA(Policy):
 
         counted = self.critic.per_decision(seen.acts & valid)
         advantage = self.counterfactual_advantages(batch, seen)
+        if learn.advantage_from_return:
+            with torch.no_grad():
+                advantage = advantage + target - self.critic.taken(seen)
         self.meter.add(
             target_mean=masked_mean(returns, valid),
             advantage_abs=masked_mean(advantage.abs() * self.critic.scale.deviation, counted),

@@ -1,11 +1,16 @@
 """MAPPO and IPPO: proximal policy optimisation in which all actors step at once, on the clipped loss."""
 
 from collections.abc import Sequence
+from typing import Self
 
+import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from ding_marl.config import option
+from ding_marl.data import Batch
 from ding_marl.envs import Group
+from ding_marl.policy.base import Behavior
 from ding_marl.policy.on_policy.base import (
     ActorSamples,
     CriticChoice,
@@ -22,7 +27,20 @@ class MAPPOOptions(CriticChoice, OnPolicyOptions):
 
 class IPPOOptions(OnPolicyOptions):
     share_params: bool = option(False, "Agents with equal spaces use one actor and one critic.")
+    team_spirit: float = option(
+        0.0,
+        "The weight of each other agent's advantage in an agent's own. At 1, all serve the team's return.",
+        ge=0,
+        le=1,
+    )
+    team_spirit_steps: int = option(0, "Steps over which that weight rises from 0.", ge=0)
     learn: PPOLearnOptions = option({}, "")
+
+    @model_validator(mode="after")
+    def _no_unused(self) -> Self:
+        if not self.team_spirit:
+            self.refuse_unused("team_spirit is 0", "team_spirit_steps")
+        return self
 
 
 class PPO(OnPolicy):
@@ -47,3 +65,16 @@ class IPPO(PPO):
     Options = IPPOOptions
     options: IPPOOptions
     own_rewards = True
+
+    def build(self) -> Behavior:
+        if self.spec.turn_based:
+            self.options.refuse_unused("agents that take turns have no advantages at one step", "team_spirit")
+        return super().build()
+
+    def advantages(self, batch: Batch, by_critic: dict[str, Tensor]) -> Tensor:
+        """An agent's own reward shows what it did with little noise; the others' show what that cost them."""
+        own, options = by_critic["reward"], self.options
+        if not options.team_spirit:
+            return own
+        weight = options.team_spirit * min(self.env_step / max(options.team_spirit_steps, 1), 1)
+        return own.lerp(torch.where(batch.observed.acts[:-1], own, 0.0).sum(-1, keepdim=True), weight)

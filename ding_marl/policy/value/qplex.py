@@ -28,6 +28,11 @@ _POSITIVE = 1e-10
 class QPLEXOptions(QOptions):
     head_num: int = option(10, "Attention heads that weigh the agents' advantages.", ge=1)
     hypernet_embed: int = option(64, "Width of the hidden layers that give the mixer's weights.", ge=1)
+    least_lambda: float = option(
+        0.0,
+        "Added to each lambda. Where one falls to 0, the team's value ignores that agent's choice.",
+        ge=0,
+    )
 
 
 class DuplexValue(TeamValue):
@@ -43,6 +48,7 @@ class DuplexValue(TeamValue):
         super().__init__(groups, agents, None, encoder, scale)
         size, width, heads = encoder.output_size, options.hypernet_embed, options.head_num
         self.agent_num = agent_num = sum(group.size for group in groups)
+        self.least_lambda = options.least_lambda
         self.transformation = MLP([size, width], 2 * agent_num)
         self.by_state = MLP([size, width], (1 + agent_num) * heads)
         self.by_action = MLP([size + joint_action_size(groups), width, width], agent_num * heads)
@@ -56,7 +62,7 @@ class DuplexValue(TeamValue):
         by_state = self.by_state(state).unflatten(-1, (1 + self.agent_num, -1))  # [T, B, 1 + N, heads]
         by_action = self.by_action(torch.cat([state, joint_action(groups, actions, acts)], -1))
         key, by_agent = by_state.sigmoid().split([1, self.agent_num], 2)
-        importance = (key * by_agent * by_action.sigmoid().view_as(by_agent)).sum(-1)
+        importance = (key * by_agent * by_action.sigmoid().view_as(by_agent)).sum(-1) + self.least_lambda
         # A penalty that lambda explains pushes the agents' values less. At full strength it would keep
         # the best joint action from ever overtaking a safe one. The value is unchanged.
         with torch.no_grad():

@@ -9,6 +9,7 @@ from ding_marl.errors import ConfigError, suggest
 from ding_marl.studies.report.reading import Run
 from ding_marl.studies.report.settings import (
     Settings,
+    asked_settings,
     differing,
     env_name,
     learning_settings,
@@ -82,12 +83,12 @@ def relabel(tasks: Sequence[Task], labels: Mapping[str, str]) -> None:
 
 def _groups(runs: list[Run]) -> list[SeedGroup]:
     groups = []
-    for same in _partition(runs, lambda run: (run.reference and run.name, learning_settings(run.config))):
+    for same in _partition(runs, lambda run: (run.reference and run.name, asked_settings(run.config))):
         # Names may differ by seed. Where a seed repeats, they stand for what no config holds: a model, say.
         for members in _partition(same, lambda run: run.name) if _repeats_a_seed(same) else [same]:
             label = members[0].name
             if any(run.name != label for run in members):
-                label = str(learning_settings(members[0].config).get("policy.type", label))
+                label = str(asked_settings(members[0].config).get("policy.type", label))
             groups.append(SeedGroup(printable(label), members))
     return groups
 
@@ -95,10 +96,12 @@ def _groups(runs: list[Run]) -> list[SeedGroup]:
 def _tell_apart(groups: list[SeedGroup]) -> None:
     for namesakes in _partition(groups, lambda group: group.label):
         trained = [group for group in namesakes if not group.reference]
-        keys = differing([group.settings for group in trained])
-        for group in trained:
+        asked = [asked_settings(group.runs[0].config) for group in trained]
+        keys = differing(asked)
+        for group, settings in zip(trained, asked):
+            settings = group.settings | settings
             shown = ["policy.type"] if "policy.type" in keys else keys[:3]
-            group.label = f"{group.label} {show_settings(group.settings, shown)}".strip()
+            group.label = f"{group.label} {show_settings(settings, shown)}".strip()
     for namesakes in _partition(groups, lambda group: group.label):
         for number, group in enumerate(namesakes[1:], 2):
             group.label += f" ({number})"

@@ -12,6 +12,17 @@ Settings = dict[str, Any]
 
 # These decide what a score means, so runs that differ in one are not ranked together.
 _TASK_KEYS = ("type", "env_id", "team_reward", "time_limit", "team", "others")
+_AS_IN_FIRST_RELEASE = [
+    ("plan", False),
+    ("policy.robust_norm", True),  # it matters only on a glitch
+    ("policy.critic_clock", False),
+    ("policy.eval.actions", "greedy"),
+    ("policy.mixer.least_weight", 0),
+    ("policy.least_lambda", 0),
+    ("policy.team_spirit", 0),
+    ("policy.team_spirit_steps", 0),
+    ("policy.learn.advantage_from_return", False),
+]
 
 
 def task_settings(config: Mapping[str, Any]) -> Settings:
@@ -27,10 +38,7 @@ def defines_task(key: str) -> bool:
 
 
 def learning_settings(config: Mapping[str, Any]) -> Settings:
-    """A run that is older than a key lacks it, which counts as an empty value or, in `env`, the default.
-
-    `policy.robust_norm` matters only on a glitch, so it does not part an old run from its new seeds.
-    """
+    """A run that is older than a key lacks it, which counts as an empty value or, in `env`, the default."""
     from ding_marl.envs.options import EnvOptions
     from ding_marl.training.config import Config  # loads PyTorch
 
@@ -40,7 +48,28 @@ def learning_settings(config: Mapping[str, Any]) -> Settings:
         if key not in ("seed", "env.n_evaluator_episode")
         and not Config.is_marked(key, "incidental")
         and value not in ({}, [], None)
-        and (key, value) != ("policy.robust_norm", True)
+        and (key, value) not in _AS_IN_FIRST_RELEASE
+    }
+
+
+def asked_settings(config: Mapping[str, Any]) -> Settings:
+    """Without what the plan chose, which can differ between seeds, since each has a probe of its own."""
+    planned = {key for decision in config.get("planned") or () for key in decision["keys"]}
+    settings = {key: value for key, value in learning_settings(config).items() if key not in planned}
+    if "policy.type" not in planned:
+        return settings
+    from ding_marl.registry import POLICY_REGISTRY
+
+    # Seeds may have chosen different algorithms, so only departures from each one's defaults count.
+    usual = dict(
+        flatten(
+            POLICY_REGISTRY.get(config["policy"]["type"]).Options().model_dump(serialize_as_any=True),
+            "policy.",
+        )
+    )
+    changed = {key: value for key, value in settings.items() if value != usual.get(key)}
+    return {key: value for key, value in changed.items() if key != "policy.learn.anneal_steps"} | {
+        "policy.type": "auto"
     }
 
 

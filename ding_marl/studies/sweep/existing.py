@@ -40,8 +40,15 @@ def require_agreement(run: PlannedRun, given: Mapping[str, Any]) -> None:
             if (value is not None) != (name in header["given"]):
                 raise _contradiction(run, f"{'a' if value is None else 'no'} `{name}`", "the opposite")
     recorded = parse_yaml(header["config"]) if header else read_file(folder.config)
-    then = dict(flatten(Config.parse(recorded).recordable()[0]))  # with any keys that are newer than the run
-    now = dict(flatten(run.config.recordable()[0]))
+    earlier, asked = Config.parse({"plan": run.config.plan} | recorded), run.config
+    then = dict(flatten(earlier.recordable()[0]))  # with any keys that are newer than the run
+    given = dict(flatten(asked.as_given()))
+    planned = {key: then[key] for each in earlier.planned for key in each.keys if key not in given}
+    if asked.plan and "policy.type" in planned:
+        asked = asked.replaced(
+            "policy", (asked.as_given().get("policy") or {}) | {"type": planned["policy.type"]}
+        )
+    now = dict(flatten(asked.recordable()[0])) | (planned if asked.plan else {})
     for key in now | then:
         before, after = then.get(key), now.get(key)
         free = Config.is_marked(key, "incidental") and key not in _COMPARED

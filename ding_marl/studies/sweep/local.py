@@ -21,8 +21,8 @@ _POLL_SECONDS = 0.05
 
 def pack_job(run: PlannedRun, env_fn: Any, model: Any) -> bytes:
     """All that another process needs to train the run, with any parts that this one registered."""
-    values = run.config.as_dict()
-    chosen = [value for key, value in flatten(values) if key.endswith(".type")]
+    values = run.config.as_given() | {"max_env_step": run.config.max_env_step}
+    chosen = [value for key, value in flatten(run.config.as_dict()) if key.endswith(".type")]
     parts = {
         registry.kind: {name: registry.get(name) for name in chosen if name in registry}
         for registry in REGISTRIES

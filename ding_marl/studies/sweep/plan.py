@@ -160,7 +160,7 @@ def _variant(base: Base, point: dict[str, Any], varied: list[str]) -> tuple[str,
             "or `model`."
         )
     named = base.named or "exp_name" in point
-    stem = str(config.exp_name) if named else config.policy.type
+    stem = str(config.exp_name) if named else "auto" if config.is_auto else config.policy.type
     shown = [key for key in varied if key != "exp_name" and (named or key != "policy.type")]
     # A report shows the task apart, and compares equal names across tasks.
     exp_name = " ".join([stem, *_words(point, [key for key in shown if not defines_task(key)])])

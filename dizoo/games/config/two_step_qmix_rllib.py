@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="two_step_qmix_rllib",
+    plan=False,
     max_env_step=70_000,
     env=dict(env_id="games/two_step", collector_env_num=2, n_evaluator_episode=10),
     policy=dict(

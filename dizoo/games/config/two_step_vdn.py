@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="two_step_vdn",
+    plan=False,
     max_env_step=40_000,
     env=dict(env_id="games/two_step", n_evaluator_episode=1),
     policy=dict(

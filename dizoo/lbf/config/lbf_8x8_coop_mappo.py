@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="lbf_8x8_coop_mappo",
+    plan=False,
     max_env_step=5_000_000,
     env=dict(
         env_id="lbf/Foraging-8x8-2p-2f-coop-v3",

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="halfcheetah_2x3_matd3",
+    plan=False,
     max_env_step=1_000_000,
     env=dict(
         env_id="dizoo.mamujoco.envs.robots:make",

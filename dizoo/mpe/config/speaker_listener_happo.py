@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="speaker_listener_happo",
+    plan=False,
     max_env_step=1_200_000,
     env=dict(
         env_id="mpe/simple_speaker_listener",

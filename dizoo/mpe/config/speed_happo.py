@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="speed_happo",
+    plan=False,
     max_env_step=300_000,
     env=dict(env_id="mpe/simple_spread", collector_env_num=128),
     policy=dict(

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="speed_qmix",
+    plan=False,
     max_env_step=200_000,
     env=dict(env_id="mpe/simple_spread", collector_env_num=8),
     policy=dict(

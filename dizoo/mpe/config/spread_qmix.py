@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="spread_qmix",
+    plan=False,
     max_env_step=2_200_000,
     env=dict(
         env_id="mpe/simple_spread",

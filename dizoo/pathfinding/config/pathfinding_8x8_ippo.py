@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="pathfinding_8x8_ippo",
+    plan=False,
     max_env_step=30_000,
     env=dict(env_id="pathfinding/8x8", collector_env_num=4, evaluator_env_num=1, image_layout="flat"),
     env_manager=dict(process_per_copy=False),  # each copy is a process of the other interpreter already

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="rware_tiny_2ag_mappo",
+    plan=False,
     max_env_step=10_000_000,
     env=dict(
         env_id="rware/rware-tiny-2ag-v2",

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="smax_2s3z_pqn",
+    plan=False,
     max_env_step=1_500_000,
     env=dict(env_id="smax/2s3z", collector_env_num=128, evaluator_env_num=256, n_evaluator_episode=256),
     policy=dict(

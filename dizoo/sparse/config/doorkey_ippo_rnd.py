@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="doorkey_ippo_rnd",
+    plan=False,
     max_env_step=300_000,
     env=dict(
         env_id="minigrid:MiniGrid-DoorKey-8x8-v0",

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="switch_door_happo_icm",
+    plan=False,
     max_env_step=400_000,
     env=dict(env_id="sparse/switch_door", collector_env_num=64, n_evaluator_episode=1),
     policy=dict(

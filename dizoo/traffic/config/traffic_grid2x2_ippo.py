@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="traffic_grid2x2_ippo",
+    plan=False,
     max_env_step=6000,
     env=dict(
         env_id="traffic/grid2x2",

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="vmas_balance_mappo",
+    plan=False,
     max_env_step=100_000,
     env=dict(
         env_id="vmas/balance",

@@ -4,6 +4,7 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     exp_name="wireless_small_ippo",
+    plan=False,
     max_env_step=10_000,
     env=dict(
         env_id="wireless/small",

@@ -5,10 +5,11 @@ import io
 import tempfile
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ding_marl.errors import Interrupted, notice
 from ding_marl.training.config import EVALUATION_SHARE, Config
+from ding_marl.training.plan.rules import FEW_STEPS
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
@@ -31,8 +32,24 @@ def with_budget_in_steps(config: Config, open_trial: Callable[[Config, str], "Tr
         return config
     seconds, began = 60 * config.max_minutes, time.perf_counter()
     notice(f"Timing a short trial, to find how many steps fit into {config.max_minutes:g} minutes.")
-    trial = {"max_env_step": 10**9, "max_minutes": None, "max_train_iter": None, "log.quiet": True}
-    trial |= {"policy.learn.learning_starts": 0} if hasattr(config.policy.learn, "learning_starts") else {}
+    planned_for = FEW_STEPS if config.plan else 10**9
+    # A plan for many steps makes fewer updates for each, so it needs a trial of its own.
+    for _ in range(2):
+        pace, manager = _try(config.changed({"max_env_step": planned_for}), open_trial, seconds)
+        steps = steps_within(seconds - (time.perf_counter() - began), pace, config.policy.eval.share)
+        if steps < 3 * planned_for:
+            break
+        planned_for = steps
+    notice(f"The trial ran at {1 / pace.whole:,.0f} steps/s, so the budget is max_env_step={steps}.")
+    # The run keeps the trial's processes, or its pace would be another.
+    return config.changed({"max_env_step": steps, "env_manager": manager})
+
+
+def _try(
+    config: Config, open_trial: Callable[[Config, str], "Trainer"], seconds: float
+) -> tuple[Pace, dict[str, Any]]:
+    """The pace, and the `env_manager` section that it had."""
+    trial = {"max_minutes": None, "max_train_iter": None, "log.quiet": True}
     # The run itself repeats any notice, or its banner shows the outcome.
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -40,13 +57,9 @@ def with_budget_in_steps(config: Config, open_trial: Callable[[Config, str], "Tr
         open_trial(config.changed(trial), folder) as trainer,
     ):
         try:
-            pace = _measure(trainer, seconds)
+            return _measure(trainer, seconds), dict(trainer.config.env_manager)
         except Interrupted as error:  # whose message names the trial's folder
             raise Interrupted("Stopped before the run began.", error.signal_number) from None
-    steps = steps_within(seconds - (time.perf_counter() - began), pace, config.policy.eval.share)
-    notice(f"The trial ran at {1 / pace.whole:,.0f} steps/s, so the budget is max_env_step={steps}.")
-    # The run keeps the trial's processes, or its pace would be another.
-    return config.changed({"max_env_step": steps, "env_manager": dict(trainer.config.env_manager)})
 
 
 def steps_within(seconds: float, pace: Pace, evaluation_share: float | None) -> int:

@@ -1,0 +1,174 @@
+"""Reading a run's metrics for the usual ways in which learning fails."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_marl.config.options import flatten
+
+_TIME_TO_JUDGE = 0.5  # of the budget; before it, a run may only be slow to start
+_FEWEST_ROWS = 8
+_COLLAPSED_ENTROPY, _USELESS_CRITIC = 0.05, 0.05
+_KL_ONCE, _KL_LASTING = 1.0, 0.2
+_ON_OWN_REWARDS = ("ippo", "iql", "isac")
+_BLIND = "Check that observations show what the reward depends on; then try a larger max_env_step."
+_SELFISH = "Agents on their own rewards may harm each other. Try policy.type=mappo, or a larger max_env_step."
+
+
+class Symptom(NamedTuple):
+    name: str
+    evidence: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.name.capitalize()}: {self.evidence}. {self.remedy}"
+
+
+def find_symptoms(
+    rows: Sequence[Mapping[str, Any]],
+    config: Mapping[str, Any],
+    random: Mapping[str, Any] | None,
+    ended: bool,
+) -> list[Symptom]:
+    """`random` is the random team's score, if the run measured it."""
+    run = _Run(rows, dict(flatten(config)), random)
+    steps = run.series("env_step")
+    is_due = len(steps) > 0 and (ended or steps[-1] >= _TIME_TO_JUDGE * run.config["max_env_step"])
+    if is_due and (unpaid := list(run.no_reward())):
+        return unpaid  # which explains all the rest
+    outcomes = [*run.collapse(), *run.no_better_than_random()] if is_due else []
+    causes = [*run.exploding_values(), *run.large_steps()]
+    # A team that has solved its task needs no entropy, and some tasks leave a critic nothing to explain.
+    if outcomes or causes or (is_due and random is None and run.never_rose()):
+        causes += [*run.collapsed_entropy(), *run.useless_critic()]
+    return outcomes + causes
+
+
+class _Run:
+    def __init__(
+        self, rows: Sequence[Mapping[str, Any]], config: dict[str, Any], random: Mapping[str, Any] | None
+    ) -> None:
+        self.rows, self.config, self.random = rows, config, random
+        self.returns = self.series("train/mean_return")
+
+    def series(self, name: str) -> np.ndarray:
+        return np.array([row[name] for row in self.rows if isinstance(row.get(name), int | float)], float)
+
+    def setting(self, key: str, factor: float) -> str:
+        return f"{key}={factor * self.config[key]:.2g}" if self.config.get(key) else key
+
+    def no_reward(self) -> Iterator[Symptom]:
+        paid = np.concatenate([self.series(f"train/reward_{end}") for end in ("min", "max")])
+        if (
+            len(paid)
+            and not np.ptp(paid)
+            and not (len(self.returns) and np.ptp(self.returns) > 1e-6 * abs(paid[0]))
+        ):
+            yield Symptom(
+                "no reward seen",
+                f"every reward in {self.series('env_step')[-1]:,.0f} steps was {paid[0]:.4g}",
+                "Check that the environment pays; if success is only rare, try reward_model.type=icm, or an "
+                "easier task first and then init_from.",
+            )
+
+    def no_better_than_random(self) -> Iterator[Symptom]:
+        if self.random is None:
+            return
+        held_out = any(key.startswith("env.eval_kwargs.") for key in self.config)
+        evaluated = [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
+        samples = [_last(self.returns), np.concatenate([[], *_last(evaluated)])]
+        scores = [(each.mean(), _standard_error(each)) for each in samples if len(each)]
+        mean, error = self.random["mean_return"], self.random["standard_error"]
+        if scores and all(score - mean <= 2 * math.hypot(own, error) for score, own in scores):
+            yield Symptom(
+                "no better than random",
+                f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
+                f"(standard error {error:.2g}, {self.random['episodes']} episodes)",
+                _SELFISH if self.config["policy.type"] in _ON_OWN_REWARDS else _BLIND,
+            )
+
+    def never_rose(self) -> bool:
+        late = _last(self.returns)
+        return len(self.returns) >= _FEWEST_ROWS and late.mean() - self.returns[0] <= 2 * late.std()
+
+    def collapse(self) -> Iterator[Symptom]:
+        returns = self.returns
+        if len(returns) < 2 * _FEWEST_ROWS:
+            return
+        window = max(len(returns) // 10, 3)
+        smooth = np.convolve(returns, np.ones(window) / window, "valid")
+        noise = math.sqrt(np.square(np.diff(returns)).mean() / window)  # of a gap between two windows
+        gain = smooth.max() - (returns[0] if self.random is None else self.random["mean_return"])
+        fall = smooth.max() - smooth[-1]
+        if fall > gain / 2 and min(fall, gain) > 4 * noise + 1e-6 * abs(smooth.max()):
+            yield Symptom(
+                "late collapse",
+                f"the training return reached {smooth.max():.4g} and has fallen to {smooth[-1]:.4g}",
+                f"The best team is kept. Try {self.setting('policy.learn.learning_rate', 0.3)}.",
+            )
+
+    def exploding_values(self) -> Iterator[Symptom]:
+        values = np.concatenate([self.series(name)[-3:] for name in ("q_taken_mean", "value_mean")])
+        low, high = (self.series(f"train/reward_{end}") for end in ("min", "max"))
+        discount = self.config["policy.learn.discount_factor"]
+        rescaled = self.config.get("reward_model.type") or self.config.get("policy.learn.reward_norm")
+        if not len(values) or not len(low) or discount == 1 or rescaled:
+            return
+        least, most = min(low.min(), 0) / (1 - discount), max(high.max(), 0) / (1 - discount)
+        # A soft value also counts entropy.
+        slack = (3 if len(self.series("alpha")) else 0.1) * (most - least)
+        if least < most and not least - slack <= values.mean() <= most + slack:
+            yield Symptom(
+                "values exploding",
+                f"the mean value is {values.mean():.4g}, but these rewards allow only "
+ f"{least:.4g} to {most:.4g}",
+                f"Try policy.learn.discount_factor={max(1 - 4 * (1 - discount), 0.5):.3g}, or "
+                "policy.model.norm_type=LN.",
+            )
+
+    def large_steps(self) -> Iterator[Symptom]:
+        kl = self.series("approx_kl")
+        lasting = [np.median(kl[start : start + 5]) for start in range(len(kl) - 4)]
+        if kl.max(initial=0) > _KL_ONCE or max(lasting, default=0) > _KL_LASTING:
+            yield Symptom(
+                "steps far too large",
+                f"an update moved the policy by a KL of {kl.max():.2g}, where 0.05 is "
+                "already much",
+                f"Try {self.setting('policy.learn.learning_rate', 0.1)}.",
+            )
+
+    def collapsed_entropy(self) -> Iterator[Symptom]:
+        if not len(entropy := self.series("entropy")):
+            return
+        recent, tuned = _last(entropy), len(self.series("alpha")) > 0
+        # A Gaussian's entropy goes on falling below 0, and a soft actor-critic aims there.
+        if np.abs(recent).max() < _COLLAPSED_ENTROPY or (not tuned and recent.max() < -2 * abs(entropy[0])):
+            weight = max(3 * (self.config.get("policy.learn.entropy_weight") or 0), 0.03)
+            yield Symptom(
+                "entropy collapsed",
+                f"it is {recent.mean():.2g}, so the team no longer tries anything new",
+                "Raise policy.learn.alpha or its target."
+                if tuned
+                else f"Try policy.learn.entropy_weight={weight:.2g}.",
+            )
+
+    def useless_critic(self) -> Iterator[Symptom]:
+        explained = self.series("explained_variance")
+        if len(explained) >= _FEWEST_ROWS and (share := _last(explained).mean()) < _USELESS_CRITIC:
+            yield Symptom(
+                "the critic explains nothing",
+                f"it accounts for {max(share, 0):.0%} of the variance of returns",
+                "Check that the state shows what the reward depends on, then try another "
+                "policy.learn.critic_learning_rate or a lower policy.learn.discount_factor.",
+            )
+
+
+def _last(values: Any) -> Any:
+    """The last quarter."""
+    return values[3 * len(values) // 4 :]
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else 0.0

@@ -1,0 +1,1 @@
+"""Choosing, when a run starts, the settings that its user left open."""

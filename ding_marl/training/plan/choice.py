@@ -1,0 +1,48 @@
+"""Which algorithm `policy.type=auto` stands for."""
+
+from collections.abc import Iterator
+
+from ding_marl.envs import EnvSpec
+from ding_marl.envs.traits import Traits
+from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.training.plan.planner import Planner
+
+_MOST_STEPS_TO_REPLAY = 300_000  # with more, an update for each step takes hours on a CPU
+_WEIGHT_OF_OTHERS = 3  # together, against an agent's own; their advantages are mostly noise to it
+
+
+def choose_algorithm(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
+    for name, reason in [] if planner.is_set("policy.type") else _candidates(planner, spec, traits):
+        if POLICY_REGISTRY.get(name).misfit(spec) is None and planner.choose_policy(name, reason):
+            break
+    kind = POLICY_REGISTRY.get(planner["policy.type"])
+    if kind.own_rewards and not traits.zero_sum:
+        planner.decide(
+            "agents with equal spaces learn from each other's steps", {"policy.share_params": True}
+        )
+        if not spec.turn_based:
+            planner.decide(
+                "own rewards teach soonest, but it is the team's return that counts",
+                {
+                    "policy.team_spirit": round(min(_WEIGHT_OF_OTHERS / max(spec.agent_num - 1, 1), 1), 2),
+                    "policy.team_spirit_steps": planner["max_env_step"],
+                },
+            )
+    planner.decide("a greedy team can go round in circles", {"policy.eval.actions": "better"})
+
+
+def _candidates(planner: Planner, spec: EnvSpec, traits: Traits) -> Iterator[tuple[str, str]]:
+    """The best first. The last takes every task."""
+    if traits.zero_sum:
+        yield "ippo", "the agents' rewards sum to zero, so each must learn from its own"
+    continuous = all(group.action.kind == "continuous" for group in spec.groups)
+    has_images = planner["env.image_layout"] != "flat" and any(g.observation.parts[1:] for g in spec.groups)
+    plain = not (planner.keeps_networks or spec.turn_based or has_images)
+    own = traits.own_rewards and not traits.spillover and not spec.turn_based
+    if continuous and plain and planner["max_env_step"] <= _MOST_STEPS_TO_REPLAY:
+        if own and spec.agent_num > _WEIGHT_OF_OTHERS + 1:
+            yield "isac", "actions are continuous, steps are few, and many agents have rewards of their own"
+        yield "masac", "actions are continuous and steps are few, so each is worth replaying"
+    if own and not planner.keeps_networks:
+        yield "ippo", "each agent has a reward of its own, which shows best what it did"
+    yield "mappo", "the agents' rewards depend on each other, so all learn from the team's"

@@ -1,0 +1,157 @@
+"""The plan's rules. Each reads the spec, the budget and the probe, and none a task's name."""
+
+import math
+from typing import Any
+
+from ding_marl.envs import EnvSpec
+from ding_marl.envs.traits import Traits
+from ding_marl.policy import COMA, HATRPO, PQN
+from ding_marl.policy.actor_critic.base import CentralQ
+from ding_marl.policy.on_policy.base import OnPolicy
+from ding_marl.policy.value.base import QLearning
+from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.training.plan.planner import Planner
+
+FEW_STEPS = 100_000  # up to here, steps are dearer than updates
+_STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
+
+
+def copies(planner: Planner, batched: bool) -> None:
+    budget = planner["max_env_step"]
+    if batched:
+        count, reason = (
+            _power_of_two(16 * _plenty(planner), 16, 128),
+            "a batched simulator steps many at once",
+        )
+    else:
+        count = _power_of_two(budget / _STEPS_FOR_A_COPY, 4, 16)
+        reason = "each copy should play many episodes"
+    if planner["collector.type"] == "local" and not planner.is_set("policy.collect.n_episode"):
+        planner.decide(reason, {"env.collector_env_num": count, "env.evaluator_env_num": count // 2})
+
+
+def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
+    kind = POLICY_REGISTRY.get(planner["policy.type"])
+    horizon, reason = _horizon(planner, traits)
+    planner.decide(reason, {"policy.learn.discount_factor": round(1 - 1 / horizon, 3)})
+    planner.decide("the last steps should settle the team", {"policy.learn.anneal": True})
+    if traits.terminates_on_time and kind.reads_state:
+        planner.decide(
+            f"episodes terminate at step {traits.length:,}, so a value depends on the time left",
+            {"policy.critic_clock": True},
+        )
+    if traits.binary_observations:
+        planner.decide(
+            "observations are zeros and ones, and scaling would magnify the rare ones",
+            {"policy.obs_norm": False},
+        )
+    if issubclass(kind, OnPolicy):
+        _on_policy(planner, traits, kind)
+    elif issubclass(kind, QLearning):
+        _q_learning(planner, traits)
+    elif issubclass(kind, CentralQ):
+        _actor_critic(planner, spec, traits)
+    elif kind is PQN:
+        _explore(planner)
+    elif kind is COMA:
+        planner.decide(
+            "returns know what a critic of the state cannot see",
+            {"policy.learn.advantage_from_return": True, "policy.learn.learning_rate": 3e-3},
+        )
+
+
+def _horizon(planner: Planner, traits: Traits) -> tuple[float, str]:
+    """1 / (1 - discount). A short one is biased but is learned from less data (Jiang et al., 2015)."""
+    length = traits.length
+    steps, reason = {
+        "last": (length, "rewards come at the end of"),
+        "contest": (length, "play decides the end of"),
+        "rare": (length / 4, "rewards are rare in"),
+        "steady": (max(math.sqrt(length), _SHORTEST_HORIZON), "rewards come throughout"),
+    }[traits.payoff]
+    least = _SHORTEST_HORIZON * (1 if traits.payoff == "steady" else 2)
+    return min(max(steps, least), _LONGEST_HORIZON), f"{reason} episodes of up to {length:,} steps"
+
+
+def _on_policy(planner: Planner, traits: Traits, kind: Any) -> None:
+    budget, far_sighted = planner["max_env_step"], traits.payoff in ("last", "contest")
+    planner.decide(
+        "long returns are noisy, so they need long traces and large batches"
+        if far_sighted
+        else "short returns allow short traces and many small iterations",
+        {
+            "policy.collect.gae_lambda": 0.9 if far_sighted else 0.7,
+            "policy.collect.n_sample": _power_of_two(budget / (100 if far_sighted else 300), 128, 8192),
+        },
+    )
+    if kind is not HATRPO:  # which takes one step on the whole rollout
+        steps = planner["policy.collect.n_sample"] or kind.default_n_sample
+        planner.decide(
+            "the fewer the steps, the more often each is learned from",
+            {
+                "policy.learn.epoch_per_collect": max(round((4 if far_sighted else 8) / _plenty(planner)), 1),
+                "policy.learn.batch_size": max(steps // 4, 64),
+                "policy.learn.learning_rate": 2e-3,
+            },
+        )
+
+
+def _q_learning(planner: Planner, traits: Traits) -> None:
+    _explore(planner)
+    planner.decide(
+        "layer norm keeps values from running away",
+        {"policy.model.norm_type": "LN", "policy.model.hidden_size_list": [128, 64]},
+    )
+    planner.decide("no agent may be muted", {"policy.mixer.least_weight": 0.25, "policy.least_lambda": 1.0})
+    if traits.payoff == "steady":
+        planner.decide(
+            "short returns allow one-step targets, and batches of many short chunks",
+            {
+                "policy.learn.td_lambda": 0.0,
+                "policy.collect.unroll_len": 8,
+                "policy.other.replay_buffer.burn_in": 4,
+                "policy.learn.learning_rate": 3e-3,
+            },
+        )
+    else:
+        planner.decide(
+            "long traces carry a late reward back sooner",
+            {
+                "policy.learn.td_lambda": 0.8,
+                "policy.collect.unroll_len": min(max(traits.length, 2), 50) if traits.payoff == "last" else 20,
+                "policy.learn.batch_size": 16,
+                "policy.learn.learning_rate": 2e-3,
+            },
+        )
+    _replay(planner, 1 / 10 if traits.payoff == "steady" else 1 / 20)
+
+
+def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
+    planner.decide("layer norm keeps critics steady at many updates a step", {"policy.model.norm_type": "LN"})
+    _replay(planner, 1 / 4)
+
+
+def _explore(planner: Planner) -> None:
+    planner.decide(
+        "exploration should fade early enough to refine what it found",
+        {"policy.other.eps.decay": max(planner["max_env_step"] // 5, 1)},
+    )
+
+
+def _replay(planner: Planner, updates_a_step: float) -> None:
+    """`updates_a_step` is for a budget of few steps."""
+    steps = planner["policy.collect.n_sample"] or POLICY_REGISTRY.get(planner["policy.type"]).default_n_sample
+    values = {"policy.learn.learning_starts": min(planner["max_env_step"] // 10, 1000)}
+    if not planner.is_set("policy.collect.n_episode"):
+        values["policy.learn.update_per_collect"] = max(round(steps * updates_a_step / _plenty(planner)), 1)
+    planner.decide("the fewer the steps, the more often each is replayed", values)
+
+
+def _plenty(planner: Planner) -> float:
+    """1 for a budget of few steps, and growing with the root of a larger one."""
+    return math.sqrt(max(planner["max_env_step"] / FEW_STEPS, 1))
+
+
+def _power_of_two(wanted: float, least: int, most: int) -> int:
+    return min(max(2 ** round(math.log2(wanted)), least), most)
