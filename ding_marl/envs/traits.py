@@ -84,7 +84,9 @@ class PlayRecord:
     def traits(self, whole: Sequence[Episodes]) -> Traits:
         """`whole` are the episodes that were played to their ends."""
         episodes = Episodes.join(whole) if any(len(each.returns) for each in whole) else None
-        reward, team, last, acts, actions, copy = tree.map_arrays(lambda *parts: np.concatenate(parts), *self._rows)
+        reward, team, last, acts, actions, copy = tree.map_arrays(
+            lambda *parts: np.concatenate(parts), *self._rows
+        )
         unusual = np.abs(team - np.median(team))
         several = reward[acts.sum(1) > 1]
         longest = 0 if episodes is None else int(episodes.lengths.max())

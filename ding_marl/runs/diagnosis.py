@@ -123,7 +123,7 @@ class _Run:
             yield Symptom(
                 "values exploding",
                 f"the mean value is {values.mean():.4g}, but these rewards allow only "
- f"{least:.4g} to {most:.4g}",
+                f"{least:.4g} to {most:.4g}",
                 f"Try policy.learn.discount_factor={max(1 - 4 * (1 - discount), 0.5):.3g}, or "
                 "policy.model.norm_type=LN.",
             )
@@ -134,8 +134,7 @@ class _Run:
         if kl.max(initial=0) > _KL_ONCE or max(lasting, default=0) > _KL_LASTING:
             yield Symptom(
                 "steps far too large",
-                f"an update moved the policy by a KL of {kl.max():.2g}, where 0.05 is "
-                "already much",
+                f"an update moved the policy by a KL of {kl.max():.2g}, where 0.05 is already much",
                 f"Try {self.setting('policy.learn.learning_rate', 0.1)}.",
             )
 

@@ -39,6 +39,7 @@ class Run(NamedTuple):
 def config(policy="mappo", steps=6, iterations=1, copies=1, keys=None, **env):
     values = dict(
         max_env_step=steps * copies * iterations,
+        plan=False,
         env=dict(collector_env_num=copies, evaluator_env_num=1, n_evaluator_episode=1) | env,
         policy=dict(type=policy, collect=dict(n_sample=steps * copies), eval=dict(every_steps=0)),
         log=dict(quiet=True),

@@ -55,24 +55,13 @@ def test_a_run_that_names_no_policy_says_and_records_what_it_chose(cli, monkeypa
     monkeypatch.setattr(placement, "cpu_allowance", lambda: 1)
     result = cli("train", "--env", f"{toys.__file__}:eventful", "--max-env-step", 600, "--out", "run")
     assert result.status == 0, result.err
-    assert "No policy is named, so this is mappo" in result.err
+    assert "policy.type=mappo" in result.err
     assert "none, since a step takes 500 ms, and workers would save no time" in result.err
     assert "about 0:06:00 in the simulator" in result.err  # 600 steps, and a fifth more
     saved = parse_yaml((tmp_path / "run" / "config.yaml").read_text())
     assert (saved["env_manager"]["type"], saved["env_manager"]["worker_num"]) == ("auto", 0)
     resumed = cli("resume", "run", "--max-env-step", 1200)
     assert resumed.status == 0 and "more, at the pace so far" in resumed.err
-
-
-@pytest.mark.parametrize("budget, copies", [(10_000, (4, 2)), (50_000, (8, 4)), (10**6, (16, 8))])
-def test_with_no_policy_named_the_copies_follow_the_budget(budget, copies):
-    def counts(values):
-        env = load_config(values | {"max_env_step": budget}).env
-        return env.collector_env_num, env.evaluator_env_num
-
-    assert counts({}) == counts({"policy": {"type": "auto"}}) == copies
-    assert counts({"policy": {"type": "mappo"}}) == (16, 8)
-    assert counts({"env": {"collector_env_num": 16}}) == (16, copies[1])
 
 
 def test_where_copies_run_changes_nothing_even_if_they_draw_from_global_generators(tmp_path, capsys):

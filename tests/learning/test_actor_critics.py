@@ -12,13 +12,6 @@ from tests.helpers import config
 from tests.learning.test_small_tasks import learns
 
 slow = pytest.mark.slow
-# Nothing shows when these tasks end, so bootstrapped targets are noisy, and a replayed critic fits the noise.
-MYOPIC = {"policy.learn.discount_factor": 0}
-
-
-def missed(reason):
-    """A known shortfall. Not strict, since another CPU rounds its way to another run."""
-    return [slow, pytest.mark.xfail(reason=reason, raises=AssertionError)]
 
 
 class Dial(tasks.Task):
@@ -42,7 +35,7 @@ class ConstantDial(tasks.Constant, Dial):
 @pytest.mark.parametrize(
     ("name", "task", "settings", "target"),
     [
-        pytest.param("masac", Dial, {}, -1, marks=missed("the entropy is -1.07")),
+        pytest.param("masac", Dial, {"policy.critic_clock": True}, -1, marks=slow),
         ("masac", tasks.Nested, {}, 0.4 * math.log(2)),  # two of three choices are legal
         pytest.param("hasac", Dial, {"policy.learn.target_entropy": 0.2}, 0.2, marks=slow),
         pytest.param("hasac", tasks.Mortal, {"policy.learn.target_entropy": 0.8}, 0.8, marks=slow),
@@ -125,17 +118,13 @@ def test_a_cue_remembered_over_five_steps(tmp_path, name, task, slack):
     [
         ("masac", tasks.Nim, 1, 0.01, {"env.team": ["first"]}),
         pytest.param("hasac", lambda: tasks.Nim(together=True), 2, 0.05, {}, marks=slow),
-        pytest.param("masac", tasks.Steering, 9, 1.6, {}, marks=slow),
-        pytest.param("masac", tasks.Steering, 9, 0.15, MYOPIC, marks=slow),
+        pytest.param("masac", tasks.Steering, 9, 0.15, {}, marks=slow),
         pytest.param(
             "hasac", tasks.Unequal, 9, 0.15, {"policy.other.replay_buffer.type": "prioritized"}, marks=slow
         ),
-        pytest.param(
-            "masac", tasks.Pictures, 9, 0.15, {"policy.learn.batch_size": 32}, marks=missed("about 8.3")
-        ),
-        pytest.param("masac", tasks.Pictures, 9, 0.15, MYOPIC | {"policy.learn.batch_size": 32}, marks=slow),
+        pytest.param("masac", tasks.Pictures, 9, 0.15, {"policy.learn.batch_size": 32}, marks=slow),
     ],
-    ids=["E7_one_side", "E7_together", "E10", "E10_myopic", "E5_prioritized", "E11", "E11_myopic"],
+    ids=["E7_one_side", "E7_together", "E10", "E5_prioritized", "E11"],
 )
 def test_awkward_environments(tmp_path, name, task, optimum, slack, settings):
     assert learns(tmp_path, name, task, optimum, 20_000, slack, settings)

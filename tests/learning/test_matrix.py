@@ -100,7 +100,7 @@ def test_default_settings_learn(tmp_path, name, kind, device):
         "env.n_evaluator_episode": 64,
         "policy.eval.every_steps": 2048,
     }
-    serial_pipeline(errands(name, kind, watch), max_env_step=200_000, out_dir=tmp_path)
+    serial_pipeline(errands(name, kind, watch | {"plan": True}), max_env_step=200_000, out_dir=tmp_path)
     score = evaluate(
         load_actor(tmp_path), lambda num_envs, kind=kind: Errands(num_envs, kind), 200
     ).mean_return

@@ -24,7 +24,6 @@ def test_one_side_of_a_game_of_turns(tmp_path, name):
     assert learns(tmp_path, name, tasks.Nim, 1, 60_000, 0.01, {"env.team": ["first"]})
 
 
-@pytest.mark.parametrize("name", ["hatrpo", "mat"])
+@pytest.mark.parametrize("name", NAMES)
 def test_a_cue_remembered_over_five_steps(tmp_path, name):
-    """COMA does not learn this: its critic is feed-forward, and the state lacks the cue."""
     assert learns(tmp_path, name, tasks.Memory, 2, 60_000, 0.05)

@@ -4,7 +4,7 @@ import pytest
 
 from ding_marl import evaluate, load_actor, load_metrics, serial_pipeline
 from tests import tasks
-from tests.helpers import POLICIES, config
+from tests.helpers import POLICIES, planned
 
 BOTH = ("qmix", "happo")
 
@@ -17,7 +17,7 @@ def learns(tmp_path, name, env_fn, optimum, budget, slack, settings=None):
         "policy.eval.every_steps": 2048,
     }
     serial_pipeline(
-        config(name, watch | (settings or {})), env_fn=env_fn, max_env_step=budget, out_dir=tmp_path
+        planned(name, watch | (settings or {})), env_fn=env_fn, max_env_step=budget, out_dir=tmp_path
     )
     score = evaluate(load_actor(tmp_path), env_fn, 100).mean_return
     print(f"{name} scored {score:.6g}, and needed {optimum - slack:.6g}")  # pytest shows this on a failure
@@ -80,7 +80,7 @@ def test_a_message_passed_from_turn_to_turn(tmp_path):
 def test_opponents_learn_perfect_play_from_their_own_rewards(tmp_path, name):
     """Case E7."""
     serial_pipeline(
-        config(name, {"policy.eval.every_steps": 0}), env_fn=tasks.Nim, max_env_step=12_000, out_dir=tmp_path
+        planned(name, {"policy.eval.every_steps": 0}), env_fn=tasks.Nim, max_env_step=12_000, out_dir=tmp_path
     )
     assert [load_metrics(tmp_path)[-1][f"eval/agent_return/{agent}"] for agent in ("first", "second")] == [
         1,

@@ -8,7 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from ding_marl.config import option
-from ding_marl.data import Batch
+from ding_marl.data import Batch, tree
 from ding_marl.envs import Group
 from ding_marl.policy.base import Behavior
 from ding_marl.policy.on_policy.base import (
@@ -17,7 +17,9 @@ from ding_marl.policy.on_policy.base import (
     OnPolicy,
     OnPolicyOptions,
     PPOLearnOptions,
+    log_probs,
 )
+from ding_marl.policy.parts.conflict import ConflictTest
 from ding_marl.registry import POLICY_REGISTRY
 
 
@@ -33,7 +35,7 @@ class IPPOOptions(OnPolicyOptions):
         ge=0,
         le=1,
     )
-    team_spirit_steps: int = option(0, "Steps over which that weight rises from 0.", ge=0)
+    team_spirit_steps: int = option(0, "Steps over which that weight rises from 0. It jumps to 1 if agents harm each other sooner.", ge=0)
     learn: PPOLearnOptions = option({}, "")
 
     @model_validator(mode="after")
@@ -69,12 +71,23 @@ class IPPO(PPO):
     def build(self) -> Behavior:
         if self.spec.turn_based:
             self.options.refuse_unused("agents that take turns have no advantages at one step", "team_spirit")
+        if self.options.team_spirit_steps:
+            self.conflict = ConflictTest()
+            for attribute in ("sums", "found"):
+                self.add_state(f"conflict.{attribute}", self.conflict, attribute)
         return super().build()
 
     def advantages(self, batch: Batch, by_critic: dict[str, Tensor]) -> Tensor:
         """An agent's own reward shows what it did with little noise; the others' show what that cost them."""
-        own, options = by_critic["reward"], self.options
-        if not options.team_spirit:
+        own, weight, steps = by_critic["reward"], self.options.team_spirit, self.options.team_spirit_steps
+        if not weight:
             return own
-        weight = options.team_spirit * min(self.env_step / max(options.team_spirit_steps, 1), 1)
-        return own.lerp(torch.where(batch.observed.acts[:-1], own, 0.0).sum(-1, keepdim=True), weight)
+        acts = batch.observed.acts[:-1] & batch.steps.valid[..., None]
+        others = torch.where(acts, own, 0.0).sum(-1, keepdim=True) - own
+        if steps:
+            masks = tree.index(batch.observed.mask, slice(-1))
+            log_prob, entropy = log_probs(batch.output or [], masks, batch.steps.action, self.spec.groups)
+            harms = self.conflict((log_prob + entropy)[acts], own[acts], others[acts])
+            weight = 1.0 if harms else weight * min(self.env_step / steps, 1)
+            self.meter.add(team_spirit=weight)
+        return own + weight * others

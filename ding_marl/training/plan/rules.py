@@ -14,6 +14,7 @@ from ding_marl.training.plan.planner import Planner
 
 FEW_STEPS = 100_000  # up to here, steps are dearer than updates
 _STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
+_SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
 
 
@@ -92,7 +93,7 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any) -> None:
             {
                 "policy.learn.epoch_per_collect": max(round((4 if far_sighted else 8) / _plenty(planner)), 1),
                 "policy.learn.batch_size": max(steps // 4, 64),
-                "policy.learn.learning_rate": 2e-3,
+                "policy.learn.learning_rate": 3e-3 if far_sighted else 2e-3,
             },
         )
 
@@ -116,19 +117,35 @@ def _q_learning(planner: Planner, traits: Traits) -> None:
         )
     else:
         planner.decide(
-            "long traces carry a late reward back sooner",
+            "a late reward needs long chunks",
             {
-                "policy.learn.td_lambda": 0.8,
                 "policy.collect.unroll_len": min(max(traits.length, 2), 50) if traits.payoff == "last" else 20,
                 "policy.learn.batch_size": 16,
                 "policy.learn.learning_rate": 2e-3,
             },
+        )
+        planner.decide(
+            "traces carry a reward back sooner, but count exploration as play, so only long episodes get them",
+            {"policy.learn.td_lambda": 0.8 if traits.length > _SHORT_EPISODE else 0.0},
         )
     _replay(planner, 1 / 10 if traits.payoff == "steady" else 1 / 20)
 
 
 def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
     planner.decide("layer norm keeps critics steady at many updates a step", {"policy.model.norm_type": "LN"})
+    if not any(group.action.branches for group in spec.groups):  # a deep head would run for each choice
+        planner.decide(
+            "a continuous action needs a critic that reads it with the state",
+            {
+                "policy.model.hidden_size_list": [128, 128],
+                "policy.model.critic_encoder_hidden_size_list": [],
+                "policy.model.critic_head_hidden_size": 128,
+                "policy.model.critic_head_layer_num": 2,
+                "policy.learn.critic_learning_rate": 2e-3,
+            },
+        )
+    if traits.length > _LONG_EPISODE:
+        planner.decide("several rewards in a target carry them back sooner", {"policy.nstep": 3})
     _replay(planner, 1 / 4)
 
 

@@ -60,9 +60,7 @@ def in_words(config: Config) -> list[tuple[str, str]]:
     """A labelled line for each decision."""
     lines = []
     for decision in config.planned:
-        settings = (
-            f"{key}={_shown(operator.attrgetter(key)(config))}" for key in decision.keys
-        )
+        settings = (f"{key}={_shown(operator.attrgetter(key)(config))}" for key in decision.keys)
         lines += [
             ("plan", f"{decision.reason[0].upper()}{decision.reason[1:]}:"),
             ("", f"  {' '.join(settings)}"),

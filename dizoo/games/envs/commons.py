@@ -15,7 +15,7 @@ _AGENTS, _STEPS, _GROWTH, _BITE = 4, 30, 0.5, 0.05
 class Commons(BatchedEnv):
     """Four agents fish a pond for 30 steps. Each takes 0%, 5%, 10% or 15% of the stock as reward.
 
-    The stock, at most 1, regrows by half of `stock * (1 - stock)` a step, so it dies out if all take 10% or more.
+    The stock, at most 1, regrows by half of `stock * (1 - stock)` a step. It dies out if all take 10%.
     Nobody's catch changes another's on the same step. Each agent sees the stock.
     """
 

@@ -1,0 +1,132 @@
+"""Each symptom is named in a run that has it, during the run and afterwards, and a healthy run is quiet."""
+
+import numpy as np
+import pytest
+
+from ding_marl import serial_pipeline
+from ding_marl.runs.diagnosis import find_symptoms
+from tests import tasks
+from tests.helpers import ROOT, config, planned
+
+CONFIG = {"max_env_step": 10_000, "policy": {"type": "mappo", "learn": {"discount_factor": 0.9}}}
+RANDOM = {"mean_return": 0.0, "standard_error": 0.1, "episodes": 20}
+RISING = np.minimum(np.arange(100) / 4, 10)
+FLAT = np.zeros(100)
+
+
+def names(returns, random=RANDOM, ended=True, **others):
+    noise = np.random.default_rng(0).normal(0, 0.2, len(returns))
+    usual = {"train/reward_min": -1.0, "train/reward_max": 2.0}
+    rows = [
+        {"env_step": 100 * (row + 1), "train/mean_return": value + noise[row]}
+        | usual
+        | {name: float(np.broadcast_to(series, len(returns))[row]) for name, series in others.items()}
+        for row, value in enumerate(returns)
+    ]
+    return [symptom.name for symptom in find_symptoms(rows, CONFIG, random, ended)]
+
+
+@pytest.mark.parametrize(
+    ("returns", "others", "expected"),
+    [
+        (RISING, dict(entropy=0.01, explained_variance=0, approx_kl=0.1, value_mean=19), []),
+        (FLAT, {}, ["no better than random"]),
+        (FLAT, dict(entropy=0.01), ["no better than random", "entropy collapsed"]),
+        (FLAT, dict(entropy=np.linspace(1.4, -5, 100)), ["no better than random", "entropy collapsed"]),
+        (FLAT, dict(entropy=np.linspace(0.6, -3, 100), alpha=0.1), ["no better than random"]),
+        (FLAT, dict(explained_variance=0.01), ["no better than random", "the critic explains nothing"]),
+        (np.r_[RISING[:80], np.full(20, 3)], {}, ["late collapse"]),
+        (np.r_[RISING[:80], np.full(20, 7)], {}, []),
+        (RISING, dict(q_taken_mean=24), ["values exploding"]),  # rewards of -1 to 2 allow -10 to 20
+        (RISING, dict(q_taken_mean=-14), ["values exploding"]),
+        (RISING, dict(approx_kl=0.3), ["steps far too large"]),
+        (RISING, dict(approx_kl=np.r_[5, FLAT[1:]]), ["steps far too large"]),
+    ],
+)
+def test_symptoms_in_made_up_metrics(returns, others, expected):
+    assert names(returns, **others) == expected
+
+
+def test_a_slow_start_is_given_half_of_the_budget():
+    assert names(FLAT[:49], ended=False) == []
+    assert names(FLAT[:50], ended=False) == ["no better than random"]
+
+
+def test_with_no_baseline_a_cause_is_named_if_the_return_never_rose():
+    assert names(FLAT, None, entropy=0.01) == ["entropy collapsed"]
+    assert names(RISING, None, entropy=0.01) == []
+
+
+class Blind(tasks.Task):
+    def show(self, agent):
+        return self.rng.random(3, np.float32)
+
+
+class Survival(tasks.Task):
+    """Every step pays 1, and a wrong answer ends the episode."""
+
+    possible_agents, length = ["a"], 10
+
+    def pay(self, agent, actions):
+        self.wrong = actions[agent] != self.cue[agent]
+        return 1.0
+
+    def dies(self, agent):
+        return self.wrong
+
+
+def forget(ctx):
+    if ctx.env_step > 2400:
+        for parameter in ctx.policy.acting.parameters():
+            parameter.data.zero_()
+
+
+def inflate(ctx):
+    ctx.policy.target.mixer.second_bias[-1].bias.data += 2
+
+
+@pytest.mark.parametrize(
+    ("values", "env_fn", "stages", "phrases"),
+    [
+        (planned("mappo"), tasks.Task, [], []),
+        (planned("qmix"), tasks.Task, [], []),
+        (planned("mappo"), Survival, [], []),
+        (planned("mappo"), lambda: tasks.Task(0), [], ["No reward seen", "reward_model.type=icm"]),
+        (planned("mappo", {"policy.learn.learning_rate": 1e-9}), tasks.Task, [], ["No better than random"]),
+        (
+            planned("mappo", {"policy.learn.critic_learning_rate": 1e-9}),
+            Blind,
+            [],
+            ["The critic explains nothing", "critic_learning_rate"],
+        ),
+        (
+            planned("mappo", {"policy.learn.learning_rate": 0.5}),
+            tasks.Task,
+            [],
+            ["Steps far too large", "learning_rate=0.05", "Entropy collapsed", "entropy_weight=0.03"],
+        ),
+        (planned("mappo", {"policy.collect.n_sample": 32}), tasks.Task, [forget], ["Late collapse"]),
+        (
+            config("qmix", {"policy.learn.discount_factor": 0.9, "policy.learn.update_per_collect": 8}),
+            tasks.Ragged,
+            [inflate],
+            ["Values exploding", "discount_factor=0.6"],
+        ),
+    ],
+    ids=["mappo", "qmix", "survival", "unpaid", "random", "critic", "kl_and_entropy", "collapse", "values"],
+)
+def test_a_run_and_the_command_name_the_symptom(cli, capsys, values, env_fn, stages, phrases):
+    values = values | {"policy": values["policy"] | {"model": {"use_lstm": False}}}
+    serial_pipeline(values, env_fn=env_fn, stages=stages, max_env_step=3000, out_dir="run")
+    during, after = capsys.readouterr().err, cli("diagnose", "run")
+    assert after.status == 0
+    assert [phrase for phrase in phrases if phrase not in during or phrase not in after.out] == [], after.out
+    if not phrases:
+        assert (during, after.out) == ("", "Nothing is amiss in the metrics.\n")
+
+
+def test_a_released_run_is_diagnosed_and_a_mere_score_is_refused(cli):
+    old = cli("diagnose", ROOT / "tests" / "runs" / "format_1" / "qmix")
+    assert old.status == 0 and "did not score a random team" in old.out
+    cli("eval", "--actor", "random", "--env", "games/two_step", "--out", "score")
+    assert [cli("diagnose", folder).status for folder in ("score", "nowhere")] == [2, 2]

@@ -1,0 +1,279 @@
+"""What a run chooses for itself, and what it leaves alone."""
+
+import json
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from torch import nn
+
+from ding_marl import Trainer, load_actor, report, resume, serial_pipeline, sweep
+from ding_marl.config.files import merge, read_file
+from ding_marl.config.options import flatten
+from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.runner import Runner
+from ding_marl.envs.source import EnvSource
+from ding_marl.registry import CONFIG_REGISTRY
+from ding_marl.training.config import load_config
+from ding_marl.training.plan.probe import probe
+from tests import tasks
+from tests.helpers import ROOT, config, planned, same_weights
+
+SPREAD = {"env.env_id": "mpe/simple_spread"}
+HERE = {"env_manager.type": "base"}
+
+
+class Sliders(tasks.Crowd):
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (1,))
+
+    def pay(self, agent, actions):
+        return -abs(float(actions[agent][0]) - self.cue[agent] / 5)
+
+
+class Grids(tasks.Task):
+    side = 7
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (3, self.side, self.side))
+
+    def show(self, agent):
+        return np.ones((3, self.side, self.side), np.float32) * super().show(agent)[:, None, None]
+
+
+class LargeGrids(Grids):
+    side = 24
+
+
+class Thieves(tasks.Task):
+    """Action 0 earns 1, and costs the other 2."""
+
+    def pay(self, agent, actions):
+        return float(actions[agent] == 0) - 2.0 * (actions["b" if agent == "a" else "a"] == 0)
+
+
+class Unpaid(tasks.Task):
+    def pay(self, agent, actions):
+        return super().pay(agent, actions) * (agent == "a")
+
+
+def traits_of(env, allowance=1500):
+    options = EnvOptions(env_id=env) if isinstance(env, str) else EnvOptions()
+    runner = Runner(EnvSource(options, None if isinstance(env, str) else env).make(4), options)
+    return probe(runner, options, allowance, 0)
+
+
+def plan_of(tmp_path, name, settings=None, budget=100_000, **arguments):
+    with Trainer(
+        planned(name, HERE | (settings or {})), max_env_step=budget, out_dir=tmp_path, **arguments
+    ) as trainer:
+        return dict(flatten(trainer.config.as_dict()))
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (tasks.Task, dict(length=3, steps=192, terminates_on_time=True, own_rewards=True, spillover=False)),
+        (tasks.Ragged, dict(length=5, terminates_on_time=False, ends_early=False, payoff="steady")),
+        (tasks.Memory, dict(length=6, final_share=1.0, payoff="last", binary_observations=True)),
+        (tasks.Nim, dict(zero_sum=True, ends_early=True)),
+        (Thieves, dict(spillover=True)),
+        (Unpaid, dict(own_rewards=False)),
+        ("games/commons", dict(own_rewards=True, spillover=True, binary_observations=False)),
+        ("mpe/simple_speaker_listener", dict(length=25, steps=1500, own_rewards=False)),
+        ("smax/2s3z", dict(payoff="contest")),
+        ("lbf/Foraging-8x8-2p-2f-v3", dict(length=50, payoff="rare")),
+    ],
+)
+def test_random_play_shows_a_tasks_traits(env, expected):
+    traits = traits_of(env)
+    assert {name: getattr(traits, name) for name in expected} == expected
+
+
+def test_the_baseline_is_a_random_teams_score():
+    baseline = traits_of(tasks.Task).baseline()  # six guesses, each right once in three
+    assert baseline["episodes"] == 64
+    assert baseline["mean_return"] == pytest.approx(2, abs=0.45)
+    assert baseline["standard_error"] == pytest.approx((6 * 2 / 9 / 64) ** 0.5, rel=0.25)
+
+
+def test_an_episode_that_outlasts_the_probe_is_no_score():
+    traits = traits_of(lambda: tasks.Constant(False, 500), 80)
+    assert (traits.steps, traits.length, traits.baseline(), traits.terminates_on_time) == (
+        80,
+        80,
+        None,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "env_fn", "budget", "name"),
+    [
+        (SPREAD, None, 100_000, "qmix"),
+        ({"env.env_id": "mpe/simple_speaker_listener"}, None, 100_000, "mappo"),
+        ({"env.env_id": "smax/2s3z"}, None, 100_000, "mappo"),
+        (SPREAD | {"policy.learn.clip_ratio": 0.1}, None, 100_000, "mappo"),  # which qmix does not have
+        ({}, tasks.Crowd, 20_000, "ippo"),
+        ({}, tasks.Nim, 20_000, "ippo"),
+        ({}, Sliders, 20_000, "isac"),
+        ({}, Sliders, 2_000_000, "ippo"),
+    ],
+)
+def test_auto_chooses_by_what_it_finds(tmp_path, settings, env_fn, budget, name):
+    assert plan_of(tmp_path, "auto", settings, budget, env_fn=env_fn)["policy.type"] == name
+
+
+def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):
+    assert plan_of(tmp_path, "auto", env_fn=Thieves)["policy.type"] in ("qmix", "mappo")
+
+
+def test_a_key_that_is_set_wins_even_at_its_declared_default(tmp_path):
+    left, given = (
+        plan_of(tmp_path / str(len(keys)), "qmix", SPREAD | keys)
+        for keys in ({}, {"policy.learn.discount_factor": 0.99, "policy.collect.n_sample": 640})
+    )
+    assert (left["policy.learn.discount_factor"], given["policy.learn.discount_factor"]) == (0.8, 0.99)
+    assert given["policy.learn.update_per_collect"] == 64  # the ratio of updates to steps is kept
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("mappo", {"policy.collect.n_episode": 4}),
+        ("qmix", {"policy.other.eps": dict(type="piecewise", points=[[0, 1], [9, 0]])}),
+        ("qmix", {"policy.other.exploration.type": "soft_q", "policy.mixer.type": "vdn"}),
+        ("masac", {"policy.learn.target_update_steps": 100, "policy.learn.auto_alpha": False}),
+    ],
+)
+def test_a_config_that_is_valid_without_a_plan_is_valid_with_one(tmp_path, name, settings):
+    values = plan_of(tmp_path, name, SPREAD | settings)
+    assert values["policy.learn.anneal"] and values.get("policy.other.eps.decay", 40_000) == 40_000
+
+
+def test_without_a_plan_nothing_is_chosen_or_played(tmp_path):
+    with Trainer(config("qmix", SPREAD), max_env_step=100_000, out_dir=tmp_path) as trainer:
+        assert (trainer.ctx.env_step, trainer.config.planned) == (0, [])
+        assert trainer.config.policy.learn == load_config(config("qmix")).policy.learn
+
+
+def test_the_zoos_tuned_configs_are_not_planned():
+    assert not any(load_config(name).plan for name in CONFIG_REGISTRY.names())
+
+
+@pytest.mark.parametrize("budget, copies", [(10_000, (4, 2)), (80_000, (8, 4)), (10**6, (16, 8))])
+def test_the_copies_follow_the_budget(tmp_path, budget, copies):
+    values = plan_of(tmp_path, "mappo", budget=budget, env_fn=tasks.Task)
+    assert (values["env.collector_env_num"], values["env.evaluator_env_num"]) == copies
+
+
+def test_a_critic_gets_a_clock_only_where_episodes_terminate_on_time(tmp_path):
+    for truncates in (True, False):
+        values = plan_of(tmp_path / str(truncates), "masac", env_fn=lambda cut=truncates: tasks.Constant(cut))
+        assert values["policy.critic_clock"] is not truncates
+
+
+def test_networks_of_ones_own_keep_their_inputs(tmp_path):
+    values = plan_of(tmp_path, "auto", env_fn=tasks.Task, model=nn.Linear(3, 3))
+    assert [values[f"policy.{key}"] for key in ("type", "critic_clock", "obs_norm")] == ["mappo", False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "env_fn", "layout"),
+    [("auto", Grids, "flat"), ("auto", LargeGrids, "auto"), ("mappo", Grids, "auto")],
+)
+def test_auto_flattens_small_grids(tmp_path, name, env_fn, layout):
+    assert plan_of(tmp_path, name, budget=2000, env_fn=env_fn)["env.image_layout"] == layout
+
+
+def test_the_probe_counts_against_the_budget(tmp_path):
+    class Counted(tasks.Task):
+        steps = 0
+
+        def step(self, actions):
+            Counted.steps += 1
+            return super().step(actions)
+
+    settings = HERE | {"policy.eval.every_steps": 0, "env.n_evaluator_episode": 1}
+    serial_pipeline(planned("mappo", settings), env_fn=Counted, max_env_step=2000, out_dir=tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["random"]["episodes"] == 20  # of three steps, which is 3% of the budget
+    assert Counted.steps - 3 == summary["env_step"] < 2000 + 128
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    values = planned("auto", {"env.env_id": f"{__file__}:Grids"} | HERE)
+    return serial_pipeline(values, max_env_step=2000, out_dir=tmp_path_factory.mktemp("planned"))
+
+
+def test_the_saved_config_repeats_the_run(run, tmp_path):
+    again = serial_pipeline(run.run_dir / "config.yaml", out_dir=tmp_path)
+    assert same_weights(run.modules, again.modules)
+    assert read_file(tmp_path / "config.yaml") == read_file(run.run_dir / "config.yaml")
+
+
+def test_a_planned_run_resumes_exactly(tmp_path):
+    values = planned("auto", {"env.env_id": "games/corridors", "max_env_step": 2000})
+    whole = serial_pipeline(values, out_dir=tmp_path / "whole")
+    with Trainer(values, out_dir=tmp_path / "halves") as trainer:
+        while trainer.step().env_step < 1000:
+            pass
+    assert same_weights(resume(tmp_path / "halves").modules, whole.modules)
+    assert resume(tmp_path / "halves", 2600).options.learn.anneal_steps == 2600
+
+
+def test_a_run_that_starts_from_a_planned_one_builds_the_same_networks(run, tmp_path):
+    values = planned("auto", {"env.env_id": f"{__file__}:Grids", "init_from": str(run.run_dir)} | HERE)
+    with Trainer(values, max_env_step=3_000_000, out_dir=tmp_path) as trainer:
+        assert same_weights(trainer.policy.acting, run.acting)
+
+
+@pytest.mark.parametrize("name", ["qmix", "masac", "mappo"])
+def test_a_plan_keeps_the_networks_that_a_released_run_had(tmp_path, name):
+    old = ROOT / "tests" / "runs" / "format_1" / name
+    then = read_file(old / "config.yaml")
+    values = {"env": then["env"], "policy": {key: then["policy"][key] for key in ("type", "model")}}
+    if "mixer" in then["policy"]:
+        values["policy"]["mixer"] = then["policy"]["mixer"]
+    with Trainer(merge(values, {"init_from": str(old)}), max_env_step=50_000, out_dir=tmp_path) as trainer:
+        assert trainer.config.planned and same_weights(
+            trainer.policy.acting, load_actor(old, "latest").network
+        )
+
+
+def test_a_report_pools_seeds_whose_plans_differ_and_draws_the_random_team(tmp_path):
+    for seed, length in enumerate((18, 30)):
+        pay = {"pay": lambda self, *given: tasks.Task.pay(self, *given) * (self.t == self.length - 1)}
+        task = type("Long", (tasks.Task,), {"length": length} | pay)
+        serial_pipeline(
+            planned("mappo", HERE), seed, env_fn=task, max_env_step=2100, out_dir=tmp_path / str(seed)
+        )
+    discounts = {
+        read_file(tmp_path / seed / "config.yaml")["policy"]["learn"]["discount_factor"] for seed in "01"
+    }
+    result = report(tmp_path)
+    assert len(discounts) == 2 and len(result.table) == 1
+    scores = [
+        json.loads((tmp_path / seed / "summary.json").read_text())["random"]["mean_return"] for seed in "01"
+    ]
+    (label,) = result.figure().axes[0].texts
+    assert (label.get_text(), label.get_position()[1]) == ("random team", pytest.approx(np.mean(scores)))
+
+
+def test_a_sweep_plans_its_runs_and_knows_them_again(tmp_path):
+    values = planned("auto", SPREAD | {"max_env_step": 300, "threads": 1})
+    sweep(values, seeds=[0], out_dir=tmp_path)
+    (file,) = tmp_path.rglob("config.yaml")
+    written = file.stat().st_mtime_ns
+    assert read_file(file)["policy"]["type"] == "qmix"
+    sweep(values, seeds=[0], out_dir=tmp_path)
+    assert file.stat().st_mtime_ns == written
+
+
+def test_the_banner_and_check_env_give_the_plan_with_its_reasons(cli):
+    trained = cli("train", "--env", "games/corridors", "--max-env-step", 2000)
+    checked = cli("check-env", "games/corridors", "--max-env-step", 2000)
+    for said in (trained.err, checked.out):
+        assert "Rewards come at the end of episodes of up to 8 steps:" in said
+        assert "policy.type=mappo" in said and "policy.learn.discount_factor=0.9" in said
