@@ -17,15 +17,15 @@ _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 # For each page of algorithms, when to try each.
 _ADVICE = {
     "algorithms_on_policy.md": {
-        "mappo": "You are unsure, and steps are cheap",
+        "mappo": "Rewards are rare or late, agents must signal, or steps are cheap",
         "happo": "Agents differ, or need different roles",
-        "ippo": "Agents compete, or there is only one",
+        "ippo": "Each agent has a reward of its own, agents compete, or there is only one",
         "hatrpo": "As `happo`, and the learning rate is hard to tune",
         "mat": "One computer controls the whole team, and sees every observation",
         "coma": "You need it as a baseline; it is weaker than `mappo`",
     },
     "algorithms_value.md": {
-        "qmix": "Steps are expensive",
+        "qmix": "Steps are expensive, and like agents share a steady reward",
         "vdn": "As `qmix`, with a simpler model",
         "iql": "As `ippo`, with expensive steps",
         "wqmix": "As `qmix`, where a good joint action is surrounded by penalties",
@@ -36,6 +36,7 @@ _ADVICE = {
     "algorithms_actor_critic.md": {
         "masac": "Steps are expensive, and some actions are continuous",
         "hasac": "As `masac`, and agents differ",
+        "isac": "As `ippo`, with expensive steps",
         "matd3": "As `masac`, with deterministic actors",
         "maddpg": "You need it as a baseline for `matd3`",
     },

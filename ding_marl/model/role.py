@@ -34,10 +34,10 @@ class Role:
     share_params: bool
     last_action: bool = False  # an actor's vector ends with its last action
     clock_size: int = 0  # a local critic's vector ends with the episode's clock
-    own_action: bool = False  # and then with the agent's action
     memory_size: int = 0  # of the actors, for a critic that reads it
     count: int = 1  # critics of the joint action
     value_norm: bool = True
+    own_action: bool = False  # a local critic's vector ends, after any clock, with the agent's action
 
     @property
     def is_critic(self) -> bool:

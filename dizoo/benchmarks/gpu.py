@@ -12,7 +12,7 @@ from gymnasium import spaces
 from ding_marl.envs import BatchedEnv, EnvSpec
 from dizoo.benchmarks.speed import DEFAULTS, measure, ours
 
-_SPREAD = f"{DEFAULTS} env.env_id=mpe/simple_spread policy.type="
+_SPREAD = f"{DEFAULTS} plan=false env.env_id=mpe/simple_spread policy.type="
 CASES = {
     "speed_qmix": "speed_qmix",
     "speed_mappo": "speed_mappo",
@@ -21,7 +21,7 @@ CASES = {
     "default mappo": f"{_SPREAD}mappo",
     "default masac": f"{_SPREAD}masac",
     "speed_mappo, 512x512": "speed_mappo policy.model.encoder_hidden_size_list=[512,512]",
-    "default mappo, 64x64 pictures": f"{DEFAULTS} env.env_id={__file__}:Pictures policy.type=mappo",
+    "default mappo, 64x64 pictures": f"{DEFAULTS} plan=false env.env_id={__file__}:Pictures policy.type=mappo",
 }
 
 

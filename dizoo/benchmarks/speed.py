@@ -57,7 +57,7 @@ def our_jobs() -> dict[str, Job]:
         jobs[plain] = ours(f"{train} threads=1 policy.fused=false")
         jobs[f"{name} 2 threads"] = ours(f"{train} threads=2", name, one_core=False)
         jobs[f"{name} on mpe2"] = ours(f"{train} threads=1 {_WORKLOAD_ON_MPE2}", "bare mpe2")
-        defaults = f"train {DEFAULTS} policy.type={name} threads=1"
+        defaults = f"train {DEFAULTS} policy.type={name} plan=false threads=1"
         jobs[f"{name} defaults"] = ours(f"{defaults} {_COMPILED}")
         jobs[f"{name} defaults on mpe2"] = ours(f"{defaults} {_MPE2}")
     collect = f"collect speed_mappo threads=1 {_WORKLOAD_ON_MPE2}"
@@ -67,7 +67,9 @@ def our_jobs() -> dict[str, Job]:
         "mappo with ICM": ours("train speed_mappo threads=1 reward_model.type=icm"),
         "masac": ours("train halfcheetah_2x3_masac threads=1 policy.learn.learning_starts=1000"),
         "bare lbforaging": ours("lbforaging"),
-        "lbforaging": ours(f"collect {DEFAULTS} policy.type=mappo threads=1 {foraging}", "bare lbforaging"),
+        "lbforaging": ours(
+            f"collect {DEFAULTS} policy.type=mappo plan=false threads=1 {foraging}", "bare lbforaging"
+        ),
         "1 worker": ours(f"{workers}1", one_core=False),
         "2 workers": ours(f"{workers}2", "1 worker", one_core=False),
     }
@@ -78,9 +80,10 @@ def beside_earlier(jobs: dict[str, Job], checkout: Path) -> dict[str, Job]:
     variables = (("PYTHONPATH", str(checkout.absolute())),)
     for name in (*_MFLOP_PER_STEP, "qmix defaults", "mappo defaults", "mappo with ICM", "masac"):
         job, earlier = jobs[name], f"earlier {name}"
+        words = [word for word in job.command if word != "plan=false"]  # 0.1.0 has no plan
         jobs = jobs | {
             name: job._replace(against=(*job.against, earlier)),
-            earlier: job._replace(variables=variables, against=()),
+            earlier: job._replace(command=words, variables=variables, against=()),
         }
     return jobs
 

@@ -65,6 +65,7 @@ def collecting(stack: contextlib.ExitStack, manager: str, copies: int, turns: in
         "env": {"env_id": f"{__spec__.name}:Busy", "kwargs": {"turns": turns}, "collector_env_num": copies},
         "env_manager": {"type": manager},
         "policy": {"type": "mappo", "collect": {"n_sample": _STEPS}},
+        "plan": False,
         "log": {"quiet": True},
     }
     trainer = stack.enter_context(Trainer(config, out_dir=stack.enter_context(tempfile.TemporaryDirectory())))

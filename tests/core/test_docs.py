@@ -28,8 +28,9 @@ def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch):
     exec(code, {"__name__": "__main__"})
 
 
-def test_the_commands_for_resuming_run(cli):
-    for line in blocks("runs.md", "sh")[0].splitlines():
+@pytest.mark.parametrize("page", ["runs.md", "plan.md"])
+def test_the_first_commands_on_a_page_run(cli, page):
+    for line in blocks(page, "sh")[0].splitlines():
         assert cli(*shlex.split(line)[1:]).status == 0
 
 

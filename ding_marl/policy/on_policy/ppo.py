@@ -35,7 +35,9 @@ class IPPOOptions(OnPolicyOptions):
         ge=0,
         le=1,
     )
-    team_spirit_steps: int = option(0, "Steps over which that weight rises from 0. It jumps to 1 if agents harm each other sooner.", ge=0)
+    team_spirit_steps: int = option(
+        0, "Steps over which that weight rises from 0. It jumps to 1 if agents harm each other sooner.", ge=0
+    )
     learn: PPOLearnOptions = option({}, "")
 
     @model_validator(mode="after")

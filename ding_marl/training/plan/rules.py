@@ -83,15 +83,17 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any) -> None:
         else "short returns allow short traces and many small iterations",
         {
             "policy.collect.gae_lambda": 0.9 if far_sighted else 0.7,
-            "policy.collect.n_sample": _power_of_two(budget / (100 if far_sighted else 300), 128, 8192),
+            "policy.collect.n_sample": _power_of_two(budget / (200 if far_sighted else 300), 128, 8192),
         },
     )
+    if far_sighted:
+        planner.decide("layer norm steadies learning from noisy returns", {"policy.model.norm_type": "LN"})
     if kind is not HATRPO:  # which takes one step on the whole rollout
         steps = planner["policy.collect.n_sample"] or kind.default_n_sample
         planner.decide(
             "the fewer the steps, the more often each is learned from",
             {
-                "policy.learn.epoch_per_collect": max(round((4 if far_sighted else 8) / _plenty(planner)), 1),
+                "policy.learn.epoch_per_collect": max(round((3 if far_sighted else 8) / _plenty(planner)), 1),
                 "policy.learn.batch_size": max(steps // 4, 64),
                 "policy.learn.learning_rate": 3e-3 if far_sighted else 2e-3,
             },
@@ -119,7 +121,9 @@ def _q_learning(planner: Planner, traits: Traits) -> None:
         planner.decide(
             "a late reward needs long chunks",
             {
-                "policy.collect.unroll_len": min(max(traits.length, 2), 50) if traits.payoff == "last" else 20,
+                "policy.collect.unroll_len": min(max(traits.length, 2), 50)
+                if traits.payoff == "last"
+                else 20,
                 "policy.learn.batch_size": 16,
                 "policy.learn.learning_rate": 2e-3,
             },
