@@ -25,7 +25,7 @@ class Traits:
     terminates_on_time: bool = False  # the longest episodes end at one step, and no value follows it
     ends_early: bool = False  # some episodes terminate sooner, so play decides how they end
     rewarded_share: float = 1.0  # of the steps, on which the team's reward was not its usual one
-    final_share: float = 0.0  # of the variation in rewards, that came on an episode's last step
+    final_share: float = 1.0  # of the variation in rewards, that came on an episode's last step
     zero_sum: bool = False
     own_rewards: bool = False  # every agent is paid, and not as the others are
     spillover: bool = False  # an agent's choice visibly moved the others' rewards, at once or soon

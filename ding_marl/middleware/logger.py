@@ -40,7 +40,8 @@ class Logger:
         self._last = {"rows": 0, "env_step": 0, "wall_seconds": 0.0}
         self._unwritten: list[str] = []  # rows that the file could not take, which the checkpoint holds
         self._not_numbers: set[str] = set()
-        self._trainer, self._told = trainer, set[str]()  # the symptoms that have been named
+        self._config, self._header = config, trainer.header  # a Trainer that is held is never let go
+        self._told: set[str] = set()  # the symptoms that have been named
         self._rows: list[dict[str, Any]] = []
         trainer.resources.callback(self.close)
 
@@ -62,7 +63,7 @@ class Logger:
             ctx.evaluation is not None or ctx.passed_multiple_of(self._every_steps)
         ):
             self._write_row(ctx)
-            if ctx.passed_multiple_of(max(self._trainer.config.max_env_step // 20, 1)):
+            if ctx.passed_multiple_of(max(self._config.max_env_step // 20, 1)):
                 self._diagnose(ended=False)
         self._show(lambda display: display(ctx))
 
@@ -91,11 +92,14 @@ class Logger:
         self._sums, self._last, self._unwritten = state["sums"], state["last"], state.get("unwritten", [])
 
     def _diagnose(self, ended: bool) -> None:
-        trainer = self._trainer
-        for symptom in find_symptoms(self._rows, trainer.config.as_dict(), trainer.header["random"], ended):
-            if symptom.name not in self._told:
-                self._told.add(symptom.name)
-                notice(str(symptom))
+        try:
+            symptoms = find_symptoms(self._rows, self._config.as_dict(), self._header["random"], ended)
+            messages = {symptom.name: str(symptom) for symptom in symptoms}
+        except Exception as error:  # a stage of the user's may log anything under a name that it reads
+            messages = {"failure": f"The diagnosis failed ({error!r}). The run goes on without it."}
+        for name in [name for name in messages if name not in self._told]:
+            self._told.add(name)
+            notice(messages[name])
 
     def _show(self, action: Callable[[ProgressDisplay], None]) -> None:
         if (display := self._display) is None:

@@ -9,7 +9,7 @@ import numpy as np
 from ding_marl.config.options import flatten
 
 _TIME_TO_JUDGE = 0.5  # of the budget; before it, a run may only be slow to start
-_FEWEST_ROWS = 8
+_FEWEST_ROWS, _FEWEST_STEPS = 8, 1000
 _COLLAPSED_ENTROPY, _USELESS_CRITIC = 0.05, 0.05
 _KL_ONCE, _KL_LASTING = 1.0, 0.2
 _ON_OWN_REWARDS = ("ippo", "iql", "isac")
@@ -35,7 +35,8 @@ def find_symptoms(
     """`random` is the random team's score, if the run measured it."""
     run = _Run(rows, dict(flatten(config)), random)
     steps = run.series("env_step")
-    is_due = len(steps) > 0 and (ended or steps[-1] >= _TIME_TO_JUDGE * run.config["max_env_step"])
+    due_at = max(_FEWEST_STEPS, 0 if ended else _TIME_TO_JUDGE * run.config["max_env_step"])
+    is_due = len(steps) > 0 and steps[-1] >= due_at
     if is_due and (unpaid := list(run.no_reward())):
         return unpaid  # which explains all the rest
     outcomes = [*run.collapse(), *run.no_better_than_random()] if is_due else []

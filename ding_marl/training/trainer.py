@@ -16,7 +16,7 @@ from ding_marl.envs.borrowing import Borrower
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.traits import Traits
-from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice, say
+from ding_marl.errors import ConfigError, EnvError, Interrupted, RunError, import_extra, notice, say
 from ding_marl.middleware import (
     Checkpointer,
     Collector,
@@ -65,6 +65,7 @@ from ding_marl.training.resuming import (
 )
 
 EnvFn = Callable[..., Any]
+_TRIAL_PROBE_STEPS = 300
 _STREAMS = ("policy", "collector", "replay", "curiosity")  # a stream's place here decides its draws
 
 
@@ -204,6 +205,7 @@ class Trainer:
         self._open, self._begun, self._finished, self._reward_edits = True, False, False, RewardEdits()
         self._started: list[Stage] = []
         self._placement: Placement
+        self._probe_failure: EnvError | None = None
         self._placed, traits, began = False, Traits(), time.perf_counter()
         source = self._open_source(env_fn)
         borrow(torch_threads(1))
@@ -226,13 +228,13 @@ class Trainer:
         self.best_team: dict[str, Any] | None = None
 
         built_in: dict[str, Stage] = {"collector": self._start_envs(source, env_fn, model)}
+        self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
+        self.header["random"] = traits.baseline()
         curiosity = {"curiosity": Curiosity(self)} if config.reward_model else {}
         built_in |= {"learner": Learner(self), **curiosity, "evaluator": Evaluator(self)}
         built_in |= {"logger": Logger(self), "checkpointer": Checkpointer(self)}
         self._compile_seconds = hold(timing_compilation())
         self.stages.fill(built_in, config.stages, given)
-        self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
-        self.header["random"] = traits.baseline()
 
     def _open_source(self, env_fn: EnvFn | None) -> EnvSource:
         self._settings.enter_context(seeded_globals(self.config.seed))
@@ -262,7 +264,10 @@ class Trainer:
                     stack.callback(runner.env.close)
                 else:
                     runner = self.training_envs
-                traits = probe(runner, self.config.env, allowance, seed)
+                try:
+                    traits = probe(runner, self.config.env, allowance, seed)
+                except EnvError as error:  # raised once the run has a folder that records it
+                    self._probe_failure = error
         self.config = after_playing(planner, spec, traits)
         return source, traits
 
@@ -323,6 +328,8 @@ class Trainer:
                 self._begin()
             self._clock_origin = time.perf_counter() - ctx.wall_seconds
             with self._recording_crash(), deferring_signals() as signals:
+                if self._probe_failure is not None:
+                    raise self._probe_failure
                 self._start_new_stages()
                 while iterations and ctx.stop_reason is None and not signals:
                     iterations -= 1
@@ -422,10 +429,10 @@ class Trainer:
 
 
 class _Trial(Trainer):
-    """Finds a run's pace. It plays no random episodes, and learns from its first steps on."""
+    """Finds a run's pace. It plays few random steps, and learns from its first steps on."""
 
     def _steps_to_probe(self) -> int:
-        return 0
+        return _TRIAL_PROBE_STEPS
 
     def _with_horizons(self, config: Config) -> Config:
         if POLICY_REGISTRY.get(config.policy.type).off_policy:

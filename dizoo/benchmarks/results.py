@@ -54,8 +54,9 @@ def read_data(docs: Path) -> list[Record]:
 
 
 def fingerprint(name: str) -> str:
-    """Of the settings that a zoo config states."""
-    settings = json.dumps(read_file(CONFIG_REGISTRY.get(name)), sort_keys=True)
+    """Of the settings that a zoo config states. Having no plan is what they all take for granted."""
+    stated = read_file(CONFIG_REGISTRY.get(name))
+    settings = json.dumps({k: v for k, v in stated.items() if (k, v) != ("plan", False)}, sort_keys=True)
     return hashlib.sha256(settings.encode()).hexdigest()[:12]
 
 

@@ -262,7 +262,7 @@ def test_a_report_pools_seeds_whose_plans_differ_and_draws_the_random_team(tmp_p
 
 
 def test_a_sweep_plans_its_runs_and_knows_them_again(tmp_path):
-    values = planned("auto", SPREAD | {"max_env_step": 300, "threads": 1})
+    values = planned("auto", SPREAD | {"max_env_step": 2000, "threads": 1})
     sweep(values, seeds=[0], out_dir=tmp_path)
     (file,) = tmp_path.rglob("config.yaml")
     written = file.stat().st_mtime_ns
@@ -275,5 +275,5 @@ def test_the_banner_and_check_env_give_the_plan_with_its_reasons(cli):
     trained = cli("train", "--env", "games/corridors", "--max-env-step", 2000)
     checked = cli("check-env", "games/corridors", "--max-env-step", 2000)
     for said in (trained.err, checked.out):
-        assert "Rewards come at the end of episodes of up to 8 steps:" in said
+        assert "Rewards may come as late as the end of episodes of up to 8 steps:" in said
         assert "policy.type=mappo" in said and "policy.learn.discount_factor=0.9" in said

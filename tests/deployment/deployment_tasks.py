@@ -133,6 +133,7 @@ def train(out, env, policy, own_model=None, **options):
         env=dict(env_id=env_id, collector_env_num=2, evaluator_env_num=1, n_evaluator_episode=1),
         policy=dict(type=policy, collect=dict(n_sample=100), eval=dict(every_steps=0), learn=learn) | options,
         threads=1,
+        plan=False,
     )
     return serial_pipeline(config, max_env_step=200, out_dir=out, model=own_model)
 

@@ -50,7 +50,7 @@ def test_team_spirit_jumps_only_where_agents_harm_each_other(tmp_path, task, fou
     settings = {"env.env_id": task, "policy.team_spirit": 0.5, "policy.team_spirit_steps": 10**7}
     settings |= {"policy.share_params": True, "policy.model.use_lstm": False}
     serial_pipeline(planned("ippo", settings), max_env_step=3000, out_dir=tmp_path)
-    assert load_metrics(tmp_path)[-1]["team_spirit"] == pytest.approx(found, abs=0.001)
+    assert load_metrics(tmp_path)[-1]["team_spirit"] == pytest.approx(float(found), abs=0.001)
 
 
 @pytest.mark.parametrize(("spirit", "low", "high"), [(0, 0, 1), (1, 2.4, 4)])

@@ -55,10 +55,8 @@ class Section:
 
     def random_score(self, metric: str) -> float | None:
         """Over the random episodes with which the runs began; None if they played none like evaluation's."""
-        runs = [
-            run for entry in self.entries for run in entry.runs if not run.config["env"].get("eval_kwargs")
-        ]
-        probes = [run.summary["random"] for run in runs if run.summary.get("random")]
+        runs = [run for entry in self.entries for run in entry.runs if run.summary.get("random")]
+        probes = [run.summary["random"] for run in runs if not run.config["env"].get("eval_kwargs")]
         info = metric.removeprefix("eval/info/")
         scores = [each["mean_return"] if metric == RETURN else each["info"].get(info) for each in probes]
         return float(np.mean(scores)) if scores and all(map(is_number, scores)) else None

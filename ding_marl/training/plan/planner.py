@@ -52,7 +52,8 @@ class Planner:
         made: dict[str, Any] = {}
         for key, value in values.items():
             if key not in self._taken:
-                with contextlib.suppress(ConfigError):
+                with contextlib.suppress(ConfigError, AttributeError):
+                    self[key]  # a part that declares no options would accept any key
                     self.config, made[key] = self.config.changed({key: value}), value
         self._note(reason, list(made))
 

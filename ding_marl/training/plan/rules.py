@@ -15,6 +15,7 @@ from ding_marl.training.plan.planner import Planner
 FEW_STEPS = 100_000  # up to here, steps are dearer than updates
 _STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
+_FEW_AGENTS = 4
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
 
 
@@ -66,10 +67,10 @@ def _horizon(planner: Planner, traits: Traits) -> tuple[float, str]:
     """1 / (1 - discount). A short one is biased but is learned from less data (Jiang et al., 2015)."""
     length = traits.length
     steps, reason = {
-        "last": (length, "rewards come at the end of"),
+        "last": (length, "rewards may come as late as the end of"),
         "contest": (length, "play decides the end of"),
         "rare": (length / 4, "rewards are rare in"),
-        "steady": (max(math.sqrt(length), _SHORTEST_HORIZON), "rewards come throughout"),
+        "steady": (max(math.sqrt(length), length / 20), "rewards come throughout"),
     }[traits.payoff]
     least = _SHORTEST_HORIZON * (1 if traits.payoff == "steady" else 2)
     return min(max(steps, least), _LONGEST_HORIZON), f"{reason} episodes of up to {length:,} steps"
@@ -148,8 +149,21 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                 "policy.learn.critic_learning_rate": 2e-3,
             },
         )
+        planner.decide(
+            "actors that learn from too narrow a start keep their first habit",
+            {"policy.learn.learning_starts": min(planner["max_env_step"] // 12, 10_000)},
+        )
+        if spec.agent_num <= _FEW_AGENTS and not POLICY_REGISTRY.get(planner["policy.type"]).own_rewards:
+            planner.decide("a few actors can each afford a role of their own", {"policy.share_params": False})
     if traits.length > _LONG_EPISODE:
-        planner.decide("several rewards in a target carry them back sooner", {"policy.nstep": 3})
+        planner.decide(
+            "long episodes need several rewards in a target, and targets and temperatures that move slowly",
+            {
+                "policy.nstep": 5,
+                "policy.learn.target_update_theta": 0.02,
+                "policy.learn.learning_rate_alpha": 3e-3,
+            },
+        )
     _replay(planner, 1 / 4)
 
 
