@@ -18,6 +18,7 @@ from ding_marl import load_actor, load_metrics, resume, serial_pipeline
 # It saves after every short iteration, so much of its time is spent writing checkpoints.
 _CONFIG: dict[str, Any] = dict(
     max_env_step=10**9,
+    plan=False,  # which would follow the budget, and the undisturbed run has another
     env=dict(env_id="mpe/simple_spread", collector_env_num=4, n_evaluator_episode=2),
     policy=dict(
         type="qmix",
