@@ -28,6 +28,7 @@ from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REG
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 EVALUATION_SHARE = 0.2
+_IN_A_FULL_LISTING = {"policy.fused", "collector.placement_timeout", "checkpoint.every_seconds"}
 
 
 class Decision(Options):
@@ -190,6 +191,8 @@ def load_config(source: ConfigSource, *overrides: Mapping[str, Any]) -> Config:
 def read_config(source: ConfigSource) -> dict[str, Any]:
     """A source's values, in our keys and with absolute paths. Prints any notices about the source."""
     values, folder = _read(source)
+    if dict(flatten(values)).keys() >= _IN_A_FULL_LISTING:  # one from 0.1.0 has no such key, and is settled
+        values = {"plan": False} | values
     return _anchored(translate(values) if is_di_engine(values) else values, folder)
 
 

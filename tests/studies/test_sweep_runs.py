@@ -21,7 +21,11 @@ from ding_marl.runs.folder import RunFolder
 from tests.helpers import brief
 
 DOCS = Path(__file__).parents[2] / "docs"
-SMALL = {"policy": {"type": "mappo", "collect": {"n_sample": 80}}, "env": {"n_evaluator_episode": 2}}
+SMALL = {
+    "policy": {"type": "mappo", "collect": {"n_sample": 80}},
+    "env": {"n_evaluator_episode": 2},
+    "plan": False,
+}
 
 # While the file `slow` exists a run crawls, so that a signal is sure to find it training.
 FAULTY = f"""

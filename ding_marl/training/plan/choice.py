@@ -8,6 +8,7 @@ from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 
 _MOST_STEPS_TO_REPLAY = 300_000  # with more, an update for each step takes hours on a CPU
+_LONGEST_FOR_RETURNS = 200  # of episodes whose outcome on-policy returns credit better than a replayed critic
 _WEIGHT_OF_OTHERS = 3  # together, against an agent's own; their advantages are mostly noise to it
 
 
@@ -39,7 +40,8 @@ def _candidates(planner: Planner, spec: EnvSpec, traits: Traits) -> Iterator[tup
     has_images = planner["env.image_layout"] != "flat" and any(g.observation.parts[1:] for g in spec.groups)
     plain = not (planner.keeps_networks or spec.turn_based or has_images)
     own = traits.own_rewards and not traits.spillover and not spec.turn_based
-    if continuous and plain and planner["max_env_step"] <= _MOST_STEPS_TO_REPLAY:
+    worth_replaying = traits.payoff == "steady" or traits.length > _LONGEST_FOR_RETURNS
+    if continuous and plain and worth_replaying and planner["max_env_step"] <= _MOST_STEPS_TO_REPLAY:
         if own and spec.agent_num > _WEIGHT_OF_OTHERS + 1:
             yield "isac", "actions are continuous, steps are few, and many agents have rewards of their own"
         yield "masac", "actions are continuous and steps are few, so each is worth replaying"
