@@ -58,6 +58,10 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         _explore(planner)
     elif kind is COMA:
         planner.decide(
+            "the budget should hold hundreds of iterations",
+            {"policy.collect.n_sample": _power_of_two(planner["max_env_step"] / 300, 128, 8192)},
+        )
+        planner.decide(
             "returns know what a critic of the state cannot see",
             {"policy.learn.advantage_from_return": True, "policy.learn.learning_rate": 3e-3},
         )
