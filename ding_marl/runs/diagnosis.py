@@ -171,4 +171,5 @@ def _last(values: Any) -> Any:
 
 
 def _standard_error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else 0.0
+    """From the differences of neighbours, so that a rise does not count as noise."""
+    return math.sqrt(np.square(np.diff(values)).mean() / 2 / len(values)) if len(values) > 1 else 0.0
