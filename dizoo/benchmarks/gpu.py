@@ -21,7 +21,7 @@ CASES = {
     "default mappo": f"{_SPREAD}mappo",
     "default masac": f"{_SPREAD}masac",
     "speed_mappo, 512x512": "speed_mappo policy.model.encoder_hidden_size_list=[512,512]",
-    "default mappo, 64x64 pictures": f"{DEFAULTS} plan=false env.env_id={__file__}:Pictures policy.type=mappo",
+    "default mappo, 64x64 pictures": f"{_SPREAD}mappo env.env_id={__file__}:Pictures",
 }
 
 

@@ -134,7 +134,7 @@ def _q_learning(planner: Planner, traits: Traits) -> None:
             },
         )
         planner.decide(
-            "traces carry a reward back sooner, but count exploration as play, so only long episodes get them",
+            "traces are quick but count exploration as play, so only long episodes get them",
             {"policy.learn.td_lambda": 0.8 if traits.length > _SHORT_EPISODE else 0.0},
         )
     _replay(planner, 1 / 10 if traits.payoff == "steady" else 1 / 20)
