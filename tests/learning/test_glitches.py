@@ -101,6 +101,5 @@ def test_new_answers_are_learned_as_fast_in_new_units(tmp_path, policy, seed):
 )
 @pytest.mark.slow
 def test_plain_statistics_fail_these_tasks(tmp_path, policy, event):
-    """The control of `test_no_harm_lasts`. How deep the harm goes depends on the last bits."""
     found = curve(tmp_path, policy, event, 0, 7000, {"policy.robust_norm": False})
-    assert min(found[2:]) < 0.97, found
+    assert min(found[-3:]) < 0.9, found
