@@ -25,6 +25,11 @@ def _all(flags: np.ndarray) -> bool:
     return 0 not in flags.tobytes()
 
 
+def sum_to_zero(team: np.ndarray, agents: np.ndarray) -> bool:
+    """Whether each of the `team`'s rewards [R] is only rounding noise beside the `agents`' own [R, N]."""
+    return bool((np.abs(team) <= 1e-5 * np.abs(agents).sum(-1)).all())
+
+
 class Episodes(NamedTuple):
     """E finished episodes."""
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ding_marl.data import tree
-from ding_marl.envs.runner import Episodes, Runner
+from ding_marl.envs.runner import Episodes, Runner, sum_to_zero
 
 USUAL_LENGTH = 100  # of an episode, where nothing tells
 _MOSTLY, _RARELY = 0.5, 0.1
@@ -88,7 +88,7 @@ class PlayRecord:
             lambda *parts: np.concatenate(parts), *self._rows
         )
         unusual = np.abs(team - np.median(team))
-        several = reward[acts.sum(1) > 1]
+        several = acts.sum(1) > 1
         longest = 0 if episodes is None else int(episodes.lengths.max())
         # Random play often fails early, where a trained team plays on to the limit.
         length = max(self._longest, self._runner.env.spec.time_limit or 0)
@@ -100,8 +100,8 @@ class PlayRecord:
             ends_early=any(step < length for step in self._terminated_at),
             rewarded_share=float((unusual > 1e-6 * np.abs(team).max()).mean()),
             final_share=float(unusual[last].sum() / max(unusual.sum(), 1e-30)),
-            zero_sum=bool(reward.any() and (np.abs(reward.sum(1)) <= 1e-5 * np.abs(reward).sum(1)).all()),
-            own_rewards=_are_own(several, acts[acts.sum(1) > 1]),
+            zero_sum=bool(reward.any()) and sum_to_zero(reward.sum(1), reward),
+            own_rewards=_are_own(reward[several], acts[several]),
             spillover=any(
                 self._spills_over(_ahead(reward - reward.mean(0), last, copy, discount), acts, actions)
                 for discount in (0, 0.8)

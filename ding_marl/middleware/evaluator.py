@@ -13,7 +13,7 @@ import torch
 
 from ding_marl.envs.episodes import play_episodes
 from ding_marl.envs.options import EVALUATION_EPISODES
-from ding_marl.envs.runner import Episodes
+from ding_marl.envs.runner import Episodes, sum_to_zero
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
@@ -226,7 +226,7 @@ class Evaluator:
 
 
 def _is_zero_sum(played: Episodes) -> bool:
-    return bool((np.abs(played.returns) <= 1e-5 * np.abs(played.agent_returns).sum(1)).all())
+    return sum_to_zero(played.returns, played.agent_returns)
 
 
 def _score(played: Episodes) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ding_marl.envs.runner import sum_to_zero
 from ding_marl.errors import notice, suggest
 from ding_marl.middleware.context import Context
 
@@ -29,7 +30,7 @@ class RolloutCheck:
         rewarded = steps.valid & steps.reward.any(-1) & (alive.sum(-1) > 1)
         reward, team, alive = steps.reward[rewarded], steps.team_reward[rewarded], alive[rewarded]
         self._copies &= bool(np.allclose(reward, (team / alive.sum(-1))[:, None] * alive, rtol=1e-5, atol=0))
-        self._zero_sum &= bool((np.abs(team) <= 1e-5 * np.abs(reward).sum(-1)).all())
+        self._zero_sum &= sum_to_zero(team, reward)
         self._seen += len(reward)
         if self._seen >= _ENOUGH_STEPS:
             self.finish(ctx)

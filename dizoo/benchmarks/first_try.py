@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from ding_marl import ConfigError, load_actor, load_metrics, serial_pipeline
-from ding_marl.deploy.evaluation import Evaluation, score
-from ding_marl.envs.options import EnvOnly, EnvOptions
+from ding_marl import ConfigError, load_actor, serial_pipeline
+from ding_marl.deploy.evaluation import score
+from ding_marl.envs.options import EnvOnly
 from ding_marl.runs.diagnosis import find_symptoms
 from ding_marl.studies.report.reading import read_run
 
@@ -66,19 +66,15 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
         policy = serial_pipeline(config, seed, max_env_step=task.steps, out_dir=folder)
         actor, run = load_actor(folder), read_run(folder)
         options = EnvOnly.parse(values | {"env": policy.env_options.model_dump()}).env
-        symptoms = find_symptoms(load_metrics(folder), run.config, run.summary.get("random"), ended=True)
+        symptoms = find_symptoms(run.rows, run.config, run.summary.get("random"), ended=True)
         notes = {
             "policy": policy.options.type,
             "sampled": actor.sampled,
             "cpu_minutes": round((time.process_time() - began) / 60, 1),
             "symptoms": [symptom.name for symptom in symptoms],
         }
-    result = _score(actor, options, task.episodes)
+    result = score(actor, options, None, task.episodes, SCORING_SEED, None, None)
     return {"score": result.metrics[task.metric] if task.metric else result.mean_return} | notes
-
-
-def _score(actor: Any, options: EnvOptions, episodes: int) -> Evaluation:
-    return score(actor, options, None, episodes, SCORING_SEED, None, None)
 
 
 def _in_words(results: list[dict[str, Any]]) -> str:

@@ -104,15 +104,10 @@ class ISAC(SoftActorCritic):
 
     def improve_each(self, rows: Rows) -> tuple[Tensor, dict[str, Any]]:
         """Step every actor. Gives each one's entropy [R, N] before its step, and the metrics."""
-        draws, deviation, alpha = (
-            self.draw(self.actors, rows, self.spec.groups),
-            self.critics.scale.deviation,
-            self.alpha(),
-        )
-        value, entropy = (
-            self.critics(rows, [draw.action for draw in draws], rows.acts).amin(0),
-            drawn_entropy(draws, rows),
-        )
+        draws = self.draw(self.actors, rows, self.spec.groups)
+        deviation, alpha = self.critics.scale.deviation, self.alpha()
+        value = self.critics(rows, [draw.action for draw in draws], rows.acts).amin(0)
+        entropy = drawn_entropy(draws, rows)
         loss = -masked_mean((deviation * value + alpha * entropy) / (deviation + alpha), rows.acts)
         return entropy.detach(), {
             "policy_loss": loss.detach(),
