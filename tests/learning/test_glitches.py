@@ -5,7 +5,7 @@ import pytest
 
 from ding_marl import Trainer
 from tests import tasks
-from tests.helpers import config
+from tests.helpers import config, planned
 
 CHANGE = 4000  # the step, over all training copies, at which something happens
 
@@ -103,3 +103,10 @@ def test_new_answers_are_learned_as_fast_in_new_units(tmp_path, policy, seed):
 def test_plain_statistics_fail_these_tasks(tmp_path, policy, event):
     found = curve(tmp_path, policy, event, 0, 7000, {"policy.robust_norm": False})
     assert min(found[-3:]) < 0.9, found
+
+
+@pytest.mark.parametrize(("policy", "event"), [("mappo", "observations shrink"), ("qmix", "one observation")])
+def test_a_planned_run_keeps_its_guard(tmp_path, policy, event):
+    clock, values = [0], planned(policy, {"policy.eval.every_steps": 0, "env.n_evaluator_episode": 1})
+    with Trainer(values, env_fn=lambda: Cues(event, clock), max_env_step=11_000, out_dir=tmp_path) as run:
+        assert accuracy(run.run().actor(), event) >= 0.97

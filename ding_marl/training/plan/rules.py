@@ -43,9 +43,10 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             f"episodes terminate at step {traits.length:,}, so a value depends on the time left",
             {"policy.critic_clock": True},
         )
-    if traits.binary_observations:
+    # Only for grids, since unscaled inputs have no guard against a glitch or a change of units.
+    if traits.binary_observations and planner["env.image_layout"] == "flat":
         planner.decide(
-            "observations are zeros and ones, and scaling would magnify the rare ones",
+            "the grids hold zeros and ones, and scaling would magnify the rare ones",
             {"policy.obs_norm": False},
         )
     if issubclass(kind, OnPolicy):
