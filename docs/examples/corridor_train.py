@@ -4,8 +4,8 @@ from corridor import Corridor
 
 from ding_marl import evaluate, load_actor, serial_pipeline
 
-config = dict(env=dict(team_reward="mean"), policy=dict(type="happo", collect=dict(n_sample=160)))
-policy = serial_pipeline(config, env_fn=Corridor, max_env_step=4000)
+config = dict(env=dict(team_reward="mean"), policy=dict(type="happo"))
+policy = serial_pipeline(config, env_fn=Corridor, max_env_step=20_000)
 
 actor = load_actor(policy.run_dir)
 env = Corridor()
