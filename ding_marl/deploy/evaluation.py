@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ding_marl.config.files import merge
 from ding_marl.deploy.recording import Trace, Video
 from ding_marl.envs import BatchedEnv
 from ding_marl.envs.controllers import ControllerPlayer
@@ -25,21 +24,10 @@ from ding_marl.policy import Actor
 from ding_marl.runs.folder import PathLike
 from ding_marl.training.environments import actor_player, team_spec, team_wrapper
 from ding_marl.training.process import seeded_globals
+from ding_marl.training.seating import options_to_play, seated_if_needed
 
 _LONGEST_EPISODE = 10_000
 _BATCHED_COPIES = 64
-_HOW_TO_SCORE = (
-    "team_reward",
-    "time_limit",
-    "action_bins",
-    "image_size",
-    "image_layout",
-    "respawn",
-    "seed_globals",
-    "info_metrics",
-    "team",
-    "others",
-)
 
 
 @dataclass(frozen=True)
@@ -68,17 +56,13 @@ def evaluate(
     A controller is an object with `reset` and `act`, or its class, which may take the environment as `env`.
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
-    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `respawn`, `seed_globals`,
+    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `entities`, `max_entities`, `respawn`, `seed_globals`,
     `info_metrics`, `team` and `others`. `sample` chooses whether a trained actor draws its actions; by
     default it plays as its run scored it.
     """
-    values = (
-        {key: getattr(actor.env_options, key) for key in _HOW_TO_SCORE} if isinstance(actor, Actor) else {}
-    )
-    values = merge(values, env_options or {}) | ({"env_id": env_fn} if isinstance(env_fn, str) else {})
     return score(
         playing(actor, sample),
-        EnvOptions.parse(values),
+        options_to_play(actor, env_fn, env_options),
         None if isinstance(env_fn, str) else env_fn,
         episodes,
         seed,
@@ -122,7 +106,7 @@ def score(
         source = EnvSource(options, env_fn, evaluation=True, render=video is not None)
         stack.callback(source.close)
         if isinstance(actor, Actor):
-            source.spec.require_agents_of(actor.spec, "the environment", "the trained team")
+            actor = seated_if_needed(actor, source.spec, options)
         narrow = team_wrapper(source.spec, options, actor.model if isinstance(actor, Actor) else None)
         env = narrow(
             source.make(min(episodes, _BATCHED_COPIES)) if source.batched and batchable else source.make_one()
@@ -161,7 +145,6 @@ def score(
 
 def _player(actor: Any, env: BatchedEnv) -> Player:
     if isinstance(actor, Actor):
-        actor.spec.require_agents_of(env.spec, "the trained team", "the environment")
         return actor_player(actor, env)
     if isinstance(actor, str) and actor == "random":
         return RandomPlayer(env.spec, env.num_envs)

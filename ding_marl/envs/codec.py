@@ -69,14 +69,19 @@ class ObservationCodec:
 
     def __init__(self, description: Description) -> None:
         self.description = description
-        self._numbers: list[tuple[tuple, Description, int]] = []
+        self.numbers: list[tuple[tuple, Description, int]] = []  # each with its offset in the vector
+        self._lists: dict[tuple, _Rows] = {}
         self._images: list[tuple[tuple, Description]] = []
         self._mask_path: tuple | None = None
         self.size = 0
         for path, leaf in leaves(description):
             if leaf["kind"] in ("box", "choice"):
-                self._numbers.append((path, leaf, self.size))
+                self.numbers.append((path, leaf, self.size))
                 self.size += sum(leaf["sizes"]) if leaf["kind"] == "choice" else math.prod(leaf["shape"])
+            elif leaf["kind"] in ("sequence", "graph"):
+                self.numbers.append((path, leaf, self.size))
+                self._lists[path] = _Rows(leaf)
+                self.size += self._lists[path].size
             elif leaf["kind"] == "image":
                 self._images.append((path, leaf))
             elif leaf["kind"] == "mask":
@@ -92,10 +97,15 @@ class ObservationCodec:
         if type(value) is np.ndarray and value.shape == self._plain_shape:
             vector[:] = value
             return
-        for path, leaf, offset in self._numbers:
+        for path, leaf, offset in self.numbers:
             if leaf["kind"] == "box":
                 array = _read(value, path, leaf, what)
                 vector[offset : offset + array.size] = array.ravel()
+                continue
+            if (rows := self._lists.get(path)) is not None:
+                rows.encode(
+                    _follow(value, path, what), vector[offset : offset + rows.size], _field(what, path)
+                )
                 continue
             for index, size in zip(_read_choices(value, path, leaf, what), leaf["sizes"]):
                 vector[offset : offset + size] = 0
@@ -114,7 +124,7 @@ class ObservationCodec:
         """What the environment calls the element at `index` of the vector, or of an image."""
         if len(index) > 1:
             return "a pixel of the observation"
-        path, _, offset = next(entry for entry in reversed(self._numbers) if entry[2] <= index[0])
+        path, _, offset = next(entry for entry in reversed(self.numbers) if entry[2] <= index[0])
         return _field("observation", (*path, index[0] - offset))
 
     def find_mask(self, value: Any, info: Any) -> Any:
@@ -122,6 +132,79 @@ class ObservationCodec:
         if self._mask_path is not None:
             return _follow(value, self._mask_path, "observation")
         return info.get("action_mask") if info and isinstance(info, Mapping) else None
+
+
+class _Rows:
+    """Encodes a Sequence, or a Graph's nodes and then its edges, as rows that each begin with a 1.
+
+    Unused rows are 0. An edge's row ends with the places of its two nodes.
+    """
+
+    def __init__(self, leaf: Description) -> None:
+        self._leaf, self._members = leaf, ObservationCodec(leaf["member"])
+        self._edges = ObservationCodec(leaf["edge"]) if leaf.get("edge") else None
+        self._nodes_size = leaf["room"] * leaf["width"]
+        self.size = self._nodes_size + leaf.get("edge_room", 0) * leaf.get("edge_width", 0)
+
+    def encode(self, value: Any, out: np.ndarray, what: str) -> None:
+        out[:] = 0
+        rows = out[: self._nodes_size].reshape(self._leaf["room"], -1)
+        if self._leaf["kind"] == "sequence":
+            self._fill(rows, self._members, value, what, "entities")
+            return
+        names = ("nodes", "edges", "edge_links")
+        try:
+            nodes, edges, links = (value.get(name) for name in names) if isinstance(value, Mapping) else value
+        except (TypeError, ValueError):
+            raise ValueError(f"{what} is not a graph of {', '.join(names)}") from None
+        count = self._fill(rows, self._members, nodes, f"{what}.nodes", "nodes")
+        links = np.asarray(() if links is None else links)
+        if links.size and (links.shape[1:] != (2,) or not np.isin(links, np.arange(count)).all()):
+            raise ValueError(f"{what}.edge_links must be pairs of places among its {count} nodes")
+        rows = out[self._nodes_size :].reshape(self._leaf["edge_room"], -1)
+        self._require_room(len(links), len(rows), what, "edges")
+        rows[: len(links), 0], rows[: len(links), -2:] = 1, links.reshape(-1, 2)
+        if self._edges is not None:
+            given = self._fill(
+                rows[:, :-2], self._edges, () if edges is None else edges, f"{what}.edges", "edges"
+            )
+            if given != len(links):
+                raise ValueError(f"{what} has {given} edges, but {len(links)} edge_links")
+
+    def _fill(self, rows: np.ndarray, codec: ObservationCodec, value: Any, what: str, noun: str) -> int:
+        """Gives how many there are."""
+        try:
+            members = _unstacked(value, codec.description) if self._leaf.get("stacked") else value
+            count = len(members)
+        except (KeyError, IndexError, TypeError):
+            raise ValueError(f"{what} is not a sequence of its space's values") from None
+        self._require_room(count, len(rows), what, noun)
+        rows[:count, 0] = 1
+        if isinstance(members, np.ndarray) and codec.description == {
+            "kind": "box",
+            "shape": [*members.shape[1:]],
+        }:
+            rows[:count, 1:] = members.reshape(count, codec.size)
+        else:
+            for place, member in enumerate(members):
+                codec.encode(member, [rows[place, 1:]], f"{what}[{place}]")
+        return count
+
+    def _require_room(self, count: int, room: int, what: str, noun: str) -> None:
+        if count > room:
+            raise ValueError(
+                f"{what} has {count} {noun}, and there is room for {room}. Raise env.max_entities to "
+                f"{math.ceil(count * self._leaf['room'] / room)} or more; trained weights still fit, in eval "
+                "and with init_from"
+            )
+
+
+def _unstacked(value: Any, member: Description) -> Any:
+    """The members of a stacked Sequence, which is a Dict or Tuple of columns if they are."""
+    if member["kind"] not in ("dict", "tuple"):
+        return value
+    columns = [_unstacked(value[key], child) for key, child in zip(member["keys"], member["children"])]
+    return [dict(zip(member["keys"], row)) for row in zip(*columns, strict=True)]
 
 
 def _are_bytes(pixels: np.ndarray) -> bool:

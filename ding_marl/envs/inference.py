@@ -106,6 +106,8 @@ def _state_space(adapter: Adapter) -> Any:
     if state is None:
         return None
     declared = adapter.state_space()
+    if kind_of(declared) in ("Sequence", "Graph"):
+        return declared
     if kind_of(declared) in ("Dict", "Tuple"):
         fits = isinstance(state, Mapping | tuple | list)
     else:

@@ -8,6 +8,8 @@ from pydantic import field_validator, model_validator
 
 from ding_marl.config import Options, option
 from ding_marl.config.options import editable, incidental
+from ding_marl.envs.entities import EntitySet
+from ding_marl.envs.spaces import MAX_ENTITIES
 from ding_marl.envs.spec import IMAGE_SIZE
 
 EVALUATION_EPISODES = 32
@@ -69,6 +71,16 @@ class EnvOptions(Options):
     image_layout: Literal["auto", "first", "last", "flat"] = option(
         "auto", "Where an array of three axes has its channels. `flat`: no array is an image."
     )
+    entities: dict[str, EntitySet] = option(
+        {},
+        "Which parts of a fixed-size observation are sets, by name. Default: any that the environment declares.",
+    )
+    max_entities: int = option(
+        MAX_ENTITIES,
+        "Room for each Sequence, and for a Graph's nodes. A Graph has four times this for edges.",
+        ge=1,
+        le=100_000,
+    )
     respawn: bool | None = option(
         None, "Whether an agent that is flagged as done, but stays listed, plays on. Default: find out."
     )
@@ -105,7 +117,9 @@ class EnvOptions(Options):
 
     def reading_of_spaces(self) -> dict[str, Any]:
         """The arguments that these options give `EnvSpec.from_spaces`."""
-        return {key: getattr(self, key) for key in ("action_bins", "image_size", "image_layout")}
+        return {
+            key: getattr(self, key) for key in ("action_bins", "image_size", "image_layout", "max_entities")
+        }
 
     def evaluation_copies(self) -> int:
         return min(self.evaluator_env_num, self.n_evaluator_episode or EVALUATION_EPISODES)

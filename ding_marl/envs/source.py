@@ -19,6 +19,7 @@ from ding_marl.envs.blame import Unusable, call, is_ours, our_failure
 from ding_marl.envs.codec import leaves
 from ding_marl.envs.copies import Copies
 from ding_marl.envs.copy_numbers import Lease
+from ding_marl.envs.entities import declared_by, with_entities
 from ding_marl.envs.factories import resolve
 from ding_marl.envs.inference import infer_spec, spec_of_spaces
 from ding_marl.envs.notes import Notes
@@ -144,9 +145,18 @@ class EnvSource:
                 )
             if self.batched:
                 options.refuse_unused("the environment is already batched", "copy_arg")
+                metadata = getattr(env, "metadata", None)
                 self._inspect_batched(env, evaluation)
             else:
                 self._inspect(env, evaluation)
+                metadata = self._spare.find("metadata")
+        self.spec = with_entities(
+            self.spec, options.entities or declared_by(metadata), bool(options.entities)
+        )
+        if any(each.state for each in options.entities.values()) and not (self.spec.state or evaluation):
+            raise ConfigError(
+                "env.entities has a set in the global state, but none is read. Remove that set."
+            )
         if self._native is not None or not self.batched:
             self._check_reading(evaluation)
         if options.time_limit is not None:
@@ -193,7 +203,7 @@ class EnvSource:
         self.title, self.spec = "batched" if self._native is None else self._native.title, batched.spec
         batched.close()
         if self._native is None and not evaluation:
-            unused = ("action_bins", "image_size", "image_layout", "global_state", "respawn")
+            unused = ("action_bins", "image_size", "image_layout", "max_entities", "global_state", "respawn")
             self._options.refuse_unused("the environment is already batched", *unused)
 
     def _check_reading(self, evaluation: bool) -> None:
@@ -201,6 +211,10 @@ class EnvSource:
         kinds = {leaf["kind"] for group in spec.groups for _, leaf in leaves(group.action.description)}
         if "bins" not in kinds:
             options.refuse_unused("no agent has continuous actions", "action_bins")
+        if not evaluation and {leaf["kind"] for leaf in spec.observed_leaves()}.isdisjoint(
+            ("sequence", "graph")
+        ):
+            options.refuse_unused("nothing that is observed is a Sequence or a Graph", "max_entities")
         axes = {len(leaf["shape"]) for leaf in spec.observed_leaves() if leaf["kind"] in ("box", "image")}
         if not evaluation and axes.isdisjoint((2, 3) if options.image_layout == "flat" else (3,)):
             options.refuse_unused("nothing that is observed has three axes", "image_layout")

@@ -6,16 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from ding_marl.envs.codec import Description
+from ding_marl.envs.codec import Description, ObservationCodec, leaves
 
 _MOST_CHOICES = 100_000
 _MOST_INTEGER_ACTIONS = 1_000
+MAX_ENTITIES, _EDGES_FOR_A_NODE = 64, 4
 _UNBOUNDED = 1e30  # environments write float32's largest value for "no bound"
 
 
 def kind_of(space: Any) -> str:
     """The name of the standard space that `space` is. By name, since gym's classes are not Gymnasium's."""
-    standard = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Text", "MissionSpace")
+    standard: tuple[str, ...] = (
+        "Box",
+        "Discrete",
+        "MultiDiscrete",
+        "MultiBinary",
+        "Dict",
+        "Tuple",
+        "Text",
+        "MissionSpace",
+    )
+    standard += ("Sequence", "Graph") * hasattr(space, "sample")  # a Tuple space is a Sequence of Python's
     for ancestor in type(space).__mro__:
         if ancestor.__name__ in standard:
             return ancestor.__name__
@@ -27,13 +38,17 @@ def children(space: Any) -> Any:
 
 
 def describe_observation(
-    space: Any, image_size: int, layout: str = "auto", key: object = None
+    space: Any, image_size: int, layout: str = "auto", key: object = None, room: int = MAX_ENTITIES
 ) -> Description:
     kind = kind_of(space)
     if key == "action_mask":
         return {"kind": "mask"}
     if kind in ("Dict", "Tuple"):
-        return _container(space, lambda child, key: describe_observation(child, image_size, layout, key))
+        return _container(
+            space, lambda child, key: describe_observation(child, image_size, layout, key, room)
+        )
+    if kind in ("Sequence", "Graph"):
+        return _rows(space, room)
     if kind in ("Discrete", "MultiDiscrete"):
         return _choice(space)
     if kind in ("Box", "MultiBinary"):
@@ -43,7 +58,7 @@ def describe_observation(
         return {"kind": "text"}
     raise ValueError(
         f"{space!r} has no fixed size as numbers. Encode it in the environment as a Box, Discrete, "
-        "MultiDiscrete or MultiBinary (padded to a fixed size), or a Dict or Tuple of those"
+        "MultiDiscrete or MultiBinary, or a Dict, Tuple, Sequence or Graph of those"
     )
 
 
@@ -86,6 +101,11 @@ def summarize(node: Description) -> str:
     if kind == "choice":
         start = f", start={node['start'][0]}" if node["start"][0] else ""
         return f"Discrete({node['sizes'][0]}{start})" if node["scalar"] else f"MultiDiscrete({node['sizes']})"
+    if kind == "sequence":
+        return f"Sequence of up to {node['room']} {summarize(node['member'])}"
+    if kind == "graph":
+        edges = f"{node['edge_room']} edges" + (f" {summarize(node['edge'])}" if node["edge"] else "")
+        return f"Graph of up to {node['room']} {summarize(node['member'])} and {edges}"
     if kind in ("mask", "text"):
         return "mask" if kind == "mask" else "text (ignored)"
     shape = "x".join(map(str, node["shape"]))
@@ -106,6 +126,25 @@ def _container(space: Any, describe: Callable[[Any, object], Description], sort:
         "keys": keys,
         "children": [describe(members[key], key) for key in keys],
     }
+
+
+def _rows(space: Any, room: int) -> Description:
+    def member(inner: Any) -> tuple[Description, int]:
+        found = describe_observation(inner, 0, "flat")
+        if any(leaf["kind"] in ("sequence", "graph", "mask") for _, leaf in leaves(found)):
+            raise ValueError(
+                f"the members of {space!r} hold a Sequence, a Graph or a mask. Give each member a fixed size"
+            )
+        return found, 1 + ObservationCodec(found).size
+
+    if kind_of(space) == "Sequence":
+        found, width = member(space.feature_space)
+        stacked = bool(getattr(space, "stack", False))
+        return {"kind": "sequence", "member": found, "room": room, "width": width, "stacked": stacked}
+    found, width = member(space.node_space)
+    edge, edge_width = (None, 1) if space.edge_space is None else member(space.edge_space)
+    edges = {"edge": edge, "edge_room": _EDGES_FOR_A_NODE * room, "edge_width": edge_width + 2}
+    return {"kind": "graph", "member": found, "room": room, "width": width, "stacked": True} | edges
 
 
 def _choice(space: Any) -> Description:

@@ -27,6 +27,8 @@ class EnvSpec(Translator):
         self.time_limit: int | None = description["time_limit"]
         # `alive` is the environment's own word, so an agent that is flagged and still alive has respawned.
         self.respawns: bool = description.get("respawns", False)
+        self.state_entities: list[Description] = description.get("state_entities", [])
+        self.has_entities = bool(self.state_entities) or any(group.entities for group in self.groups)
 
     @classmethod
     def from_spaces(
@@ -42,6 +44,7 @@ class EnvSpec(Translator):
         action_bins: int | None = None,
         image_size: int = IMAGE_SIZE,
         image_layout: str = "auto",
+        max_entities: int = spaces.MAX_ENTITIES,
     ) -> Self:
         """Group the agents by their Gymnasium spaces. With `masked`, discrete groups get action masks."""
         groups: list[Description] = []
@@ -50,7 +53,9 @@ class EnvSpec(Translator):
         for name, agent in names.items():
             what = "observation"
             try:
-                observation = spaces.describe_observation(observation_spaces[agent], image_size, image_layout)
+                observation = spaces.describe_observation(
+                    observation_spaces[agent], image_size, image_layout, room=max_entities
+                )
                 what = "action"
                 action = spaces.describe_action(action_spaces[agent], action_bins)
             except ValueError as error:
@@ -78,7 +83,7 @@ class EnvSpec(Translator):
                 "groups": groups,
                 "state": None
                 if state_space is None
-                else spaces.describe_observation(state_space, image_size, image_layout),
+                else spaces.describe_observation(state_space, image_size, image_layout, room=max_entities),
                 "masks_in_info": masked,
                 "turn_based": turn_based,
                 "time_limit": time_limit,
@@ -97,6 +102,12 @@ class EnvSpec(Translator):
 
     def changed(self, **fields: Any) -> Self:
         return type(self)(self.description | fields)
+
+    def without_entities(self) -> Self:
+        """For a model that reads flat vectors."""
+        kept = {key: value for key, value in self.description.items() if "entities" not in key}
+        groups = [{key: value for key, value in each.items() if key != "entities"} for each in kept["groups"]]
+        return type(self)(kept | {"groups": groups})
 
     def subteam(self, agents: Sequence[Any]) -> Self:
         """The spec of some of the agents, by name or by pattern. Both are compared as text, as typed."""
@@ -163,9 +174,12 @@ class EnvSpec(Translator):
         for group in self.groups:
             names = group.agents if group.size <= 4 else [group.agents[0], "...", group.agents[-1]]
             lines.append(("spaces", f"{', '.join(map(str, names))}: {_spaces_in_words(group)}"))
+            lines += [("entities", _sets_in_words(group.entities))] if group.entities else []
         images = [spaces.layout_in_words(leaf) for leaf in self.observed_leaves() if leaf["kind"] == "image"]
         if images:
             lines.append(("images", f"{'; '.join(dict.fromkeys(images))} (env.image_layout)"))
+        if self.state_entities:
+            return [*lines, ("state", _sets_in_words(self.state_entities))]
         if self.state is None:
             return [*lines, ("state", "none from the environment; using all observations, concatenated")]
         return [*lines, ("state", spaces.summarize(self.state.description))]
@@ -177,6 +191,14 @@ def _spaces(group: Group) -> tuple[Description, Description]:
 
 def _spaces_in_words(group: Group) -> str:
     return "observation {}, action {}".format(*map(spaces.summarize, _spaces(group)))
+
+
+def _sets_in_words(sets: Sequence[Description]) -> str:
+    return ", ".join(
+        f"{each['name']} {'up to ' * ('present' in each)}{each['count']}x{sum(w for _, w in each['blocks'])}"
+        + (f" (picked by actions from {each['actions']})" if "actions" in each else "")
+        for each in sets
+    )
 
 
 def _json_name(agent: Any) -> str | int:

@@ -21,6 +21,7 @@ class Group:
         self.observation = ObservationCodec(description["observation"])
         self.action = ActionCodec(description["action"])
         self.masked: bool = description["masked"]
+        self.entities: list[Description] = description.get("entities", [])  # the sets in an observation
         self.size = len(self.agents)
         self.span = slice(start, start + self.size)
 

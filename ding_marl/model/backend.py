@@ -18,9 +18,10 @@ from ding_marl.envs import EnvSpec
 from ding_marl.errors import notice
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.devices import choose_device
-from ding_marl.model.layers import MLP
 from ding_marl.model.maqac import Squashed
 from ding_marl.model.mixers import QMixer
+from ding_marl.model.mlp import MLP
+from ding_marl.model.sets import SetAttention
 from ding_marl.model.taped import Result, Taped
 from ding_marl.model.team import AgentNetworks
 from ding_marl.model.torch_private import may_have_hooks
@@ -78,7 +79,7 @@ class Backend:
     @staticmethod
     def make_plain(root: nn.Module) -> None:
         for module in root.modules():
-            if isinstance(module, MLP | QMixer | AgentNetworks | Standardizer):
+            if isinstance(module, MLP | QMixer | SetAttention | AgentNetworks | Standardizer):
                 for each in (module, *getattr(module, "singles", ())):
                     each.fused = None
 

@@ -13,6 +13,7 @@ from ding_marl.config import Component
 from ding_marl.config.imports import describe_failure
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.adopt import adopt
+from ding_marl.model.communication import Talking
 from ding_marl.model.havac import HAVAC, HAVACOptions
 from ding_marl.model.options import CHECKED, ModelOptions
 from ding_marl.model.role import ActorKind, CriticKind, Role
@@ -84,9 +85,9 @@ class Networks:
                 made = nn.ModuleList([made, *(_made(own, role) for _ in range(count - 1))])
             role = dataclasses.replace(role, share_params=actor_role.share_params)
             return self._keep(role, adopt(made, role), None)
-        section = self._critic_section if _is_built_in(self._critic_section) else self._usual(role)
+        section = self._critic_section if is_built_in(self._critic_section) else self._usual(role)
         if section is self._critic_section:
-            section.refuse_unused("policy.critic_model builds no actor", *section.actor_keys)
+            section.refuse_unused("policy.critic_model builds no actor", *section.actor_keys, "communication")
         if isinstance(section, HAVACOptions) and actor_section is None and first:
             # Drawn and dropped, so that a seed gives a critic the same weights beside any actor.
             section.build(dataclasses.replace(self._base, kind="policy"))
@@ -110,17 +111,21 @@ class Networks:
                 "This policy has no critic that a model could replace. Give it the actor alone, and leave "
                 "policy.critic_model unset."
             )
-        if _is_built_in(self._section):
+        if is_built_in(self._section):
             self._note_unused(self._section)
         if self._given is None and isinstance(section, ModelOptions) and critics and critics[0][2] is section:
-            return section.whole(actor, critics[0][1], (actor_role, critics[0][0]))
+            return (
+                actor
+                if section.communication
+                else section.whole(actor, critics[0][1], (actor_role, critics[0][0]))
+            )
         return actor if self._model is None else self._model
 
     def _note_unused(self, section: ModelOptions) -> None:
         built = {role.is_critic for role, _, source in self._built if source is section}
         keys = {key for key, value in section if value != _default(section, key)}
         if True in built:
-            keys &= set() if False in built else {*section.actor_keys}
+            keys &= set() if False in built else {*section.actor_keys, "communication", "neighbours"}
         elif built:
             keys = {key for key in keys if key.startswith("critic_")}
         if unused := sorted(keys - {"type", "twin_critic", *CHECKED}):
@@ -132,7 +137,7 @@ class Networks:
     def _usual(self, role: Role) -> ModelOptions:
         """policy.model if it serves the role, or else the built-in model that does, at its defaults."""
         section = self._section  # a user's entry that borrows built-in Options shapes its critic with them
-        usable = role.is_critic or _is_built_in(section)
+        usable = role.is_critic or is_built_in(section)
         if usable and isinstance(section, ModelOptions) and role.kind in section.roles:
             return section
         return MODEL_REGISTRY.get(name := _serving(role)).Options(type=name)
@@ -143,7 +148,15 @@ class Networks:
             raise ConfigError(
                 f"This policy cannot use the model '{section.type}'. Set {key}.type={_serving(role)}."
             )
-        return self._keep(role, section.build(role), section)
+        network = section.build(role)
+        if section.communication and not role.is_critic:
+            if role.kind not in ("q", "policy", "categorical"):
+                raise ConfigError(
+                    "This policy cannot use policy.model.communication. Remove it, or use a value-based or "
+                    "on-policy learner such as qmix or mappo."
+                )
+            network = Talking(network, role, section.neighbours)
+        return self._keep(role, network, section)
 
     def _keep(self, role: Role, network: nn.Module, section: Component | None) -> Any:
         self._built.append((role, network, section))
@@ -159,7 +172,7 @@ def _serving(role: Role) -> str:
     return next(name for name, section in sections.items() if role.kind in getattr(section, "roles", ()))
 
 
-def _is_built_in(section: Component | None) -> TypeGuard[ModelOptions]:
+def is_built_in(section: Component | None) -> TypeGuard[ModelOptions]:
     """A user's entry may borrow a built-in one's Options, and is still called as a function."""
     return isinstance(section, ModelOptions) and MODEL_REGISTRY.get(section.type).__module__.startswith(
         "ding_marl."
@@ -168,7 +181,7 @@ def _is_built_in(section: Component | None) -> TypeGuard[ModelOptions]:
 
 def _function_of(section: Component) -> Callable[..., Any] | None:
     """A user's registered model, with its keys filled in; None for a built-in one."""
-    if _is_built_in(section):
+    if is_built_in(section):
         return None
     return functools.partial(MODEL_REGISTRY.get(section.type), **section.arguments())
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
-from ding_marl.model.layers import MLP, Encoder, initialize_orthogonally
+from ding_marl.model.layers import Encoder, initialize_orthogonally
+from ding_marl.model.mlp import MLP
 from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.q_agent import QAgentOptions
 from ding_marl.model.role import Role
@@ -124,7 +125,10 @@ class COMACritic(CounterfactualCritic):
         super().__init__(spec, normalize)
         self.encode_state = Encoder(state, activation=options.activation)
         self.encode_obs = nn.ModuleList(
-            Encoder(InputShape.of(group.observation.parts), activation=options.activation)
+            Encoder(
+                InputShape.of(group.observation.parts, group.entities, state.attention).without_actions(),
+                activation=options.activation,
+            )
             for group in spec.groups
         )
         self.heads, self.local_heads = nn.ModuleList(), nn.ModuleList()

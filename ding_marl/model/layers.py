@@ -1,80 +1,21 @@
 """One agent's network, and the layers that it is made of."""
 
-import copy
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ding_marl.errors import ConfigError
 from ding_marl.model.di_engine_calls import OutputAndStates, call_as_di_engine
+from ding_marl.model.mlp import MLP, Activation, make_activation
+from ding_marl.model.sets import Pointer, SetEncoder
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.rl.distributions import join
 
-ActivationName = Literal["relu", "tanh", "elu", "gelu", "silu"]
-NormName = Literal["LN"] | None
-Activation = str | nn.Module
-
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": lambda: nn.ReLU(inplace=True),
-    "tanh": nn.Tanh,
-    "elu": nn.ELU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-}
 _IMAGE_FEATURES = 128
 _LOG_SIGMA_BOUNDS = (-10.0, 0.0)  # actions are bounded at 1, so a wider spread explores nothing more
-
-
-def make_activation(activation: Activation) -> nn.Module:
-    if isinstance(activation, nn.Module):
-        return copy.deepcopy(activation)  # one with parameters must not be shared between agents
-    if activation.lower() not in _ACTIVATIONS:
-        raise ConfigError(f"Unknown activation '{activation}'. Choose from: {', '.join(_ACTIVATIONS)}.")
-    return _ACTIVATIONS[activation.lower()]()
-
-
-class MLP(nn.Sequential):
-    """Linear layers of `sizes`, each with its norm and activation, then a plain one to `output_size`."""
-
-    def __init__(
-        self,
-        sizes: Sequence[int],
-        output_size: int | None = None,
-        activation: Activation = "relu",
-        norm_type: str | None = None,
-    ) -> None:
-        if norm_type not in (None, "LN"):
-            raise ConfigError(
-                f"Unknown norm_type '{norm_type}'. Choose LN or none: batch statistics would make "
-                "acting and learning disagree."
-            )
-        layers: list[nn.Module] = []
-        for before, after in itertools.pairwise(sizes):
-            layers += [
-                nn.Linear(before, after),
-                *([nn.LayerNorm(after)] if norm_type else []),
-                make_activation(activation),
-            ]
-        if output_size is not None:
-            layers.append(nn.Linear(sizes[-1], output_size))
-        super().__init__(*layers)
-        self.output_size = output_size or sizes[-1]
-        self.fused: Callable[[Tensor], Tensor | None] | None = None
-
-    def forward(self, input: Tensor) -> Tensor:
-        output = None if self.fused is None else self.fused(input)
-        return self.plain(input) if output is None else output
-
-    def plain(self, input: Tensor) -> Tensor:
-        # Flat, because an in-place activation on a reshaped result makes autograd copy it.
-        rows = input.flatten(0, -2) if input.ndim > 2 else input
-        for layer in self:
-            rows = layer(rows)
-        return rows.view(*input.shape[:-1], self.output_size)
 
 
 class ConvEncoder(nn.Sequential):
@@ -97,7 +38,9 @@ class ConvEncoder(nn.Sequential):
 
 
 class Encoder(nn.Module):
-    """The parts of an observation as one feature vector: convolutions for images, then an MLP over all."""
+    """The parts of an observation as one feature vector: attention for sets, convolutions for images, then an
+    MLP over all.
+    """
 
     def __init__(
         self,
@@ -108,17 +51,22 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.convolutions = nn.ModuleList(ConvEncoder(image, activation) for image in shape.images)
-        self.mlp = MLP(
-            [shape.vector + _IMAGE_FEATURES * len(shape.images), *sizes], None, activation, norm_type
-        )
+        self.sets, self.pointer = SetEncoder(shape) if shape.sets else None, Pointer.of(shape)
+        vector = shape.vector if self.sets is None else self.sets.output_size
+        self.mlp = MLP([vector + _IMAGE_FEATURES * len(shape.images), *sizes], None, activation, norm_type)
         self.output_size = self.mlp.output_size
 
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
         return self.mlp(self.features(parts))
 
     def features(self, parts: Sequence[Tensor]) -> Tensor:
+        return self.read(parts)[0]
+
+    def read(self, parts: Sequence[Tensor]) -> tuple[Tensor, Any]:
+        """What the MLP takes, and the tokens of any entities that are kept."""
+        vector, kept = (parts[0], None) if self.sets is None else self.sets(parts[0])
         pictures = [convolution(image) for convolution, image in zip(self.convolutions, parts[1:])]
-        return join([parts[0], *pictures] if parts[0].shape[-1] else pictures, -1)
+        return join([vector, *pictures] if vector.shape[-1] else pictures, -1), kept
 
 
 class RNNLayer(nn.Module):
@@ -228,6 +176,7 @@ class Network(nn.Module):
         super().__init__()
         self.encoder, self.rnn, self.head = encoder, rnn, head
         self.hidden_size = 0 if rnn is None else rnn.state_size
+        self.pointer: Any = encoder.pointer if isinstance(encoder, Encoder) else None
 
     def forward(
         self,
@@ -237,11 +186,16 @@ class Network(nn.Module):
         hold: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The output [T, ..., O], and the recurrent state after each step [T, ..., hidden_size]."""
-        features = self.encoder(parts)
-        if self.rnn is None:
-            return self.head(features), features.new_empty(*features.shape[:-1], 0)
-        features, states = self.rnn(features, hidden, reset, hold)
-        return self.head(features), states
+        if self.pointer is None:
+            features = self.encoder(parts)
+        else:
+            features, kept = self.encoder.read(parts)  # type: ignore[operator]
+            features = self.encoder.mlp(features)  # type: ignore[operator]
+        states = features.new_empty(*features.shape[:-1], 0)
+        if self.rnn is not None:
+            features, states = self.rnn(features, hidden, reset, hold)
+        output = self.head(features)
+        return output if self.pointer is None else self.pointer(output, kept), states
 
 
 class GaussianHead(nn.Module):

@@ -10,15 +10,9 @@ from torch.nn import functional
 
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
-from ding_marl.model.layers import (
-    MLP,
-    ActivationName,
-    Encoder,
-    GaussianHead,
-    Network,
-    RNNLayer,
-    initialize_orthogonally,
-)
+from ding_marl.model import shapes
+from ding_marl.model.layers import Encoder, GaussianHead, Network, RNNLayer, initialize_orthogonally
+from ding_marl.model.mlp import MLP, ActivationName
 from ding_marl.model.options import ModelOptions
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
@@ -47,7 +41,7 @@ class TransformerOptions(ModelOptions):
         return self
 
     def build(self, role: Role) -> nn.Module:
-        return MultiAgentTransformer(role.spec, **self.arguments())
+        return MultiAgentTransformer(role.spec, role.state.attention, **self.arguments())
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"agent_id": self.agent_id}
@@ -110,11 +104,13 @@ class MultiAgentTransformer(AutoregressiveNetwork):
 
     Options = TransformerOptions
 
-    def __init__(self, spec: EnvSpec, **keys: Any) -> None:
+    def __init__(self, spec: EnvSpec, attention: shapes.Attention | None = None, /, **keys: Any) -> None:
         super().__init__()
         self.options = options = TransformerOptions.parse(keys)
         self._groups, width = spec.groups, options.n_embd
-        role = Role("in_order", spec, InputShape(0), share_params=True)
+        role = Role(
+            "in_order", spec, InputShape(0, attention=attention or shapes.Attention()), share_params=True
+        )
         slices = role.slices(options.agent_id)
         inputs, outputs = zip(*map(role.shapes, slices))
         self.embed_obs = AgentNetworks([_embedding(shape, options) for shape in inputs], slices)

@@ -5,7 +5,7 @@ A mixer is built as `Mixer(agent_num, state_size, **options)`, and maps `q` [T, 
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ding_marl.config import Component, option
 from ding_marl.envs import Group
 from ding_marl.model.auxiliary import set_aside_losses
-from ding_marl.model.layers import MLP
+from ding_marl.model.mlp import MLP
 from ding_marl.model.team import TeamNetwork
 from ding_marl.registry import MIXER_REGISTRY
 from ding_marl.rl.distributions import chosen_value, greedy, join
@@ -67,6 +67,8 @@ class TeamValue(nn.Module):
         return set_aside_losses(self.mixer, self.mixer(values, self.features(where)))[..., None]
 
     def features(self, where: TeamState) -> Tensor | None:
+        if isinstance(self.mixer, AttentionMixer):
+            return torch.cat(self.state_encoder.read(where.state), -1)[:, :, 0]  # type: ignore[union-attr, operator]
         return None if self.state_encoder is None else self.state_encoder(where.state)[:, :, 0]
 
 
@@ -120,7 +122,10 @@ class QMixer(nn.Module):
         self.fused: Callable[..., Tensor] | None = None
 
     def forward(self, q: Tensor, state: Tensor) -> Tensor:
-        weights = self.first_weight(state), self.first_bias(state), self.second_weight(state)
+        return self.mix(q, self.first_weight(state), state)
+
+    def mix(self, q: Tensor, first_weight: Tensor, state: Tensor) -> Tensor:
+        weights = first_weight, self.first_bias(state), self.second_weight(state)
         value = (self.fused or monotonic_mix)(q, *weights) + self.second_bias(state).squeeze(-1)
         return value if self.least_weight is None else value + self.least_weight * q.sum(-1)
 
@@ -133,6 +138,23 @@ class QMixer(nn.Module):
         bias.get_parameter("bias").add_(shift)
         if self.least_weight is not None:
             self.least_weight.mul_(factor.squeeze())
+
+
+@MIXER_REGISTRY.register("attention")
+class AttentionMixer(QMixer):
+    """QMIX's mixer, with each agent's weights made from that agent's token, so that it fits a team of any
+    size. Its `state` is the summary of the state's sets, and then the agents' tokens.
+    """
+
+    def __init__(self, agent_num: int, state_size: int, token_size: int, **options: Any) -> None:
+        super().__init__(1, state_size, **options)
+        self._state_size = state_size
+        hidden, last = self.first_weight[0].out_features, self.first_weight.output_size
+        self.first_weight = MLP([token_size, hidden], last)  # type: ignore[list-item]
+
+    def forward(self, q: Tensor, state: Tensor) -> Tensor:
+        summary, tokens = state.split([self._state_size, state.shape[-1] - self._state_size], -1)
+        return self.mix(q, self.first_weight(tokens.unflatten(-1, (q.shape[-1], -1))).flatten(-2), summary)
 
 
 def monotonic_mix(q: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from pydantic import PositiveInt, model_validator
 from torch import nn
 
 from ding_marl.config import Component, option
-from ding_marl.model.layers import ActivationName, NormName
+from ding_marl.model.mlp import ActivationName, NormName
 from ding_marl.model.role import Role
 
 Sizes = list[PositiveInt]
@@ -24,6 +24,13 @@ class ModelOptions(Component):
     activation: ActivationName = option("relu", "The activation of hidden layers.")
     norm_type: NormName = option(None, "`LN` for layer normalisation in hidden layers.")
     agent_id: bool = option(True, "Tell a shared network which agent it is serving.")
+    communication: Literal["attention"] | None = option(
+        None, "`attention`: before they choose, agents hear each other's messages."
+    )
+    neighbours: str | dict[str | int, list[str | int]] | None = option(
+        None,
+        "Whom each agent hears: a list for each, or a set of entities that lists the team. Default: all.",
+    )
     agent_num: Any = option(None, _CHECKED)
     agent_obs_shape: Any = option(None, _CHECKED)
     obs_shape: Any = option(None, _CHECKED)
@@ -35,6 +42,8 @@ class ModelOptions(Component):
     def _no_unused(self) -> Self:
         if not self.use_lstm:
             self.refuse_unused("use_lstm is false", "lstm_type", "res_link")
+        if self.communication is None:
+            self.refuse_unused("communication is not set", "neighbours")
         return self
 
     def build(self, role: Role) -> nn.Module:
@@ -45,4 +54,5 @@ class ModelOptions(Component):
         return actor
 
     def arguments(self) -> dict[str, Any]:
-        return {key: value for key, value in super().arguments().items() if key not in (*CHECKED, "agent_id")}
+        of_team = ("agent_id", "communication", "neighbours")
+        return {key: value for key, value in super().arguments().items() if key not in (*CHECKED, *of_team)}

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ding_marl.envs import EnvSpec
+from ding_marl.envs import EnvSpec, Group
 from ding_marl.errors import ConfigError
+from ding_marl.model.sets import Pointer
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.model.team import AgentSlice, joint_action_size
 
@@ -54,7 +55,7 @@ class Role:
         if self.is_critic and self.kind != "local":
             return [self.state.widened(self.action_size)] * self.spec.agent_num
         return [
-            InputShape.of(group.observation.parts).widened(
+            self._seen_by(group).widened(
                 self.clock_size + self.own_action * group.action.continuous
                 if self.is_critic
                 else self.last_action * group.action.choices
@@ -96,7 +97,12 @@ class Role:
     def shapes(self, served: AgentSlice) -> tuple[InputShape, OutputShape]:
         """Of the network for one of `slices`."""
         first = served.span.start
-        return self.inputs[first].widened(served.with_id * served.size), self.outputs[first]
+        inputs, outputs = self.inputs[first].widened(served.with_id * served.size), self.outputs[first]
+        return inputs, outputs if (pointer := Pointer.of(inputs)) is None else pointer.head_shape(outputs)
+
+    def _seen_by(self, group: Group) -> InputShape:
+        shape = InputShape.of(group.observation.parts, group.entities, self.state.attention)
+        return shape.without_actions() if self.is_critic or self.kind == "in_order" else shape
 
 
 def central_slices(count: int) -> list[AgentSlice]:

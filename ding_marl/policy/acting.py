@@ -13,7 +13,7 @@ from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.backend import Backend
 from ding_marl.model.devices import state_on_cpu
-from ding_marl.model.inputs import PartsNormalizer
+from ding_marl.model.inputs import normalizer_for
 from ding_marl.model.precision import in_float32
 from ding_marl.model.team import AutoregressiveNetwork
 from ding_marl.rl.distributions import join, one_hot
@@ -34,7 +34,7 @@ class ActingNetwork(nn.Module):
         super().__init__()
         self.spec, self.network = spec, network
         self.normalizers = nn.ModuleList(
-            PartsNormalizer(group.observation.parts, normalize) for group in spec.groups
+            normalizer_for(group.observation.parts, group.entities, normalize) for group in spec.groups
         )
         self.hidden_size = network.hidden_size
         self.action_size = max(group.action.choices for group in spec.groups) if last_action else 0
@@ -162,7 +162,7 @@ class NetworkPlayer:
             self._cpu_copy.load_state_dict(state_on_cpu(self.acting))
         if (acting := self._cpu_copy or self.acting) is not self._stepped:
             self._stepped, self._stepper = acting, None
-            if not acting.action_size:
+            if not (acting.action_size or acting.spec.has_entities):
                 self._stepper = Backend.stepper(acting.network, list(acting.normalizers), self.memory)
         if self._stepper is not None:
             self._stepper.refresh()

@@ -25,6 +25,8 @@ class Actor:
         self.network = acting.eval()
         self.spec = acting.spec
         self.model: Any = None  # its run's `model=`, which a run in env.others may need too
+        self.options: Any = None  # its policy's, from which networks for another team can be built
+        self.has_own_model = False
         self.env_options = env_options  # how its environment was set up, for `evaluate`
         self.env_step = env_step  # how long it had trained
         self.sampled = sampled  # it draws its actions unless told otherwise, as its run scored it

@@ -21,8 +21,8 @@ from ding_marl.errors import ConfigError, notice, require_same_keys
 from ding_marl.exploration import Exploration
 from ding_marl.model import Role, TeamNetwork
 from ding_marl.model.backend import Backend
-from ding_marl.model.build import Networks, UserModel
-from ding_marl.model.inputs import GlobalState
+from ding_marl.model.build import Networks, UserModel, is_built_in
+from ding_marl.model.inputs import GlobalState, TeamAsSet
 from ding_marl.model.tape import TapedMeter, fresh
 from ding_marl.model.taped import Result
 from ding_marl.model.typed_shapes import check_typed_shapes
@@ -89,6 +89,8 @@ class Policy(ABC):
     ) -> None:
         self.check_fits(spec, options.type)
         check_typed_shapes(options.model, spec)
+        reads_sets = _reads_sets(spec, options, model)
+        spec = spec if reads_sets else spec.without_entities()
         self.spec, self.options, self.env_options = spec, options, env_options
         self.backend = Backend(options.cuda, options.fused, options.device)
         self.device, learn = self.backend.device, self.options.learn
@@ -99,7 +101,11 @@ class Policy(ABC):
         self.optimizers: dict[str, Optimizer] = {}
         self._attributes: dict[str, tuple[Any, str]] = {"env_step": (self, "env_step")}
         with_clock = options.critic_clock or env_options.time_limit_is_terminal
-        self.state = GlobalState(spec, options.obs_norm, with_clock)
+        self.state = (
+            TeamAsSet(spec, options.obs_norm, with_clock, options.entities.attention())
+            if reads_sets
+            else GlobalState(spec, options.obs_norm, with_clock)
+        )
         self.rewards = self.add_module(
             "rewards",
             Rewards(spec.agent_num, self.own_rewards, learn.value_norm, learn.standardizes_rewards()),
@@ -228,6 +234,7 @@ class Policy(ABC):
         Backend.make_plain(acting)  # as a loaded actor is, and as export needs
         actor = Actor(acting, self.exploration, self.env_options, self.env_step, self.plays_sampled)
         actor.model = None if self.env_options.others == "random" else self.networks.given
+        actor.options, actor.has_own_model = self.options, self.networks.given is not None
         return actor
 
     def parameter_count(self) -> int:
@@ -297,6 +304,18 @@ class Policy(ABC):
             f"'{name}' cannot handle agent {group.agents[0]!r}: its action space "
             f"{summarize(group.action.description)} {why}."
         )
+
+
+def _reads_sets(spec: EnvSpec, options: PolicyOptions, model: UserModel | None) -> bool:
+    sections = [each for each in (options.model, options.critic_model) if each is not None]
+    is_ours, use = model is None and all(map(is_built_in, sections)), options.entities.use
+    if use and not is_ours:
+        raise ConfigError(
+            "policy.entities.use needs the built-in models; one of your own is given flat vectors. Remove one."
+        )
+    if use is None and not (use := is_ours and spec.description.get("entities_asked", False)):
+        options.entities.refuse_unused("policy.entities.use is not set", "width", "blocks", "heads", "hops")
+    return bool(use)
 
 
 def _require_new(name: str, taken: Any) -> None:

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from ding_marl.config import Component, Options, choice, option
 from ding_marl.config.options import editable, incidental
+from ding_marl.model.shapes import Attention
 from ding_marl.registry import MODEL_REGISTRY
 
 
@@ -69,6 +70,29 @@ class LearnOptions(Options):
         return False
 
 
+class EntityOptions(Options):
+    use: bool | None = option(
+        None,
+        "Read sets of entities by attention, and let critics and mixers read the team as a set. Default: for "
+        "Sequence and Graph spaces, and with `env.entities`.",
+    )
+    width: int = option(32, "Of each entity's token.", ge=2)
+    blocks: int = option(1, "Rounds in which entities attend to each other.", ge=0)
+    heads: int = option(1, "Of each attention.", ge=1)
+    hops: int = option(2, "Rounds of messages along a graph's edges.", ge=1)
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.use is False:
+            self.refuse_unused("use is false", "width", "blocks", "heads", "hops")
+        if self.width % self.heads:
+            raise ValueError(f"heads is {self.heads}, which does not divide width, {self.width}. Change one")
+        return self
+
+    def attention(self) -> Attention:
+        return Attention(self.width, self.blocks, self.heads, self.hops)
+
+
 class PolicyOptions(Component):
     cuda: bool = editable(False, "Use a GPU if there is one.")
     device: str | None = editable(
@@ -83,6 +107,7 @@ class PolicyOptions(Component):
     critic_clock: bool = option(
         False, "Show critics and mixers the episode's step, for a task that terminates at a fixed one."
     )
+    entities: EntityOptions = option({}, "")
     model: Component = choice(MODEL_REGISTRY, "havac")
     critic_model: Component | None = choice(
         MODEL_REGISTRY,

@@ -287,6 +287,8 @@ def _as_dict(value: Any) -> Any:
     # Not pydantic's dump, which would turn dataclasses and the like in env.kwargs into dicts.
     if isinstance(value, list) and any(isinstance(member, Options) for member in value):
         return list(map(_as_dict, value))
+    if isinstance(value, dict) and any(isinstance(member, Options) for member in value.values()):
+        return {key: _as_dict(member) for key, member in value.items()}
     return {key: _as_dict(member) for key, member in value} if isinstance(value, Options) else value
 
 

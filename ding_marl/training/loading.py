@@ -1,9 +1,7 @@
 """Reading a team back from its run folder. `load_actor` runs no code that the folder names."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
-
-import numpy as np
-import torch
 
 from ding_marl.config.imports import load_module
 from ding_marl.envs import EnvSpec
@@ -13,22 +11,35 @@ from ding_marl.model.build import UserModel
 from ding_marl.model.precision import in_float32
 from ding_marl.policy import Actor
 from ding_marl.policy.base import load_weights
-from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import DamagedCheckpoint
 from ding_marl.runs.folder import NoCheckpoint, PathLike, RunFolder
 from ding_marl.training.config import Config
 from ding_marl.training.moving import announce_code, with_mended_paths
+from ding_marl.training.seating import build_policy, options_to_play, seated_in
 
 
 @in_float32
-def load_actor(run: PathLike, which: str = "best", model: UserModel | None = None) -> Actor:
+def load_actor(
+    run: PathLike,
+    which: str = "best",
+    model: UserModel | None = None,
+    *,
+    env_fn: Callable[..., Any] | str | None = None,
+    env_options: Mapping[str, Any] | None = None,
+) -> Actor:
     """The team of a run: the one that scored "best" in evaluation, or the "latest".
 
-    A run that was given a `model` needs it again; a module's weights are overwritten.
+    A run that was given a `model` needs it again; a module's weights are overwritten. With `env_fn`, and
+    any `env_options`, both as in `evaluate`, the same weights are seated for that environment's team.
     """
     folder = RunFolder.existing(run)
     header, team = read_team(folder, which)
-    return build_actor(header, with_mended_paths(folder, header), team, model)
+    actor = build_actor(header, with_mended_paths(folder, header), team, model)
+    if env_fn is None:
+        if env_options is not None:
+            raise ConfigError("`env_options` say how to make `env_fn`'s environment. Give that too.")
+        return actor
+    return seated_in(actor, options_to_play(actor, env_fn, env_options), env_fn, model)
 
 
 @in_float32
@@ -60,12 +71,7 @@ def build_actor(
             f"{error}\nThe run imported {values['import_names']}; load_actor does not. Import them first."
         ) from None
     env_options = EnvOptions.parse(values["env"])
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # building draws initial weights, which must not shift the caller's stream
-        policy = POLICY_REGISTRY.get(options.type)(
-            EnvSpec(header["spec"]), options, env_options, model, np.random.SeedSequence(0)
-        )
+    policy = build_policy(EnvSpec(header["spec"]), options, env_options, model)
     load_weights(policy.acting, team["weights"])
     policy.env_step, policy.plays_sampled = team["env_step"], team.get("sampled", False)
     return policy.actor()

@@ -4,16 +4,20 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from torch import nn
+
 from ding_marl.config.files import parse_yaml, to_yaml
 from ding_marl.config.options import flatten
 from ding_marl.envs import EnvSpec
 from ding_marl.errors import ConfigError, notice
+from ding_marl.model.mixers import TeamValue
 from ding_marl.policy import Policy
 from ding_marl.policy.base import load_weights
 from ding_marl.runs.checkpoint import DamagedCheckpoint
 from ding_marl.runs.folder import NoCheckpoint, RunFolder
 from ding_marl.training.config import Config, build_config, read_config
 from ding_marl.training.moving import accept_moved_data, announce_code
+from ding_marl.training.seating import explaining, require_transfer, why_weights_differ
 
 _INTERVALS = ("policy.eval.every_steps", "log.every_steps")
 _NOT_OF_NETWORKS = (
@@ -113,6 +117,7 @@ def config_to_continue(folder: RunFolder, saved: dict[str, Any], budgets: Mappin
 
 
 def check_same_env(then: EnvSpec, now: EnvSpec) -> None:
+    now = now if then.has_entities else now.without_entities()
     now.require_agents_of(then, "the environment now", "the checkpoint")
     for key, what in (
         ("env_agents", "agents"),
@@ -132,17 +137,20 @@ def start_from_weights(policy: Policy, config: Config, run: str) -> None:
     """Networks and normalisers come from `run`. Optimisers, replay, counters and schedules start afresh."""
     saved = _latest_weights(RunFolder.existing(run))
     then = EnvSpec(saved["header"]["spec"])
-    policy.spec.require_agents_of(then, "this environment", f"the run '{run}'")
-    if policy.spec.agents[: then.agent_num] != then.agents:
+    try:
+        policy.spec.require_agents_of(then, "this environment", f"the run '{run}'")
+        if policy.spec.agent_num != then.agent_num:
+            then.require_agents_of(policy.spec, f"the run '{run}'", "this environment")
+    except ConfigError as misfit:
+        with explaining(misfit):
+            _start_another_team(policy, config, saved)
+        return
+    if policy.spec.agents != then.agents:
         notice(
             f"The agents are {policy.spec.agents} here, and were {then.agents} in the run '{run}'. Weights "
             "go by position, so list them in the same order to keep each agent's own."
         )
-    if parse_yaml(saved["header"]["config"])["policy"]["obs_norm"] != policy.options.obs_norm:
-        raise ConfigError(
-            f"policy.obs_norm differs from that of the run '{run}', whose weights expect its inputs. Use "
-            "the same."
-        )
+    _require_same_inputs(policy, saved["header"])
     try:
         if "policy" not in saved:
             load_weights(policy.acting, saved["team"]["weights"])
@@ -157,6 +165,48 @@ def start_from_weights(policy: Policy, config: Config, run: str) -> None:
     except ConfigError:
         why = _why_unlike(policy, config, saved["header"])
         raise ConfigError(f"The weights of the run '{run}' do not fit these networks. {why}") from None
+
+
+def _require_same_inputs(policy: Policy, header: Mapping[str, Any]) -> None:
+    if parse_yaml(header["config"])["policy"]["obs_norm"] != policy.options.obs_norm:
+        raise ConfigError(
+            "policy.obs_norm differs from that of the run in init_from, whose weights expect its inputs. Use "
+            "the same."
+        )
+
+
+def _start_another_team(policy: Policy, config: Config, saved: dict[str, Any]) -> None:
+    """The actors must fit. A critic or a mixer whose weights depend on the team's size starts afresh."""
+    header, has_own_model = saved["header"], policy.networks.given is not None
+    require_transfer(EnvSpec(header["spec"]), policy.spec, policy.options, has_own_model)
+    _require_same_inputs(policy, header)
+    weights = saved["policy"]["modules"] if "policy" in saved else {}
+    acting = _under("acting.", weights) or saved["team"]["weights"]
+    fresh = []
+
+    def load_what_fits(module: nn.Module, name: str) -> None:
+        own = _under(f"{name}.", weights)
+        if {k: v.shape for k, v in own.items()} == {k: v.shape for k, v in module.state_dict().items()}:
+            load_weights(module, own)
+        elif isinstance(module, TeamValue):  # a target's agents must go on matching the online ones
+            for part, child in module.named_children():
+                load_what_fits(child, f"{name}.{part}")
+        elif any(each.requires_grad for each in module.parameters()):
+            fresh.append(name)
+
+    for name, module in policy.modules.items():
+        if weights and name not in ("acting", "rewards"):
+            load_what_fits(module, name)
+    try:
+        load_weights(policy.acting, acting)
+    except ConfigError:
+        raise ConfigError(_why_unlike(policy, config, header, why_weights_differ(policy.options))) from None
+    if fresh:
+        notice(f"These parts depend on the team's size, and start afresh: {', '.join(fresh)}.")
+
+
+def _under(prefix: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): each for name, each in weights.items() if name.startswith(prefix)}
 
 
 def _latest_weights(folder: RunFolder) -> dict[str, Any]:
@@ -179,7 +229,7 @@ def _latest_weights(folder: RunFolder) -> dict[str, Any]:
     return best
 
 
-def _why_unlike(policy: Policy, config: Config, header: Mapping[str, Any]) -> str:
+def _why_unlike(policy: Policy, config: Config, header: Mapping[str, Any], otherwise: str = "") -> str:
     then = dict(flatten(parse_yaml(header["config"])["policy"], "policy."))
     now = dict(flatten(config.recordable()[0]["policy"], "policy."))
     keys = [
@@ -189,6 +239,8 @@ def _why_unlike(policy: Policy, config: Config, header: Mapping[str, Any]) -> st
         differences = [f"{key}={then[key]} (here {now[key]})" for key in keys]
         shown = differences[keys.index("policy.type")] if "policy.type" in keys else ", ".join(differences)
         return f"It had {shown}. Use the same, or remove init_from."
+    if otherwise:
+        return otherwise
     if "model" in header["given"]:
         return "It was given a `model` from Python. Give the same one, or remove init_from."
     before, here = (dict(spec.summary()) for spec in (EnvSpec(header["spec"]), policy.spec))

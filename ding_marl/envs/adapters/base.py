@@ -70,7 +70,8 @@ class Adapter(ABC):
         space = self.find("state_space")
         return (
             space
-            if kind_of(space) in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+            if kind_of(space)
+            in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Sequence", "Graph")
             else None
         )
 

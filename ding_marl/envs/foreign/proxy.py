@@ -155,6 +155,8 @@ def _space(kind: str, fields: dict[str, Any]) -> Any:
     spaces = gymnasium.spaces
     if kind == "MultiBinary":
         return spaces.MultiBinary(fields["shape"])
+    if kind == "Sequence":
+        return spaces.Sequence(fields["feature_space"], stack=fields.get("stack", False))
     if kind not in ("Dict", "Tuple"):
         return getattr(spaces, kind)(
             **fields | ({"dtype": np.dtype(fields["dtype"])} if kind == "Box" else {})

@@ -32,6 +32,8 @@ _SPACE_FIELDS = {
     "MultiBinary": ("shape",),
     "Dict": ("spaces",),
     "Tuple": ("spaces",),
+    "Sequence": ("feature_space", "stack"),
+    "Graph": ("node_space", "edge_space"),
 }
 
 

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.model.kernels.mixing import fused_mix
+from ding_marl.model.kernels.sets import FusedSets
 from ding_marl.model.kernels.stack import Memory, Stack
 from ding_marl.model.kernels.statistics import fused_update
-from ding_marl.model.layers import MLP, Encoder, Network
+from ding_marl.model.layers import Encoder, Network
 from ding_marl.model.mixers import QMixer
+from ding_marl.model.mlp import MLP
+from ding_marl.model.sets import SetAttention
 from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, inputs_of
+from ding_marl.model.torch_private import may_have_hooks
 from ding_marl.rl.distributions import join
 from ding_marl.rl.normalizers import Standardizer
 
@@ -23,6 +27,8 @@ def fuse(root: nn.Module) -> None:
         if type(module) is MLP:
             stack = Stack.of([list(module)])
             module.fused = None if stack is None else FusedMLP(module, stack)
+        elif type(module) is SetAttention:
+            module.fused = None if any(map(may_have_hooks, module.layers)) else FusedSets(module)
         elif isinstance(module, QMixer):
             module.fused = fused_mix
         elif type(module) is Standardizer:
@@ -81,12 +87,13 @@ class FusedGroup:
     def __call__(self, inputs: TeamInput, hidden: Tensor) -> tuple[Tensor, Tensor]:
         first, parts = self.slices[0], inputs.obs[self.slices[0].group]
         # The group's vectors serve as they are, unless several critics read one state. The kernel adds ids.
-        if len(parts) == 1 and parts[0].shape[2] == self.span.stop - self.span.start:
+        encoder, pointer = self.networks[0].encoder, self.networks[0].pointer
+        if len(parts) == 1 and parts[0].shape[2] == self.span.stop - self.span.start and encoder.sets is None:
             x, ids = parts[0], first.with_id * parts[0].shape[2]
         else:
             pairs = zip(self.slices, self.networks)
-            x = join([network.encoder.features(inputs_of(inputs, served)) for served, network in pairs], 2)
-            ids = 0
+            read = [network.encoder.read(inputs_of(inputs, served)) for served, network in pairs]
+            x, ids = join([features for features, _ in read], 2), 0
         leading, hidden = x.shape[:3], hidden[:, self.span]
         reset = inputs.reset_of(self.span)
         hold = None if inputs.hold is None else inputs.hold[:, :, self.span]
@@ -108,7 +115,8 @@ class FusedGroup:
             return join(outputs, 2)
 
         y, states = self.stack(x, twin, Memory(hidden, reset, hold) if self.stack.hidden_size else None, ids)
-        return self.finish(y), states
+        y = self.finish(y)
+        return y if pointer is None else pointer(y, join([kept for _, kept in read], 2)), states
 
     def finish(self, y: Tensor) -> Tensor:
         """Add the deviations of continuous actions to `y` [..., n, O]."""

@@ -25,17 +25,16 @@ _EMITTERS = zlib.crc32(
 intrinsic: Any = numba.extending.intrinsic
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **flags: Any) -> Any:
     """Cached on disk where possible. The cache watches one file, so helpers go beside their kernel."""
     function.__qualname__ += f".{_EMITTERS:08x}"
-    return cached_jit(function, **_FLAGS)
+    return cached_jit(function, **_FLAGS, **flags)
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., Any], **flags: Any) -> Any:
     """Callable from kernels only, which makes it quicker to compile.
 
     Always inlined. Otherwise the process that compiles calls a differently optimised copy than those that
     load the cache, whose sums round differently, and a resumed run would not be exact.
     """
-    flags: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "forceinline": True}
-    return numba.njit(**flags)(function)
+    return numba.njit(**_FLAGS | {"no_cpython_wrapper": True, "forceinline": True} | flags)(function)

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from ding_marl.config import Component, Options, choice, option
 from ding_marl.data import Batch, tree
-from ding_marl.errors import RunError
+from ding_marl.errors import ConfigError, RunError
 from ding_marl.exploration import EpsilonOptions, Exploration
 from ding_marl.model import TeamInput, TeamNetwork
+from ding_marl.model.inputs import TeamAsSet
 from ding_marl.model.layers import Encoder
 from ding_marl.model.mixers import TeamState, TeamValue, best_actions
 from ding_marl.policy.base import Behavior, Policy, Update
@@ -127,10 +128,15 @@ class QLearning(Policy):
         return TeamValue(self.spec.groups, agents, None, None, scale)
 
     def mixed(self, options: Component, agents: TeamNetwork, scale: ValueNormalizer) -> TeamValue:
-        encoder = Encoder(self.state.shape)
-        mixer = MIXER_REGISTRY.build(
-            options.type, self.spec.agent_num, encoder.output_size, **options.arguments()
-        )
+        shape, arguments = self.state.shape, options.arguments()
+        if options.type == "attention":
+            if not isinstance(self.state, TeamAsSet):
+                raise ConfigError(
+                    "The attention mixer reads the team as a set. Set policy.entities.use=true."
+                )
+            shape, arguments["token_size"] = self.state.with_agents_kept(), shape.attention.width
+        encoder = Encoder(shape)
+        mixer = MIXER_REGISTRY.build(options.type, self.spec.agent_num, encoder.output_size, **arguments)
         return TeamValue(
             self.spec.groups, agents, mixer, encoder if getattr(mixer, "uses_state", True) else None, scale
         )

@@ -29,6 +29,8 @@ def choose_algorithm(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                     "policy.team_spirit_steps": planner["max_env_step"],
                 },
             )
+    if spec.has_entities:
+        planner.decide("what is learned of one entity holds for its like", {"policy.entities.use": True})
     planner.decide("a greedy team can go round in circles", {"policy.eval.actions": "better"})
 
 

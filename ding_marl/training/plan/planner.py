@@ -14,6 +14,7 @@ from ding_marl.training.config import Config
 NETWORK_KEYS = (
     "policy.model.",
     "policy.mixer.",
+    "policy.entities.",
     "policy.obs_norm",
     "policy.share_params",
     "policy.critic_clock",

@@ -49,6 +49,11 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "the grids hold zeros and ones, and scaling would magnify the rare ones",
             {"policy.obs_norm": False},
         )
+    if reads_sets(planner, spec):
+        planner.decide(
+            "networks that do not depend on the team's size can play at any",
+            {"policy.model.agent_id": False, "policy.mixer.type": "attention"},
+        )
     if issubclass(kind, OnPolicy):
         _on_policy(planner, traits, kind)
     elif issubclass(kind, QLearning):
@@ -66,6 +71,11 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "returns know what a critic of the state cannot see",
             {"policy.learn.advantage_from_return": True, "policy.learn.learning_rate": 3e-3},
         )
+
+
+def reads_sets(planner: Planner, spec: EnvSpec) -> bool:
+    use = planner["policy.entities.use"]
+    return spec.description.get("entities_asked", False) if use is None else use
 
 
 def _horizon(planner: Planner, traits: Traits) -> tuple[float, str]:

@@ -94,6 +94,15 @@ class Foraging(BatchedEnv):
             ),
             num_envs,
         )
+        padded, width = {"present": 0, "absent": -1}, 2 + options.observe_agent_levels
+        self.metadata = {
+            "entities": {  # a player sees itself first
+                "food": padded | {"width": 3, "count": food},
+                "players": padded | {"start": 3 * food + width, "width": width},
+                "all_food": padded | {"width": 3, "count": food, "state": True},
+                "all_players": padded | {"width": 3, "count": players, "state": True},
+            }
+        }
         values: dict[str, Any] = dict(options) | dict(size=size, max_food_level=options.max_food_level or 0)
         self._rules = rules.Rules(*(values[name] for name in rules.Rules._fields))
         self._max_steps = options.max_episode_steps

@@ -1,6 +1,7 @@
 """simple_spread: N agents must cover N landmarks without touching. Follows mpe2's `simple_spread_v4`."""
 
 import math
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +13,14 @@ RADIUS = 0.15
 
 class SimpleSpread(ParticleTask):
     """The arguments have mpe2's names."""
+
+    metadata: ClassVar[dict[str, Any]] = {
+        "entities": {
+            "landmarks": {"start": 4, "width": 2, "count": "agents"},
+            "others": {"width": 2, "count": "others"},
+            "messages": {"width": 2, "extends": "others"},
+        }
+    }
 
     def __init__(
         self,

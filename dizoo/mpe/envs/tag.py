@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,16 @@ class SimpleTag(ParticleTask):
         bodies |= {f"agent_{i}": prey for i in range(num_good)}
         super().__init__(num_envs, bodies, num_obstacles, max_cycles, continuous_actions)
         self._predators = int(num_adversaries)
+        sets: dict[str, Any] = {"obstacles": {"start": 4, "width": 2, "count": num_obstacles}}
+        for agents, is_prey in (("adversary_*", False), ("agent_*", True)):
+            predators, prey = num_adversaries - (not is_prey), num_good - is_prey
+            own, side = {"width": 2, "agents": agents}, "prey" if is_prey else "predator"
+            sets |= {
+                f"predators_of_{side}": own | {"count": predators},
+                f"prey_of_{side}": own | {"count": prey},
+                f"velocities_of_{side}": own | {"extends": f"prey_of_{side}"},
+            }
+        self.metadata = {"entities": sets}
 
     def observe(self, active: np.ndarray) -> None:
         for (obs,), first in zip(self.observed.obs, (0, self._predators)):

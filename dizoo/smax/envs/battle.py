@@ -38,6 +38,16 @@ class Battle(BatchedEnv):
             ),
             num_envs,
         )
+        seen, known = {"width": combat.OTHER_FEATURES, "present": 0}, {"width": 1, "state": True}
+        self.metadata = {
+            "entities": {  # the first feature is health
+                "allies": seen | {"count": "others"},
+                "enemies": seen | {"count": count - self.allies, "actions": combat.ATTACK},
+                "units": known | {"width": combat.OWN_FEATURES, "count": count, "present": 0},
+                "sides": known | {"extends": "units"},
+                "kinds": known | {"extends": "units"},
+            }
+        }
         self.field = combat.Field(
             position=np.zeros((num_envs, count, 2)),
             health=np.zeros((num_envs, count)),
