@@ -159,14 +159,40 @@ def _random_inputs(acting: ActingNetwork, batch: int, rng: np.random.Generator) 
     seen = acting.spec.allocate(batch)
     normalizers: Any = acting.normalizers
     for group, normalizer, parts, mask in zip(acting.spec.groups, normalizers, seen.obs, seen.mask):
-        for standardizer, part in zip(normalizer.parts, parts):
-            values = standardizer.shift.numpy() + rng.standard_normal(part.shape) / standardizer.scale.numpy()
+        own = [np.zeros((*parts[0].shape[:2], len(normalizer.parts[0].shift))), *parts[1:]]
+        for standardizer, part in zip(normalizer.parts, own):
+            values = _spread_like(standardizer, part.shape, rng)
             part[:] = values.clip(0, 255) if part.dtype == np.uint8 else values
+        if group.entities:
+            _fill_sets(parts[0], normalizer, rng)
+        parts[0][..., np.r_[(*normalizer.own, slice(0, 0))] if group.entities else slice(None)] = own[0]
         if mask is not None:
             mask[:] = rng.random(mask.shape) < 0.7
             mask[~group.action.has_choice(mask)] = True
     seen.acts[:] = rng.random(seen.acts.shape) < 0.7
     return seen
+
+
+def _spread_like(standardizer: Any, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    return standardizer.shift.numpy() + rng.standard_normal(shape) / standardizer.scale.numpy()
+
+
+def _fill_sets(vector: np.ndarray, normalizer: Any, rng: np.random.Generator) -> None:
+    """Any set that can be is partly empty, and edges join nodes that are there."""
+    in_use = {}
+    for found, standardizer in zip(normalizer.entities, normalizer.sets):
+        leading = (*vector.shape[:2], found["count"])
+        rows = _spread_like(standardizer, (*leading, len(standardizer.shift)), rng)
+        in_use[found["name"]] = count = rng.integers(1, max(found["count"], 1) + 1, (*leading[:2], 1))
+        if "joins" in found:
+            rows = np.concatenate(
+                [rows, rng.integers(in_use[found["joins"]][..., None], size=(*leading, 2))], -1
+            )
+        if "present" in found:
+            rows[np.arange(found["count"]) >= count, found["present"]] = found["absent"]
+        for start, width in found["blocks"]:
+            vector[..., start : start + found["count"] * width] = rows[..., :width].reshape(*leading[:2], -1)
+            rows = rows[..., width:]
 
 
 def _blank_memory(acting: ActingNetwork, batch: int) -> np.ndarray:

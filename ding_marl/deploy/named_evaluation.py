@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ding_marl.config.imports import absolute, load_module, load_object
 from ding_marl.deploy.evaluation import Evaluation, playing, score
 from ding_marl.envs.options import EnvOnly, EnvOptions
 from ding_marl.errors import ConfigError, notice, table
+from ding_marl.policy import Actor
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.loading import build_actor, read_team, require_again
@@ -37,6 +39,23 @@ def run_eval(
     folder = None if out is None else RunFolder(out)
     if folder is not None:
         folder.require_unused()
+    options, load = named_options(run, which, env, overrides)
+
+    began = time.perf_counter()
+    actor = load() if actor_name is None else _named_actor(actor_name)
+    if sample is None and getattr(actor, "sampled", None) is True:
+        notice("This team draws its actions, as its run scored it. --greedy plays its best actions instead.")
+    result = score(playing(actor, sample), options, None, episodes, seed, video, trace)
+    if folder is not None:
+        name = Path(str(run)).name if actor_name is None else actor_name.rpartition(":")[2]
+        _keep(folder, name, options, seed, result, time.perf_counter() - began)
+    return json.dumps(dataclasses.asdict(result)) if as_json else _in_words(result)
+
+
+def named_options(
+    run: str | None, which: str, env: str | None, overrides: dict[str, Any]
+) -> tuple[EnvOptions, Callable[[], Actor]]:
+    """A run's environment with what was typed laid over it, and a function that loads the run's team."""
     values: dict[str, Any] = {}
     changes = overrides["env"] if isinstance(overrides.get("env"), dict) else {}
     if run is not None:
@@ -60,16 +79,7 @@ def run_eval(
     elif "env_id" in changes:
         values["type"] = None
     options = EnvOnly.parse(merge({"env": values}, overrides)).env
-
-    began = time.perf_counter()
-    actor = build_actor(header, recorded, team, None) if actor_name is None else _named_actor(actor_name)
-    if sample is None and getattr(actor, "sampled", None) is True:
-        notice("This team draws its actions, as its run scored it. --greedy plays its best actions instead.")
-    result = score(playing(actor, sample), options, None, episodes, seed, video, trace)
-    if folder is not None:
-        name = Path(str(run)).name if actor_name is None else actor_name.rpartition(":")[2]
-        _keep(folder, name, options, seed, result, time.perf_counter() - began)
-    return json.dumps(dataclasses.asdict(result)) if as_json else _in_words(result)
+    return options, lambda: build_actor(header, recorded, team, None)
 
 
 def _named_actor(name: str) -> Any:

@@ -185,12 +185,14 @@ class Evaluator:
         """The episodes, and the length at which any was cut before the task's own end."""
         runner, cut = self._runner, self._cut()
         runner.time_limit, runner.cut_short = cut, 0
-        policy, copies = ctx.policy, runner.env.num_envs
+        policy, copies, acting = ctx.policy, runner.env.num_envs, self._trainer.evaluation_network
+        if acting is not policy.acting:
+            load_weights(acting, policy.acting.state_dict())
         try:
             player = (
-                SamplingPlayer(policy.acting, copies, policy.exploration, ctx.env_step, policy.backend)
+                SamplingPlayer(acting, copies, policy.exploration, ctx.env_step, policy.backend)
                 if sampled
-                else NetworkPlayer(policy.acting, copies, backend=policy.backend)
+                else NetworkPlayer(acting, copies, backend=policy.backend)
             )
             played = self._play_within_budget(player)
         except EnvError as error:

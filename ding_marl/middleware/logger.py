@@ -41,6 +41,7 @@ class Logger:
         self._unwritten: list[str] = []  # rows that the file could not take, which the checkpoint holds
         self._not_numbers: set[str] = set()
         self._config, self._header = config, trainer.header  # a Trainer that is held is never let go
+        self._evaluated = trainer.evaluation_network.spec
         self._told: set[str] = set()  # the symptoms that have been named
         self._rows: list[dict[str, Any]] = []
         trainer.resources.callback(self.close)
@@ -139,7 +140,7 @@ class Logger:
         if ctx.evaluation is not None:
             counts = {f"eval/info/{name}": count for name, count in ctx.evaluation.info_counts().items()}
             row |= _partial_counts("eval", counts, len(ctx.evaluation.returns))
-            row |= episode_metrics("eval", ctx.evaluation, ctx.policy.spec, ctx.policy.own_rewards)
+            row |= episode_metrics("eval", ctx.evaluation, self._evaluated, ctx.policy.own_rewards)
             row["eval/returns"] = ctx.evaluation.returns.tolist()
             if ctx.policy.options.eval.actions != "greedy":
                 row["eval/sampled"] = int(ctx.policy.plays_sampled)

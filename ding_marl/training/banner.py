@@ -8,6 +8,8 @@ from ding_marl.errors import table
 from ding_marl.machine import cpu_allowance, format_bytes
 from ding_marl.middleware import Context
 from ding_marl.middleware.collector import quota_of
+from ding_marl.model.inputs import TeamAsSet
+from ding_marl.policy import Policy
 from ding_marl.training.placement import Placement, processes
 from ding_marl.training.plan.steps import in_words
 
@@ -26,7 +28,7 @@ def banner(
             + (f", from step {ctx.env_step:,}" if ctx.iteration else ""),
         ),
         ("env", f"{env.env_id or env.type or 'env_fn'} ({api}), {env.collector_env_num} copies"),
-        *policy.spec.summary(),
+        *_spec_in_words(policy),
         (
             "policy",
             f"{config.policy.type}, {memory}, {policy.parameter_count():,} parameters, on {device}, "
@@ -68,6 +70,20 @@ def banner(
         lines.append(("random", f"scores {random['mean_return']:.4g} over {random['episodes']} episodes"))
     lines += [] if ctx.iteration else in_words(config)
     return table([*lines, ("time", _estimate(placement, ctx))])
+
+
+def _spec_in_words(policy: Policy) -> list[tuple[str, str]]:
+    *lines, (_, state) = policy.spec.summary()
+    if isinstance(policy.state, TeamAsSet):
+        unread = "; the environment's own is not read, since no sets are declared in it" * bool(
+            policy.spec.state
+        )
+        state = (
+            f"the agents, {state}"
+            if policy.spec.state_entities
+            else f"the agents' observations, as a set{unread}"
+        )
+    return [*lines, ("state", state)]
 
 
 def _estimate(placement: Placement, ctx: Context) -> str:

@@ -22,11 +22,12 @@ from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.envs.watchdog import Watchdog
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.build import UserModel
-from ding_marl.policy import Actor
-from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
+from ding_marl.policy import Actor, Policy
+from ding_marl.policy.acting import ActingNetwork, NetworkPlayer, SamplingPlayer
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.loading import build_actor, read_team
+from ding_marl.training.seating import explaining, seated
 
 
 def team_spec(spec: EnvSpec, options: EnvOptions) -> EnvSpec:
@@ -135,10 +136,21 @@ def _make_runner(
         raise
 
 
-def require_same_agents(held_out: EnvSpec, training: EnvSpec) -> None:
-    held_out.require_agents_of(training, "the environment of env.eval_kwargs", "the training environment")
-    if held_out.agents != training.agents:
-        raise ConfigError(
-            f"With env.eval_kwargs the agents are {held_out.agents}, not {training.agents}. "
-            "Keep the same agents."
-        )
+def held_out_network(
+    policy: Policy, held_out: EnvSpec, training: EnvSpec, model: UserModel | None
+) -> ActingNetwork:
+    """The policy's own; or, if `env.eval_kwargs` changes the team, one for that team to copy weights into."""
+    try:
+        held_out.require_agents_of(training, "the environment of env.eval_kwargs", "the training environment")
+        if held_out.agents != training.agents:
+            raise ConfigError(
+                f"With env.eval_kwargs the agents are {held_out.agents}, not {training.agents}."
+            )
+    except ConfigError as misfit:
+        with explaining(misfit):
+            if policy.env_options.team is not None:
+                raise ConfigError("With env.team, keep the same agents and spaces.") from None
+            network = seated(policy.actor(), held_out, copy.deepcopy(model)).network.to(policy.device)
+        policy.backend.accelerate(network)
+        return network
+    return policy.acting

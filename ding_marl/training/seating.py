@@ -60,7 +60,7 @@ def seated_in(actor: Actor, options: EnvOptions, env_fn: Any = None, model: User
     factory = None if isinstance(env_fn, str) else env_fn
     with seeded_globals(0), contextlib.closing(EnvSource(options, factory, evaluation=True)) as source:
         found = seated_if_needed(actor, source.spec, options, model)
-    found.env_options = options.model_copy(update={"kwargs": {}, "env_id": None}) if factory else options
+    found.env_options = options
     return found
 
 

@@ -2,21 +2,19 @@
 
 import contextlib
 import copy
-import functools
 import math
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ding_marl.envs import EnvSpec
-from ding_marl.envs.borrowing import Borrower
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.traits import Traits
-from ding_marl.errors import ConfigError, EnvError, Interrupted, RunError, import_extra, notice, say
+from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice, say
 from ding_marl.middleware import (
     Checkpointer,
     Collector,
@@ -28,7 +26,6 @@ from ding_marl.middleware import (
     Stages,
 )
 from ding_marl.middleware.checkpointer import record_crash, restore_stages, restore_team
-from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.middleware.overlap import OverlappingCollector
 from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
@@ -42,13 +39,13 @@ from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.runs.outages import insist
 from ding_marl.training.banner import banner
 from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import require_same_agents, runner_maker, team_spec
+from ding_marl.training.environments import held_out_network, team_spec
 from ding_marl.training.loading import require_again
 from ding_marl.training.memory import within_memory
 from ding_marl.training.minutes import with_budget_in_steps
-from ding_marl.training.placement import Placement, place_copies
-from ding_marl.training.plan.probe import probe, steps_to_probe, unplayed
-from ding_marl.training.plan.steps import after_playing, before_playing, is_planned
+from ding_marl.training.opening import EnvFn, RunEnvs
+from ding_marl.training.plan.probe import steps_to_probe
+from ding_marl.training.plan.steps import is_planned
 from ding_marl.training.process import (
     abandon,
     deferring_signals,
@@ -64,7 +61,6 @@ from ding_marl.training.resuming import (
     start_from_weights,
 )
 
-EnvFn = Callable[..., Any]
 _TRIAL_PROBE_STEPS = 300
 _STREAMS = ("policy", "collector", "replay", "curiosity")  # a stream's place here decides its draws
 
@@ -176,10 +172,10 @@ class Trainer:
         key = (_STREAMS.index(stream),) if stream in _STREAMS else (len(_STREAMS), *stream.encode())
         return np.random.SeedSequence(self.config.seed, spawn_key=key)
 
-    @functools.cached_property
+    @property
     def training_envs(self) -> Runner:
         """The copies that collect in this process, opened on first use."""
-        return self._open_envs(self.make_training_envs, self.config.env.collector_env_num, self.config.seed)
+        return self._envs.training
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
@@ -204,30 +200,31 @@ class Trainer:
         borrow = self._settings.enter_context
         self._open, self._begun, self._finished, self._reward_edits = True, False, False, RewardEdits()
         self._started: list[Stage] = []
-        self._placement: Placement
-        self._probe_failure: EnvError | None = None
-        self._placed, traits, began = False, Traits(), time.perf_counter()
-        source = self._open_source(env_fn)
+        traits, began = Traits(), time.perf_counter()
+        self._envs = envs = RunEnvs(config, env_fn, model, self.resources, self._settings)
         borrow(torch_threads(1))
         if saved is not None:
-            check_same_env(EnvSpec(saved["header"]["spec"]), team_spec(source.spec, config.env))
+            check_same_env(EnvSpec(saved["header"]["spec"]), envs.spec)
         else:
             if is_planned(config):
-                source, traits = self._plan(source, env_fn, model)
-            self.config = config = self._with_horizons(self.config)
+                traits = envs.plan(self._steps_to_probe(), int(self.seed_for("probe").generate_state(1)[0]))
+            config = self._with_horizons(envs.config)
         planning_seconds = time.perf_counter() - began if traits.steps else 0.0
         borrow(fast_arithmetic())
         borrow(seeded_device(choose_device(config.policy.cuda, config.policy.device), config.seed))
-        self.policy = policy = _build_policy(config, source, model, self.seed_for("policy"), saved)
+        self.policy = policy = _build_policy(config, envs.source, model, self.seed_for("policy"), saved)
         policy.backend.accelerate(policy.modules)
         threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
-        self.config = config.changed({"threads": threads})
-        self.ctx, self.stages, self._env_title = Context(policy), Stages(), source.title
+        envs.config = config.changed({"threads": threads})
+        self.config, self.ctx, self.stages = envs.place().config, Context(policy), Stages()
         self.ctx.env_step = policy.env_step = traits.steps
         self.ctx.wall_seconds = planning_seconds
         self.best_team: dict[str, Any] | None = None
 
-        built_in: dict[str, Stage] = {"collector": self._start_envs(source, env_fn, model)}
+        self.make_training_envs = envs.make_training  # from a number of copies and a seed
+        self.evaluation_network = held_out_network(policy, envs.held_out.spec, envs.source.spec, model)
+        built_in: dict[str, Stage] = {"collector": _collector_class(config)(self)}
+        self.evaluation_envs = envs.open_evaluation()
         self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
         self.header["random"] = traits.baseline()
         curiosity = {"curiosity": Curiosity(self)} if config.reward_model else {}
@@ -236,41 +233,6 @@ class Trainer:
         self._compile_seconds = hold(timing_compilation())
         self.stages.fill(built_in, config.stages, given)
 
-    def _open_source(self, env_fn: EnvFn | None) -> EnvSource:
-        self._settings.enter_context(seeded_globals(self.config.seed))
-        return self.resources.enter_context(contextlib.closing(EnvSource(self.config.env, env_fn)))
-
-    def _plan(
-        self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None
-    ) -> tuple[EnvSource, Traits]:
-        """Settle `self.config`. The probe plays in the copies that will collect."""
-        asked = self.config
-        POLICY_REGISTRY.get(asked.policy.type).check_fits(
-            team_spec(source.spec, asked.env), asked.policy.type
-        )
-        planner = before_playing(asked, source, model is not None)
-        self.config = planner.config
-        if self.config.env.image_layout != asked.env.image_layout:
-            source.close()
-            source = self._open_source(env_fn)
-        spec = team_spec(source.spec, self.config.env)
-        traits = unplayed(spec.time_limit)
-        if allowance := self._steps_to_probe():
-            self._place(source, env_fn, model)
-            planner.config, seed = self.config, int(self.seed_for("probe").generate_state(1)[0])
-            with contextlib.ExitStack() as stack:
-                if self.config.collector.type == "ray":
-                    runner = self.make_training_envs(1, seed)
-                    stack.callback(runner.env.close)
-                else:
-                    runner = self.training_envs
-                try:
-                    traits = probe(runner, self.config.env, allowance, seed)
-                except EnvError as error:  # raised once the run has a folder that records it
-                    self._probe_failure = error
-        self.config = after_playing(planner, spec, traits)
-        return source, traits
-
     def _steps_to_probe(self) -> int:
         return steps_to_probe(self.config.max_env_step)
 
@@ -278,42 +240,6 @@ class Trainer:
         config = config.with_fixed_horizons()
         config.note_odd_horizons()
         return config
-
-    def _place(self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None) -> None:
-        """Decide, once, which processes hold the copies."""
-        if self._placed:
-            return
-        self._placed, self._placement = True, place_copies(self.config, source)
-        self.config = self._placement.config
-        config, options, held_out = self.config, self.config.env, source
-        if options.eval_kwargs:
-            source.close()
-            held_out = self.resources.enter_context(
-                contextlib.closing(EnvSource(options, env_fn, evaluation=True))
-            )
-            require_same_agents(held_out.spec, source.spec)
-        held_out.close()  # an inspected copy may hold what the others need
-        make = runner_maker(config.env_manager, options, source.spec, model)
-        self.make_training_envs = functools.partial(make, source)  # from a number of copies and a seed
-        self._make_evaluation_envs = functools.partial(make, held_out)
-
-    def _start_envs(self, source: EnvSource, env_fn: EnvFn | None, model: UserModel | None) -> Collector:
-        self._place(source, env_fn, model)
-        config, options = self.config, self.config.env
-        self._placement = self._placement._replace(config=config)
-        collector = _collector_class(config)(self)
-        copies = options.evaluation_copies()
-        self.evaluation_envs = (
-            self._open_envs(self._make_evaluation_envs, copies, EVAL_SEED_OFFSET + config.seed)
-            if copies
-            else Borrower(self.training_envs, options)
-        )
-        return collector
-
-    def _open_envs(self, make: Callable[[int, int], Runner], copies: int, seed: int) -> Runner:
-        runner = make(copies, seed % 2**32)
-        self.resources.callback(runner.env.close)
-        return runner
 
     def _advance(self, iterations: float) -> None:
         ctx = self.ctx
@@ -328,8 +254,8 @@ class Trainer:
                 self._begin()
             self._clock_origin = time.perf_counter() - ctx.wall_seconds
             with self._recording_crash(), deferring_signals() as signals:
-                if self._probe_failure is not None:
-                    raise self._probe_failure
+                if self._envs.probe_failure is not None:
+                    raise self._envs.probe_failure
                 self._start_new_stages()
                 while iterations and ctx.stop_reason is None and not signals:
                     iterations -= 1
@@ -370,7 +296,7 @@ class Trainer:
         insist(lambda: write_text(self.folder.config, self.header["config"]))
         if not self.config.log.quiet:
             replay = self.stages.built_in["learner"].replay
-            say(banner(self._placement, self._env_title, self.ctx, replay, self.header["random"]))
+            say(banner(self._envs.place(), self._envs.source.title, self.ctx, replay, self.header["random"]))
 
     def _iterate(self) -> None:
         ctx = self.ctx

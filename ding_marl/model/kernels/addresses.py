@@ -14,19 +14,19 @@ from ding_marl.model.kernels.jit import helper, intrinsic
 
 class Addresses:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._tensors, self._shapes = tensors, [each.shape for each in tensors]
+        self.tensors, self._shapes = tensors, [each.shape for each in tensors]
         self.sides = np.array([(shape[:1].numel(), shape[1:].numel()) for shape in self._shapes], np.int64)
         self._known: list[int] = []
         self._held: list[Tensor] = []  # so that the memory of a replaced tensor is not used again
         self._table: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Addresses, (self._tensors,)
+        return Addresses, (self.tensors,)
 
     def table(self) -> np.ndarray | None:
         """(address, rows, columns) for each; None unless all are contiguous float32 and on the CPU."""
-        if (now := [each.data_ptr() for each in self._tensors]) != self._known:
-            self._known, self._held = now, [each.detach() for each in self._tensors]
+        if (now := [each.data_ptr() for each in self.tensors]) != self._known:
+            self._known, self._held = now, [each.detach() for each in self.tensors]
             fits = [each.shape for each in self._held] == self._shapes and all(
                 each.is_cpu and each.dtype == torch.float32 and each.is_contiguous() for each in self._held
             )

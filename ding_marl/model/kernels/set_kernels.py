@@ -10,8 +10,8 @@ import functools
 
 import numpy as np
 
-from ding_marl.model.kernels.emitting import Value
 from ding_marl.model.kernels import jit
+from ding_marl.model.kernels.emitting import Value
 from ding_marl.model.kernels.product import product, transpose
 from ding_marl.model.kernels.rowwise import Vectors, exp, rowwise
 
@@ -148,7 +148,9 @@ def _attend(
         longest = max(longest, b - a)
         for h in range(0, width, size):
             scores = shares[at : at + b - a]
-            product(scores[:, : b - a], qkv[a:b, h : h + size], keys[h : h + size, a:b], None, False, None, None)
+            product(
+                scores[:, : b - a], qkv[a:b, h : h + size], keys[h : h + size, a:b], None, False, None, None
+            )
             for i in range(b - a):
                 top = scores[i, 0]
                 for j in range(b - a):

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ding_marl.model.kernels import set_kernels
 from ding_marl.model.kernels.addresses import Addresses
-from ding_marl.model.kernels.stack_kernels import pack, unpack
+from ding_marl.model.kernels.stack import pack_weights
+from ding_marl.model.kernels.stack_kernels import unpack
 from ding_marl.model.kernels.threads import PARTS, run_parts
 from ding_marl.model.kernels.twin import is_covered, twin_gradients
 from ding_marl.model.sets import SetAttention
@@ -37,7 +38,7 @@ class FusedSets:
         self._sets, self._size = np.array(rows), start + module.own
 
     def __call__(self, vector: Tensor) -> Tensor | None:
-        if not is_covered(vector) or vector.shape[-1] != self._size or self._addresses.table() is None:
+        if not is_covered(vector) or vector.shape[-1] != self._size:
             return None
         if torch.is_grad_enabled() and any(each.requires_grad for each in (vector, *self.parameters)):
             return _SetFunction.apply(self, vector, *self.parameters)
@@ -56,7 +57,7 @@ class FusedSets:
             set_kernels.run(*tables, work[part], x[own], y[own], _NO_WEIGHTS, _NO_ROWS, _NO_WEIGHTS, _NO_ROWS)
 
         def job() -> None:
-            pack(self._addresses.table(), packed, turned)
+            pack_weights(self._addresses, packed, turned)
             run_parts(run_part, len(parts))
 
         each_time(job, changes_state=False)
@@ -71,7 +72,9 @@ class FusedSets:
 
         def run_part(part: int) -> None:
             own, d_turned[part] = parts[part], 0
-            set_kernels.run(*tables, work[part], x[own], y[own], packed, deltas[own], d_turned[part], d_x[own])
+            set_kernels.run(
+                *tables, work[part], x[own], y[own], packed, deltas[own], d_turned[part], d_x[own]
+            )
 
         def job() -> None:
             run_parts(run_part, len(parts))

@@ -139,7 +139,7 @@ class Stack:
         layout, work, advance = self._forward(turned, rows, hidden, flags, y, states, keep)
 
         def job() -> None:
-            self._pack(packed, turned)
+            pack_weights(self._addresses, packed, turned)
             if events:
                 flags.reshape(leading)[:] = sum(flag * bit for flag, bit in events)
             advance()
@@ -157,7 +157,7 @@ class Stack:
         """
         turned = np.empty((self.networks, self._size), np.float32)
         advance = self._forward(turned, x, state, flags, y, state, keep=False)[2]
-        return functools.partial(self._pack, turned[:0], turned), advance
+        return functools.partial(pack_weights, self._addresses, turned[:0], turned), advance
 
     def gradients(self, kept: Any, d_y: Tensor, of_input: bool, of_weights: bool) -> list[Tensor | None]:
         """Of the input, then of each parameter."""
@@ -197,12 +197,6 @@ class Stack:
         ]
         return [as_tensor(d_x.reshape(shape)) if of_input else None, *by_parameter]
 
-    def _pack(self, packed: np.ndarray, turned: np.ndarray) -> None:
-        if (table := self._addresses.table()) is None:  # such as for weights that are a transposed view
-            copies = Addresses([p.detach().float().contiguous() for p in self.parameters])
-            table = copies.table()
-        kernels.pack(table, packed.ravel(), turned.ravel())
-
     def _forward(
         self,
         turned: np.ndarray,
@@ -237,6 +231,13 @@ class Stack:
         if len(calls) == 1:
             return layout, work, calls[0]
         return layout, work, functools.partial(run_parts, lambda part: calls[part](), len(calls))
+
+
+def pack_weights(weights: Addresses, packed: np.ndarray, turned: np.ndarray) -> None:
+    if (table := weights.table()) is None:  # such as for weights that are a transposed view
+        copies = Addresses([each.detach().float().contiguous() for each in weights.tensors])
+        table = copies.table()
+    kernels.pack(table, packed.ravel(), turned.ravel())
 
 
 class _StackFunction(torch.autograd.Function):
