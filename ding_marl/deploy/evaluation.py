@@ -56,9 +56,10 @@ def evaluate(
     A controller is an object with `reset` and `act`, or its class, which may take the environment as `env`.
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
-    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `entities`, `max_entities`, `respawn`, `seed_globals`,
-    `info_metrics`, `team` and `others`. `sample` chooses whether a trained actor draws its actions; by
-    default it plays as its run scored it.
+    `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `entities`, `max_entities`,
+    `respawn`, `seed_globals`, `info_metrics`, `team` and `others`. It is seated for a team of another size
+    if its weights allow that. `sample` chooses whether a trained actor draws its actions; by default it
+    plays as its run scored it.
     """
     return score(
         playing(actor, sample),

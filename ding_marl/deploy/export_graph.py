@@ -159,7 +159,7 @@ def _random_inputs(acting: ActingNetwork, batch: int, rng: np.random.Generator) 
     seen = acting.spec.allocate(batch)
     normalizers: Any = acting.normalizers
     for group, normalizer, parts, mask in zip(acting.spec.groups, normalizers, seen.obs, seen.mask):
-        own = [np.zeros((*parts[0].shape[:2], len(normalizer.parts[0].shift))), *parts[1:]]
+        own = [np.zeros((*parts[0].shape[:2], normalizer.features)), *parts[1:]]
         for standardizer, part in zip(normalizer.parts, own):
             values = _spread_like(standardizer, part.shape, rng)
             part[:] = values.clip(0, 255) if part.dtype == np.uint8 else values

@@ -169,8 +169,8 @@ class _Layout:
         choices = min(found["count"], end - first) if any_count else found["count"]
         if not first + choices <= end or choices < 0 or not branches:
             raise ConfigError(
-                f"entities.{name} needs actions {first} to {first + found['count'] - 1}, but the action space "
-                f"is {summarize(self._action.description)}. Set its `actions` to the one that picks the first."
+                f"entities.{name} needs actions {first} to {first + found['count'] - 1}, but the action "
+                f"space is {summarize(self._action.description)}. Set `actions` to the one for its first."
             )
         for other in self._sets.values():
             if "actions" in other and max(first, other["actions"]) < min(

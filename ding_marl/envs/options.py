@@ -73,7 +73,7 @@ class EnvOptions(Options):
     )
     entities: dict[str, EntitySet] = option(
         {},
-        "Which parts of a fixed-size observation are sets, by name. Default: any that the environment declares.",
+        "Which parts of a fixed-size observation are sets, by name. Default: the environment's own.",
     )
     max_entities: int = option(
         MAX_ENTITIES,

@@ -18,9 +18,9 @@ from ding_marl.envs import EnvSpec
 from ding_marl.errors import notice
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.devices import choose_device
+from ding_marl.model.layers import MLP
 from ding_marl.model.maqac import Squashed
 from ding_marl.model.mixers import QMixer
-from ding_marl.model.mlp import MLP
 from ding_marl.model.sets import SetAttention
 from ding_marl.model.taped import Result, Taped
 from ding_marl.model.team import AgentNetworks

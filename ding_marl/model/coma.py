@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
-from ding_marl.model.layers import Encoder, initialize_orthogonally
-from ding_marl.model.mlp import MLP
+from ding_marl.model.layers import MLP, Encoder, initialize_orthogonally
 from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.q_agent import QAgentOptions
 from ding_marl.model.role import Role

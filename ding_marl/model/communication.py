@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.errors import ConfigError
-from ding_marl.model.mlp import MLP
+from ding_marl.model.layers import MLP
 from ding_marl.model.role import Role
 from ding_marl.model.sets import attend, split_sets
 from ding_marl.model.team import AgentNetworks, TeamInput, TeamNetwork
@@ -88,7 +88,7 @@ def _places_of_set(name: str, role: Role) -> list[int]:
         if name not in names:
             raise ConfigError(
                 f"policy.model.neighbours is '{name}', but agent {group.agents[0]!r} reads the sets {names}. "
-                "Name one that lists the team, with policy.entities.use=true; or list each agent's neighbours."
+                "Name one that lists the team, with policy.entities.use=true; or list the neighbours."
             )
         places.append(names.index(name))
         counts.add(sets[places[-1]].count)

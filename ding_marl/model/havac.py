@@ -10,8 +10,15 @@ from torch import Tensor, nn
 from ding_marl.config import option
 from ding_marl.errors import ConfigError
 from ding_marl.model.di_engine_calls import call_as_di_engine
-from ding_marl.model.layers import Encoder, GaussianHead, Network, RNNLayer, initialize_orthogonally
-from ding_marl.model.mlp import MLP, Activation
+from ding_marl.model.layers import (
+    MLP,
+    Activation,
+    Encoder,
+    GaussianHead,
+    Network,
+    RNNLayer,
+    initialize_orthogonally,
+)
 from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,16 +14,21 @@ from ding_marl.model.shapes import Attention, InputShape, SetShape
 from ding_marl.rl.distributions import join
 from ding_marl.rl.normalizers import Standardizer
 
+Scaling = bool | Literal["pooled"]
+
 
 class PartsNormalizer(nn.Module):
-    """Standardises each feature of a vector and each channel of an image. Pixels begin scaled to [0, 1]."""
+    """Standardises each feature of a vector and each channel of an image. Pixels begin scaled to [0, 1].
 
-    def __init__(self, parts: Sequence[Part], enabled: bool) -> None:
+    If it is "pooled", all the features of a vector share their statistics.
+    """
+
+    def __init__(self, parts: Sequence[Part], enabled: Scaling) -> None:
         super().__init__()
-        self.enabled = enabled
+        self.enabled, self.features = enabled, parts[0].shape[0]
         self.parts = nn.ModuleList(
             Standardizer(
-                part.shape if len(part.shape) == 1 else (part.shape[0], 1, 1),
+                (part.shape[0], 1, 1) if part.shape[1:] else (1,) if enabled == "pooled" else part.shape,
                 1 / 255 if part.dtype == "uint8" else 1.0,
                 10.0 if enabled else None,
             )
@@ -40,13 +45,15 @@ class PartsNormalizer(nn.Module):
         """Include the rows where `mask`, over the leading axes, holds."""
         if self.enabled:
             for standardizer, part in zip(self.parts, parts):
-                standardizer.update(part.flatten(0, mask.ndim - 1) if mask.all() else part[mask])  # type: ignore[operator]
+                rows = part.flatten(0, mask.ndim - 1) if mask.all() else part[mask]
+                is_pooled = self.enabled == "pooled" and rows.ndim == 2
+                standardizer.update(rows.reshape(-1, 1) if is_pooled else rows)  # type: ignore[operator]
 
 
 class EntityNormalizer(PartsNormalizer):
     """Lays a vector out as `InputShape.of` describes. All the entities of a set share its statistics."""
 
-    def __init__(self, parts: Sequence[Part], entities: Sequence[Description], enabled: bool) -> None:
+    def __init__(self, parts: Sequence[Part], entities: Sequence[Description], enabled: Scaling) -> None:
         spans = sorted((start, start + each["count"] * w) for each in entities for start, w in each["blocks"])
         edges = [0, *(edge for span in spans for edge in span), parts[0].shape[0]]
         own = [slice(a, b) for a, b in zip(edges[::2], edges[1::2]) if a < b]
@@ -95,7 +102,9 @@ class EntityNormalizer(PartsNormalizer):
         return join([vector[..., span] for span in self.own or [slice(0)]], -1)
 
 
-def normalizer_for(parts: Sequence[Part], entities: Sequence[Description], enabled: bool) -> PartsNormalizer:
+def normalizer_for(
+    parts: Sequence[Part], entities: Sequence[Description], enabled: Scaling
+) -> PartsNormalizer:
     return EntityNormalizer(parts, entities, enabled) if entities else PartsNormalizer(parts, enabled)
 
 
@@ -122,7 +131,7 @@ class Clock(nn.Module):
 class GlobalState(nn.Module):
     """What critics and mixers see: the environment's state, or else every living agent's observation."""
 
-    def __init__(self, spec: EnvSpec, normalize: bool, with_clock: bool) -> None:
+    def __init__(self, spec: EnvSpec, normalize: Scaling, with_clock: bool) -> None:
         super().__init__()
         self._spec = spec
         self.clock = Clock(with_clock)
@@ -167,7 +176,7 @@ class TeamAsSet(GlobalState):
     Beside such a state an agent is its own features. With none, it is all that it observes.
     """
 
-    def __init__(self, spec: EnvSpec, normalize: bool, with_clock: bool, attention: Attention) -> None:
+    def __init__(self, spec: EnvSpec, normalize: Scaling, with_clock: bool, attention: Attention) -> None:
         nn.Module.__init__(self)
         self._spec, self.clock, self.normalizer = spec, Clock(with_clock), None
         shape, sets = InputShape(0, attention=attention), []

@@ -8,8 +8,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_marl.config import option
-from ding_marl.model.layers import Encoder, Network, RNNLayer
-from ding_marl.model.mlp import MLP, Activation, make_activation
+from ding_marl.model.layers import MLP, Activation, Encoder, Network, RNNLayer, make_activation
 from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape

@@ -11,8 +11,15 @@ from torch.nn import functional
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
 from ding_marl.model import shapes
-from ding_marl.model.layers import Encoder, GaussianHead, Network, RNNLayer, initialize_orthogonally
-from ding_marl.model.mlp import MLP, ActivationName
+from ding_marl.model.layers import (
+    MLP,
+    ActivationName,
+    Encoder,
+    GaussianHead,
+    Network,
+    RNNLayer,
+    initialize_orthogonally,
+)
 from ding_marl.model.options import ModelOptions
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ding_marl.config import Component, option
 from ding_marl.envs import Group
 from ding_marl.model.auxiliary import set_aside_losses
-from ding_marl.model.mlp import MLP
+from ding_marl.model.layers import MLP
 from ding_marl.model.team import TeamNetwork
 from ding_marl.registry import MIXER_REGISTRY
 from ding_marl.rl.distributions import chosen_value, greedy, join

@@ -6,7 +6,7 @@ from pydantic import PositiveInt, model_validator
 from torch import nn
 
 from ding_marl.config import Component, option
-from ding_marl.model.mlp import ActivationName, NormName
+from ding_marl.model.layers import ActivationName, NormName
 from ding_marl.model.role import Role
 
 Sizes = list[PositiveInt]

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from ding_marl.config import option
-from ding_marl.model.layers import Encoder, Network, RNNLayer
-from ding_marl.model.mlp import MLP, Activation
+from ding_marl.model.layers import MLP, Activation, Encoder, Network, RNNLayer
 from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ding_marl.model.mlp import MLP
 from ding_marl.model.shapes import Attention, InputShape, OutputShape, SetShape
 from ding_marl.rl.distributions import join
 
@@ -86,12 +85,12 @@ class MessagePassing(nn.Module):
     def __init__(self, nodes: SetShape, edges: SetShape, style: Attention) -> None:
         super().__init__()
         width = self.output_size = style.width
-        self.embed = MLP([nodes.width, width], width)
+        self.embed = _two_layers(nodes.width, width, width)
         self.messages = nn.ModuleList(
-            MLP([2 * width + edges.width - 2, width], 2 * width) for _ in range(style.hops)
+            _two_layers(2 * width + edges.width - 2, width, 2 * width) for _ in range(style.hops)
         )
         self.updates = nn.ModuleList(
-            MLP([2 * width, width], width, norm_type="LN") for _ in range(style.hops)
+            _two_layers(2 * width, width, width, nn.LayerNorm(width)) for _ in range(style.hops)
         )
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
@@ -108,6 +107,10 @@ class MessagePassing(nn.Module):
                 heard = heard.scatter_add(-2, end, half)
             x = x + update(torch.cat([x, heard], -1))
         return functional.pad(x, (0, 0, 0, room - x.shape[-2]))
+
+
+def _two_layers(inputs: int, width: int, outputs: int, *norm: nn.Module) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), *norm, nn.ReLU(), nn.Linear(width, outputs))
 
 
 def _in_use(rows: Tensor) -> Tensor:

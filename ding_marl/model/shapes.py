@@ -63,7 +63,7 @@ class InputShape:
     def of(
         cls, parts: Sequence[Part], entities: Sequence[Description] = (), attention: Attention | None = None
     ) -> Self:
-        """As a normaliser gives these parts: the sets, the other columns, and the size of each set that varies."""
+        """As a normaliser gives them: the sets, the other columns, and the size of each set that varies."""
         sets = tuple(map(SetShape.of, entities))
         own = parts[0].shape[0] - sum(found["count"] * each.width for found, each in zip(entities, sets))
         vector = own + sum(each.size + each.varies for each in sets)

@@ -174,7 +174,8 @@ def separate_actors(team: TeamNetwork, algorithm: str) -> list[AgentNetworks]:
     ) != len(list(team.parameters())):
         raise ConfigError(
             f"{algorithm} needs separate parameters for each agent. Give it a ModuleList of separate "
-            "modules, or one plain module to copy; or use mappo or masac. With policy.model.communication, use mappo."
+            "modules, or one plain module to copy; or use mappo or masac. With "
+            "policy.model.communication, use mappo."
         )
     alone = [AgentSlice(0, slice(0, 1), slice(0, 1))]
     team.singles = [AgentNetworks([network], alone) for network in team.networks]  # type: ignore[list-item]

@@ -13,7 +13,7 @@ from ding_marl.exploration import Exploration
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.backend import Backend
 from ding_marl.model.devices import state_on_cpu
-from ding_marl.model.inputs import normalizer_for
+from ding_marl.model.inputs import Scaling, normalizer_for
 from ding_marl.model.precision import in_float32
 from ding_marl.model.team import AutoregressiveNetwork
 from ding_marl.rl.distributions import join, one_hot
@@ -29,7 +29,7 @@ class ActingNetwork(nn.Module):
     """
 
     def __init__(
-        self, spec: EnvSpec, network: TeamNetwork, normalize: bool, last_action: bool = False
+        self, spec: EnvSpec, network: TeamNetwork, normalize: Scaling, last_action: bool = False
     ) -> None:
         super().__init__()
         self.spec, self.network = spec, network

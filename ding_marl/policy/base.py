@@ -311,7 +311,7 @@ def _reads_sets(spec: EnvSpec, options: PolicyOptions, model: UserModel | None) 
     is_ours, use = model is None and all(map(is_built_in, sections)), options.entities.use
     if use and not is_ours:
         raise ConfigError(
-            "policy.entities.use needs the built-in models; one of your own is given flat vectors. Remove one."
+            "policy.entities.use needs the built-in models; yours is given flat vectors. Remove one."
         )
     if use is None and not (use := is_ours and spec.description.get("entities_asked", False)):
         options.entities.refuse_unused("policy.entities.use is not set", "width", "blocks", "heads", "hops")

@@ -99,7 +99,10 @@ class PolicyOptions(Component):
         None, "In place of `cuda`: the device that must be used, which is `cpu`, `cuda` or such as `cuda:1`."
     )
     fused: bool = editable(True, "On a CPU, use the compiled kernels where they cover the networks.")
-    obs_norm: bool = option(True, "Standardise observations and the state by running statistics.")
+    obs_norm: bool | Literal["pooled"] = option(
+        True,
+        "Standardise observations and the state by running statistics of each feature, or `pooled` over all.",
+    )
     robust_norm: bool = option(
         True, "Limit the pull of an outlying observation or reward, and follow a change of their scale."
     )

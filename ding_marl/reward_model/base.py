@@ -11,7 +11,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from ding_marl.config import Component, option
-from ding_marl.model.mlp import ActivationName
+from ding_marl.model.layers import ActivationName
 from ding_marl.model.options import Sizes
 
 

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.config import option
-from ding_marl.model.layers import Encoder
-from ding_marl.model.mlp import MLP, ActivationName
+from ding_marl.model.layers import MLP, ActivationName, Encoder
 from ding_marl.model.options import Sizes
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.registry import REWARD_MODEL_REGISTRY

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ding_marl.model.layers import Encoder, initialize_orthogonally
-from ding_marl.model.mlp import MLP
+from ding_marl.model.layers import MLP, Encoder, initialize_orthogonally
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.registry import REWARD_MODEL_REGISTRY
 from ding_marl.reward_model.base import CuriosityOptions, Surprise

@@ -13,7 +13,7 @@ from ding_marl.model import HAVAC, QMixer, TeamInput
 from ding_marl.model.backend import Backend
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
-from ding_marl.model.mlp import MLP
+from ding_marl.model.layers import MLP
 from ding_marl.model.team import AgentNetworks, AgentSlice
 from ding_marl.policy.on_policy.base import ActorSamples, ppo_loss
 from ding_marl.policy.parts.optimizer import Optimizer

@@ -175,6 +175,7 @@ def test_no_weight_of_a_critic_or_a_mixer_depends_on_the_team(tmp_path, capsys, 
     with Trainer(larger, out_dir=tmp_path / "five") as trainer:
         kept = [name for name in before.modules if name != "rewards"]
         assert all(same_weights(trainer.policy.modules[name], before.modules[name]) for name in kept)
+        trainer.step()
         assert trainer.step().train_iter
     assert "afresh" not in capsys.readouterr().err
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from ding_marl import Trainer
 from tests import tasks
-from tests.helpers import config, planned
+from tests.helpers import config
 
 CHANGE = 4000  # the step, over all training copies, at which something happens
 
@@ -41,14 +42,16 @@ class Cues(tasks.Task):
     def pay(self, agent, actions):
         if self.happens("one reward", agent):
             return 10_000.0
+        if self.happens("one vast reward", agent):
+            return 1e9
         right = float(actions[agent] == self.answer(agent))
         if self.event == "rewards shrink" and self.after:
             return right / 1000
         return right - 1000 * (self.event == "cost stops" and not self.after)
 
 
-def accuracy(actor, event):
-    env, right = Cues(event, [CHANGE + 1]), []
+def accuracy(actor, event, task):
+    env, right = task(event, [CHANGE + 1]), []
     for seed in range(5):
         observations, _ = env.reset(seed)
         actor.reset()
@@ -59,35 +62,56 @@ def accuracy(actor, event):
     return np.mean(right)
 
 
-def curve(folder, policy, event, seed, steps, settings=None):
+class Grids(Cues):
+    """The cue lights a row of a small board, which `auto` reads as a flat vector of zeros and ones."""
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (5, 5, 1))
+
+    def show(self, agent):
+        return np.repeat(np.pad(super().show(agent), (0, 1)), 5).reshape(5, 5, 1)
+
+
+def curve(folder, policy, event, seed, steps, settings=None, plan=False, task=Cues):
     """The greedy team's accuracy after each 1,024 steps from the change on."""
     clock, found = [0], []
-    values = config(policy, {"policy.eval.every_steps": 0, "env.n_evaluator_episode": 1} | (settings or {}))
-    with Trainer(values, seed, env_fn=lambda: Cues(event, clock), max_env_step=10**5, out_dir=folder) as run:
-        clock[0] = 0  # inspecting the task took a few steps
-        while (step := run.step().env_step) < CHANGE + steps:
-            if step > CHANGE and step % 1024 == 0:
-                found.append(accuracy(run.policy.actor(), event))
+    settings = {"policy.eval.every_steps": 0, "env.n_evaluator_episode": 1, "plan": plan} | (settings or {})
+    budget = CHANGE + steps + 1024 if plan else 10**5  # a plan fits its schedules to the budget
+    arguments = dict(env_fn=lambda: task(event, clock), max_env_step=budget, out_dir=folder)
+    with Trainer(config(policy, settings), seed, **arguments) as run:
+        clock[0] = run.ctx.env_step  # inspecting the task took a few steps
+        while (ctx := run.step()).env_step < CHANGE + steps:
+            if ctx.env_step > CHANGE and ctx.passed_multiple_of(1024):
+                found.append(accuracy(run.policy.actor(), event, task))
     return found
 
 
-SEEDS = pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in (1, 2))])
-POLICIES = pytest.mark.parametrize("policy", ["mappo", "qmix"])
+SLOW = pytest.mark.slow
+RUNS = pytest.mark.parametrize(
+    ("plan", "seed"),
+    [
+        pytest.param(plan, seed, marks=[SLOW] * (plan or seed > 0), id=f"{'planned' * plan}{seed}")
+        for plan in (False, True)
+        for seed in range(3)
+    ],
+)
 
 
-@SEEDS
-@POLICIES
+@RUNS
+@pytest.mark.parametrize("policy", ["mappo", "qmix"])
 @pytest.mark.parametrize("event", ["one observation", "observations shrink", "one reward"])
-def test_no_harm_lasts(tmp_path, policy, event, seed):
-    found = curve(tmp_path, policy, event, seed, 7000)
+def test_no_harm_lasts(tmp_path, policy, event, plan, seed):
+    found = curve(tmp_path, policy, event, seed, 7000, plan=plan)
     assert min(found[2:]) >= 0.97, found
 
 
-@SEEDS
-@POLICIES
-def test_new_answers_are_learned_as_fast_in_new_units(tmp_path, policy, seed):
+@RUNS
+@pytest.mark.parametrize("policy", ["mappo", pytest.param("qmix", marks=SLOW)])
+def test_new_answers_are_learned_as_fast_in_new_units(tmp_path, policy, plan, seed):
     def steps_needed(event):
-        found = curve(tmp_path / event, policy, event, seed, {"mappo": 5200, "qmix": 11_000}[policy])
+        found = curve(
+            tmp_path / event, policy, event, seed, {"mappo": 5200, "qmix": 11_000}[policy], plan=plan
+        )
         return next((1024 * index for index, each in enumerate(found) if each >= 0.95), np.inf)
 
     needed = {event: steps_needed(event) for event in ("answers alone", "rewards shrink", "cost stops")}
@@ -96,17 +120,21 @@ def test_new_answers_are_learned_as_fast_in_new_units(tmp_path, policy, seed):
     assert max(needed.values()) <= min(allowed, needed["answers alone"] + 1024) < np.inf, needed
 
 
+@SLOW
 @pytest.mark.parametrize(
-    ("policy", "event"), [("mappo", "one observation"), ("qmix", "one reward"), ("mappo", "rewards shrink")]
+    ("policy", "event"),
+    [("mappo", "one observation"), ("qmix", "one vast reward"), ("mappo", "rewards shrink")],
 )
-@pytest.mark.slow
-def test_plain_statistics_fail_these_tasks(tmp_path, policy, event):
-    found = curve(tmp_path, policy, event, 0, 7000, {"policy.robust_norm": False})
+def test_plain_statistics_fail_where_the_guard_holds(tmp_path, policy, event):
+    found = curve(tmp_path / "plain", policy, event, 0, 7000, {"policy.robust_norm": False})
     assert min(found[-3:]) < 0.9, found
+    assert min(found := curve(tmp_path / "guarded", policy, event, 0, 7000)[-3:]) >= 0.97, found
 
 
-@pytest.mark.parametrize(("policy", "event"), [("mappo", "observations shrink"), ("qmix", "one observation")])
-def test_a_planned_run_keeps_its_guard(tmp_path, policy, event):
-    clock, values = [0], planned(policy, {"policy.eval.every_steps": 0, "env.n_evaluator_episode": 1})
-    with Trainer(values, env_fn=lambda: Cues(event, clock), max_env_step=11_000, out_dir=tmp_path) as run:
-        assert accuracy(run.run().actor(), event) >= 0.97
+@pytest.mark.parametrize(
+    ("policy", "event"),
+    [("mappo", "observations shrink"), pytest.param("auto", "one observation", marks=SLOW)],
+)
+def test_a_flattened_grid_keeps_its_guard(tmp_path, policy, event):
+    found = curve(tmp_path, policy, event, 0, 6000, {"env.image_layout": "flat"}, True, Grids)
+    assert "obs_norm: pooled" in (tmp_path / "config.yaml").read_text() and min(found[2:]) >= 0.97, found

@@ -11,9 +11,8 @@ from ding_marl.model.kernels.mixing import fused_mix
 from ding_marl.model.kernels.sets import FusedSets
 from ding_marl.model.kernels.stack import Memory, Stack
 from ding_marl.model.kernels.statistics import fused_update
-from ding_marl.model.layers import Encoder, Network
+from ding_marl.model.layers import MLP, Encoder, Network
 from ding_marl.model.mixers import QMixer
-from ding_marl.model.mlp import MLP
 from ding_marl.model.sets import SetAttention
 from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, inputs_of
 from ding_marl.model.torch_private import may_have_hooks

@@ -19,7 +19,7 @@ class Stepper:
         """It advances `memory` [B, N, H] in place. Its outputs go through `squash`, unless that is None."""
         self._squash = squash
         self._groups = [
-            _GroupStepper(group, normalizer.parts[0], memory)
+            _GroupStepper(group, normalizer.parts[0], normalizer.features, memory)
             for group, normalizer in zip(team.groups, normalizers)
         ]
 
@@ -36,14 +36,16 @@ class Stepper:
 
 
 class _GroupStepper:
-    def __init__(self, group: FusedGroup, standardizer: Standardizer, memory: np.ndarray) -> None:
+    def __init__(
+        self, group: FusedGroup, standardizer: Standardizer, features: int, memory: np.ndarray
+    ) -> None:
         self._group, self._standardizer, self._team = group, standardizer, memory.shape[:2]
         self._memory = memory[:, group.span]
         self._state = np.ascontiguousarray(self._memory)  # the same memory, if the group is the whole team
         self._is_apart = bool(self._state.size) and not np.shares_memory(self._state, memory)
         self._x, self._y = (
             np.empty((*self._memory.shape[:2], size), np.float32)
-            for size in (len(standardizer.shift), group.stack.output_size)
+            for size in (features, group.stack.output_size)
         )
         self._flags = np.empty((1, math.prod(self._x.shape[:2])), np.uint8)
         self._statistics = np.empty((2, self._x.shape[2]), np.float32)
@@ -54,7 +56,7 @@ class _GroupStepper:
 
     def refresh(self) -> None:
         self._copy_weights()
-        self._statistics[:] = self._standardizer.shift.numpy(), self._standardizer.scale.numpy()
+        self._statistics[:] = np.stack([self._standardizer.shift.numpy(), self._standardizer.scale.numpy()])
         self._limit = float(self._standardizer.limit or np.inf)
 
     def step(self, vector: np.ndarray, acts: np.ndarray) -> np.ndarray:

@@ -10,9 +10,8 @@ from torch import Tensor
 from ding_marl.config import option
 from ding_marl.data import tree
 from ding_marl.envs import Group
-from ding_marl.model.layers import Encoder
+from ding_marl.model.layers import MLP, Encoder
 from ding_marl.model.mixers import TeamState, TeamValue, agent_values, best_actions
-from ding_marl.model.mlp import MLP
 from ding_marl.model.options import Sizes
 from ding_marl.model.shapes import InputShape
 from ding_marl.model.team import TeamNetwork, joint_action, joint_action_size

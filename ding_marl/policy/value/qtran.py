@@ -11,9 +11,8 @@ from torch import Tensor
 from ding_marl.config import Component, option
 from ding_marl.data import tree
 from ding_marl.model import TeamNetwork
-from ding_marl.model.layers import Encoder
+from ding_marl.model.layers import MLP, Encoder
 from ding_marl.model.mixers import TeamValue, best_actions
-from ding_marl.model.mlp import MLP
 from ding_marl.policy.value.base import QLearnOptions, Unrolled
 from ding_marl.policy.value.joint_q import JointQLearning, JointQOptions, utilities
 from ding_marl.registry import POLICY_REGISTRY

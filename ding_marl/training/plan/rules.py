@@ -43,11 +43,10 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             f"episodes terminate at step {traits.length:,}, so a value depends on the time left",
             {"policy.critic_clock": True},
         )
-    # Only for grids, since unscaled inputs have no guard against a glitch or a change of units.
     if traits.binary_observations and planner["env.image_layout"] == "flat":
         planner.decide(
-            "the grids hold zeros and ones, and scaling would magnify the rare ones",
-            {"policy.obs_norm": False},
+            "the grids hold zeros and ones, and scaling each cell would magnify the rare ones",
+            {"policy.obs_norm": "pooled"},
         )
     if reads_sets(planner, spec):
         planner.decide(
