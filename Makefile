@@ -5,7 +5,10 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 SOURCES := ding_marl dizoo tests docs setup.py
 
-.PHONY: demo test test-slow lint bytecode docs
+# The tests start hundreds of processes. With this set, each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint docs
 
 demo: $(VENV)/.installed
 	@mkdir -p runs
@@ -14,10 +17,10 @@ demo: $(VENV)/.installed
 	random=$$($(BIN)/ding-marl eval --actor random --env mpe/simple_spread --episodes 300) && \
 	echo "Trained team: $$trained" | head -n 1 && echo "Random team:  $$random" | head -n 1
 
-test: lint bytecode
+test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 -q
 
-test-slow: bytecode
+test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 -q -m slow
 
 lint: $(VENV)/.installed-dev
@@ -25,10 +28,6 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check $(SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-# The tests start hundreds of processes. With PYTHONDONTWRITEBYTECODE set, each would compile the library anew.
-bytecode: $(VENV)/.installed-dev
-	$(BIN)/python -m compileall -q ding_marl dizoo
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/make_reference.py
@@ -44,5 +43,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
 	touch $@

@@ -48,7 +48,7 @@ PARTS = (
     ("Value-based algorithms", "policy", registry.POLICY_REGISTRY, _VALUE),
     ("Off-policy actor-critics", "policy", registry.POLICY_REGISTRY, _ACTOR_CRITIC),
     ("Models", "policy.model", registry.MODEL_REGISTRY, ("q_agent", "havac", "maqac", "coma", "mat")),
-    ("Mixers", "policy.mixer", registry.MIXER_REGISTRY, ("qmix", "vdn")),
+    ("Mixers", "policy.mixer", registry.MIXER_REGISTRY, ("qmix", "vdn", "attention")),
     ("Exploration", "policy.other.exploration", registry.EXPLORATION_REGISTRY, ("eps_greedy", "soft_q")),
     ("Replay", "policy.other.replay_buffer", registry.BUFFER_REGISTRY, ("uniform", "prioritized")),
     ("Curiosity", "reward_model", registry.REWARD_MODEL_REGISTRY, ("icm", "rnd")),
@@ -60,6 +60,10 @@ def rows(section: type[Options], prefix: str) -> Iterator[tuple[str, str, str]]:
     for name, field in section.model_fields.items():
         if field.description and field.description != "Registry name.":
             yield f"`{prefix}{name}`", f"`{json.dumps(field.default)}`", field.description + allowed(field)
+            if typing.get_origin(field.annotation) is dict:
+                member = typing.get_args(field.annotation)[1]
+                if isinstance(member, type) and issubclass(member, Options):
+                    yield from rows(member, f"{prefix}{name}.NAME.")
         elif (
             isinstance(field.annotation, type)
             and "choice" not in (field.json_schema_extra or ())

@@ -55,9 +55,9 @@ class SetAttention(nn.Module):
         rows, own = split_sets(vector, self.sets)
         features, at = [], 0
         total = sum(each.shape[-1] for each in rows)
-        for each in rows:  # each set has columns of its own
-            features.append(functional.pad(each, (at, total - at - each.shape[-1])))
-            at += each.shape[-1]
+        for own_rows in rows:  # each set has columns of its own
+            features.append(functional.pad(own_rows, (at, total - at - own_rows.shape[-1])))
+            at += own_rows.shape[-1]
         x = functional.pad(join(features, -2), (0, 0, 1, 0))
         x = torch.cat([own[..., None, :].expand(*x.shape[:-1], -1), x], -1) if self.own else x
         present = functional.pad(join([each[..., -1] for each in rows], -1), (1, 0), value=1.0) > 0

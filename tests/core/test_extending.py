@@ -53,8 +53,8 @@ def test_an_example_learns(cli, example, line):
     ("example", "settings", "needed"),
     [
         ("model", {"policy.model.type": "small"}, True),
-        ("policy", {"policy.type": "huber_qmix"}, True),
-        ("stage", {"stages": [{"type": "patience"}]}, False),
+        pytest.param("policy", {"policy.type": "huber_qmix"}, True, marks=pytest.mark.slow),
+        pytest.param("stage", {"stages": [{"type": "patience"}]}, False, marks=pytest.mark.slow),
     ],
 )
 def test_a_fresh_process_exports_registered_parts_and_imports_no_others(tmp_path, example, settings, needed):

@@ -68,6 +68,7 @@ def test_the_second_critic_stops_a_team_from_leaping(train):
     assert (careful["eval/info/leap"], plain["eval/info/leap"]) == (0, 2)
 
 
+@pytest.mark.slow
 def test_the_attentive_critic_finds_the_optimum_of_the_two_step_game(cli):
     words = "--env games/two_step --policy masac policy.critic_model.type=attentive --max-env-step 4000"
     assert (

@@ -261,6 +261,7 @@ def test_a_report_pools_seeds_whose_plans_differ_and_draws_the_random_team(tmp_p
     assert (label.get_text(), label.get_position()[1]) == ("random team", pytest.approx(np.mean(scores)))
 
 
+@pytest.mark.slow
 def test_a_sweep_plans_its_runs_and_knows_them_again(tmp_path):
     values = planned("auto", SPREAD | {"max_env_step": 2000, "threads": 1})
     sweep(values, seeds=[0], out_dir=tmp_path)

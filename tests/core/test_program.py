@@ -44,6 +44,7 @@ def test_list_shows_the_zoo_and_the_registries(cli):
     )
 
 
+@pytest.mark.slow
 def test_the_hash_seed_changes_nothing(tmp_path):
     """Case R7, and what the program prints where."""
     words = [
@@ -91,6 +92,7 @@ for seed in episode_seeds(int(sys.argv[2]), 2).tolist():
     assert list(map(float, returns)) == pytest.approx(load_metrics(tmp_path)[-1]["eval/returns"])
 
 
+@pytest.mark.slow
 def test_a_zoo_config_runs_as_a_script(tmp_path):
     subprocess.run(
         [sys.executable, CONFIG_REGISTRY.get("two_step_vdn")], cwd=tmp_path, check=True, capture_output=True

@@ -88,6 +88,7 @@ def test_rollouts_stay_on_policy_and_whole_when_a_worker_dies(tmp_path, monkeypa
     assert "failed after step 189. It is being replaced" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_overlap_is_one_iteration_stale_and_resumes_exactly(tmp_path):
     settings = {
         "collector.overlap": True,
@@ -110,6 +111,7 @@ def test_overlap_is_one_iteration_stale_and_resumes_exactly(tmp_path):
     assert load_metrics(whole.run_dir)[-1]["curiosity/intrinsic_reward"] > 0
 
 
+@pytest.mark.slow
 def test_a_fault_that_repeats_ends_the_run_with_its_traceback(tmp_path):
     # Each worker finishes a rollout of two steps before it fails.
     settings = {"collector.max_restarts": 1, "env.kwargs.fail_at": 2, "policy.collect.n_sample": 8}
@@ -118,6 +120,7 @@ def test_a_fault_that_repeats_ends_the_run_with_its_traceback(tmp_path):
     assert load_actor(tmp_path, "latest").env_step == 0
 
 
+@pytest.mark.slow
 def test_more_workers_or_threads_than_the_cluster_can_place(tmp_path):
     values = on_ray("mappo", 3, {"collector.placement_timeout": 1})
     with pytest.raises(ConfigError, match=r"placed only \d of 3 workers in 1 s.*it has 2 in all"):
@@ -128,6 +131,7 @@ def test_more_workers_or_threads_than_the_cluster_can_place(tmp_path):
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
 
 
+@pytest.mark.slow
 def test_a_sweep_brings_back_run_folders_and_failures(cli):
     Path("mine.py").write_text("from ray_tasks import Tagged")
     Path("small.json").write_text(json.dumps(brief("mappo", {"env.env_id": "mine.py:Tagged"})))

@@ -9,6 +9,7 @@ from tests.envs.test_env_restarts import check_steps
 pytestmark = pytest.mark.usefixtures("instance")
 
 
+@pytest.mark.slow
 def test_copies_on_ray_have_their_own_numbers_and_are_rebuilt(tmp_path):
     def make(port):
         return heavy.Fragile(reward=lambda env, agent: 1 if agent == "a" else port)

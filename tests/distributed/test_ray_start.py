@@ -86,13 +86,14 @@ def is_loopback(address):
     return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [
         ("killpg", "SIGINT", 130),  # Ctrl-C reaches the whole group
-        pytest.param("kill", "SIGTERM", 143, marks=pytest.mark.slow),
-        pytest.param("kill", "SIGKILL", -9, marks=pytest.mark.slow),
+        ("kill", "SIGTERM", 143),
+        ("kill", "SIGKILL", -9),
     ],
 )
 def test_a_private_instance_keeps_to_loopback_and_ends_with_the_run(tmp_path, send, number, status):

@@ -48,7 +48,8 @@ def test_the_best_job_is_taken_also_by_a_larger_team_with_longer_lists(tmp_path,
         assert share(actor, lambda: Jobs(5, 10, stack=False), **larger) > 0.8
 
 
-@pytest.mark.parametrize("policy", ["mappo", pytest.param("vdn", marks=SLOW)])
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["mappo", ("vdn")])
 def test_an_edge_is_followed_also_in_larger_graphs(tmp_path, policy):
     actor = learned(tmp_path, policy, Network, 4000, SMALL)
     assert share(actor, Network) > 0.95

@@ -333,9 +333,9 @@ def test_eval_kwargs_work_for_a_named_team(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change, message", [(dict(agents="abc"), "Keep the same agents"), (dict(agents="a"), "has an agent 'b'")]
+    "change, message", [(dict(agents="abc"), "agent_id=false"), (dict(agents="a"), "has an agent 'b'")]
 )
-def test_eval_kwargs_may_not_change_the_agents(tmp_path, change, message):
+def test_eval_kwargs_may_not_change_agents_that_the_weights_know(tmp_path, change, message):
     with pytest.raises(ConfigError, match=message):
         train(tmp_path, Scripted, eval_kwargs=change)
 

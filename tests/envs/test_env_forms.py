@@ -61,6 +61,7 @@ def test_dicts_by_agent_are_a_team(tmp_path, form, listed):
     assert run.policy.spec.agents == NAMES and run.last_row["train/info/t"] == 3
 
 
+@pytest.mark.slow
 def test_a_probed_team_is_one_in_workers_too(tmp_path):
     keys = {"env_manager": dict(type="subprocess", worker_num=1)}
     check_two_agents(train(tmp_path, Dicts, kwargs=dict(ending="terminated"), keys=keys), terminated=True)

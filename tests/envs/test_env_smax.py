@@ -223,6 +223,7 @@ def test_the_reference_names_what_to_install(monkeypatch):
         reference.make("8m")
 
 
+@pytest.mark.slow
 def test_a_team_learns_to_win_3m_from_the_command_line(cli):
     settings = ["env.collector_env_num=64", "policy.model.use_lstm=false", "policy.eval.every_steps=0"]
     words = ["--env", "smax/3m", "--policy", "mappo", "--max-env-step", 100_000, "--out", "run"]

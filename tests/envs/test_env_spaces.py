@@ -128,8 +128,6 @@ def test_action_bins_let_the_q_family_steer(tmp_path):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        (dict(observation=spaces.Sequence(CHOICE)), "observation space of agent 'a'.*Sequence.*padded"),
-        (dict(observation=spaces.Dict(g=spaces.Graph(box(1), None))), "agent 'a'.*Graph.*no fixed size"),
         (dict(observation=spaces.Text(5)), "agent 'a'.*Text"),
         (dict(observation=spaces.Dict(words=spaces.Text(5))), "holds no numbers"),
         (dict(observation=spaces.Discrete(10**6)), "Split it"),

@@ -159,6 +159,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_killing_it_leaves_nothing_behind(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

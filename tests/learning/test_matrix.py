@@ -107,7 +107,9 @@ def test_default_settings_learn(tmp_path, name, kind, device):
     assert OPTIMUM[kind] - SLACK[kind] <= score <= OPTIMUM[kind] + 1e-6
 
 
-@pytest.mark.parametrize(("name", "kind"), slow_except(FIRST_KINDS))
+@pytest.mark.parametrize(
+    ("name", "kind"), slow_except([case for case in FIRST_KINDS if case[0] in ("qmix", "happo", "masac")])
+)
 def test_a_curious_run_resumes_exactly_and_exports(tmp_path, name, kind):
     settings = {
         "policy.collect.n_sample": 72,  # so that episodes are under way at each checkpoint

@@ -101,6 +101,7 @@ def test_the_three_commands_of_the_docs(command):
     assert "HAPPO" in results[2][1] and Path("runs/crews.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_the_script_of_the_docs_with_its_classes_in_main_and_no_matplotlib(tmp_path):
     parts = [
         "import sys; sys.modules['matplotlib'] = None",
@@ -120,6 +121,7 @@ def test_the_script_of_the_docs_with_its_classes_in_main_and_no_matplotlib(tmp_p
     assert not (tmp_path / "runs" / "rates" / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_failure_spares_the_rest_and_a_rerun_does_only_what_is_left(command, faulty, monkeypatch):
     words = [*faulty, "env.kwargs.fault=raise,null", "--jobs", "2", "--max-env-step", "160"]
     status, out, err = command(*words)
@@ -173,14 +175,15 @@ def test_a_crash_is_reported_and_a_larger_budget_continues(command, faulty):
     assert [first] == before and second["env_step"] == 160
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [
         ("killpg", "SIGINT", 130),  # Ctrl-C reaches the whole group
-        pytest.param("kill", "SIGTERM", 143, marks=pytest.mark.slow),
-        pytest.param("killpg", "SIGTERM", 143, marks=pytest.mark.slow),
-        pytest.param("kill", "SIGKILL", -9, marks=pytest.mark.slow),
+        ("kill", "SIGTERM", 143),
+        ("killpg", "SIGTERM", 143),
+        ("kill", "SIGKILL", -9),
     ],
 )
 def test_an_interrupted_sweep_saves_leaves_no_process_and_finishes_on_a_rerun(
@@ -215,6 +218,7 @@ def test_an_interrupted_sweep_saves_leaves_no_process_and_finishes_on_a_rerun(
     assert [row["env_step"] for row in after] == list(range(80, 1601, 80))
 
 
+@pytest.mark.slow
 def test_a_file_that_was_loaded_and_then_broken_spoils_no_later_sweep(tmp_path):
     draft = tmp_path / "draft.py"
     draft.write_text("main_config = {}")

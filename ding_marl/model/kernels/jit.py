@@ -37,4 +37,5 @@ def helper(function: Callable[..., Any], **flags: Any) -> Any:
     Always inlined. Otherwise the process that compiles calls a differently optimised copy than those that
     load the cache, whose sums round differently, and a resumed run would not be exact.
     """
-    return numba.njit(**_FLAGS | {"no_cpython_wrapper": True, "forceinline": True} | flags)(function)
+    flags = _FLAGS | {"no_cpython_wrapper": True, "forceinline": True} | flags
+    return numba.njit(**flags)(function)

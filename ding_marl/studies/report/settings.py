@@ -17,6 +17,10 @@ _AS_IN_FIRST_RELEASE = [
     ("policy.robust_norm", True),  # it matters only on a glitch
     ("policy.critic_clock", False),
     ("policy.eval.actions", "greedy"),
+    ("policy.entities.width", 32),
+    ("policy.entities.blocks", 1),
+    ("policy.entities.heads", 1),
+    ("policy.entities.hops", 2),
     ("policy.mixer.least_weight", 0),
     ("policy.least_lambda", 0),
     ("policy.team_spirit", 0),

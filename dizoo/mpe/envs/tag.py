@@ -41,11 +41,11 @@ class SimpleTag(ParticleTask):
         self._predators = int(num_adversaries)
         sets: dict[str, Any] = {"obstacles": {"start": 4, "width": 2, "count": num_obstacles}}
         for agents, is_prey in (("adversary_*", False), ("agent_*", True)):
-            predators, prey = num_adversaries - (not is_prey), num_good - is_prey
+            predators, hunted = num_adversaries - (not is_prey), num_good - is_prey
             own, side = {"width": 2, "agents": agents}, "prey" if is_prey else "predator"
             sets |= {
                 f"predators_of_{side}": own | {"count": predators},
-                f"prey_of_{side}": own | {"count": prey},
+                f"prey_of_{side}": own | {"count": hunted},
                 f"velocities_of_{side}": own | {"extends": f"prey_of_{side}"},
             }
         self.metadata = {"entities": sets}
