@@ -8,6 +8,7 @@ from ding_marl.errors import ConfigError, DingMarlError, EnvError, Interrupted, 
 if TYPE_CHECKING:
     from ding_marl.entry import (
         Trainer,
+        cross_play,
         evaluate,
         export,
         load_actor,
@@ -26,6 +27,7 @@ __all__ = [
     "Interrupted",
     "RunError",
     "Trainer",
+    "cross_play",
     "evaluate",
     "export",
     "load_actor",

@@ -92,6 +92,7 @@ EXPLORATION_REGISTRY = Registry("exploration", "ding_marl.exploration")
 REWARD_MODEL_REGISTRY = Registry("reward_model", "ding_marl.reward_model")
 BUFFER_REGISTRY = Registry("buffer", "ding_marl.data.replay")
 STAGE_REGISTRY = Registry("stage")
+SINK_REGISTRY = Registry("sink", "ding_marl.runs.sinks")
 
 REGISTRIES = (
     CONFIG_REGISTRY,
@@ -104,4 +105,5 @@ REGISTRIES = (
     REWARD_MODEL_REGISTRY,
     BUFFER_REGISTRY,
     STAGE_REGISTRY,
+    SINK_REGISTRY,
 )

@@ -11,6 +11,7 @@ import typer
 
 from ding_marl.cli import (
     check_env,
+    cross_play,
     diagnose,
     evaluate,
     export,
@@ -36,6 +37,7 @@ app = typer.Typer(
 app.command("train")(train.command)
 app.command("resume")(resume.command)
 app.command("eval")(evaluate.command)
+app.command("cross-play")(cross_play.command)
 app.command("diagnose")(diagnose.command)
 app.command("export")(export.command)
 app.command("sweep")(sweep.command)

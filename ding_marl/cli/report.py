@@ -15,7 +15,7 @@ def command(
     out: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="FILE", help=".html, .pdf, .png, .svg, .csv, or .json for marl-eval. Repeatable."
+            metavar="FILE", help=".html, .pdf, .png, .svg, .csv, .tex, or .json for marl-eval. Repeatable."
         ),
     ] = None,
     metric: Annotated[str, typer.Option(metavar="KEY", help="A key of metrics.jsonl.")] = "eval/mean_return",

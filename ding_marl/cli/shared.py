@@ -25,7 +25,7 @@ ConfigWords = Annotated[
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A zoo name or a file, then overrides."),
 ]
 MaxEnvStep = Annotated[str | None, typer.Option(metavar="N", help="The budget, in environment steps.")]
-Which = Annotated[str, typer.Option(metavar="best|latest", help="Which team of the run.")]
+Which = Annotated[str, typer.Option(metavar="best|latest|STEP", help="Which team of the run.")]
 
 
 def exit_with(message: str, status: int) -> None:
@@ -79,4 +79,9 @@ def outcome(run_dir: Path) -> str:
     words = f"Trained for {summary['env_step']:,} steps in {summary['wall_seconds']:.0f} s."
     if None not in (final := summary["final_eval_return"], best := summary["best_eval_return"]):
         words += f" Evaluation return: final {final:.4g}, best {best:.4g}."
+    if summary.get("best_value") is not None:
+        words += f" The best team's {summary['best_by']} is {summary['best_value']:.4g}."
+    if "best_costs" in summary:
+        costs = ", ".join(f"{name} {cost:.4g}" for name, cost in summary["best_costs"].items())
+        words += f" The best team {'keeps' if summary['keeps_limits'] else 'breaks'} the limits: {costs}."
     return f"{words}\n{run_dir}"

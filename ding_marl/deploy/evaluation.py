@@ -3,20 +3,23 @@
 import contextlib
 import copy
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ding_marl.config.files import merge
+from ding_marl.deploy.mixed_team import Mixed
 from ding_marl.deploy.recording import Trace, Video
 from ding_marl.envs import BatchedEnv
 from ding_marl.envs.controllers import ControllerPlayer
 from ding_marl.envs.episodes import play_episodes
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
-from ding_marl.envs.runner import Runner
+from ding_marl.envs.runner import Episodes, Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, notice
 from ding_marl.model.backend import torch_threads
@@ -38,6 +41,7 @@ class Evaluation:
     lengths: list[int]
     agent_returns: dict[Any, float]  # each agent's mean
     metrics: dict[str, float]  # the mean over episodes of each number in `info`
+    scenarios: dict[str, "Evaluation"] = field(default_factory=dict)  # by name; the rest is over all of them
 
 
 def evaluate(
@@ -94,18 +98,49 @@ def score(
     video: PathLike | None,
     trace: PathLike | None,
 ) -> Evaluation:
+    """With scenarios, each gets `episodes`, and a video and a trace whose names end with its own."""
+    if not (scenarios := options.evaluated_scenarios()):
+        return _summarized(*_play(actor, options, env_fn, episodes, seed, video, trace))
+    parts = {}
+    for name, arguments in scenarios.items():
+        alone = dict(eval_kwargs=merge(options.eval_kwargs, arguments), scenarios={}, eval_scenarios={})
+        ending = re.sub(r"[^\w-]", "_", name)
+        files = [file and Path(file).with_stem(f"{Path(file).stem}-{ending}") for file in (video, trace)]
+        parts[name] = _play(actor, options.model_copy(update=alone), env_fn, episodes, seed, *files)
+    played, teams = zip(*parts.values())
+    if any(team != teams[0] for team in teams):
+        played, teams = (
+            tuple(each._replace(agent_returns=each.agent_returns[:, :0]) for each in played),
+            ([],),
+        )
+    whole = _summarized(Episodes.join(played), teams[0])
+    return replace(whole, scenarios={name: _summarized(*part) for name, part in parts.items()})
+
+
+def _play(
+    actor: Any,
+    options: EnvOptions,
+    env_fn: Callable[..., Any] | None,
+    episodes: int,
+    seed: int,
+    video: PathLike | None,
+    trace: PathLike | None,
+) -> tuple[Episodes, list[Any]]:
+    """The episodes, and the agents that played them."""
     for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
         if not isinstance(value, int | np.integer) or value < least:
             raise ConfigError(f"{name} must be a whole number of {least} or more, got {value!r}.")
-    batchable = isinstance(actor, Actor | str) and video is None and trace is None
+    batchable = isinstance(actor, Actor | Mixed | str) and video is None and trace is None
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded_globals(seed))
-        if isinstance(actor, Actor):
+        if isinstance(actor, Actor | Mixed):
             stack.enter_context(torch_threads(1))
         if video is not None:
             stack.enter_context(_without_display())
         source = EnvSource(options, env_fn, evaluation=True, render=video is not None)
         stack.callback(source.close)
+        if options.others == "pool":
+            notice("A run's pool is for training. Here the others play at random; env.others chooses.")
         if isinstance(actor, Actor):
             actor = seated_if_needed(actor, source.spec, options)
         narrow = team_wrapper(source.spec, options, actor.model if isinstance(actor, Actor) else None)
@@ -132,14 +167,16 @@ def score(
             f"{runner.cut_short} episodes had not ended after {runner.time_limit:,} steps and were cut. "
             "Set env.time_limit to choose."
         )
+    return played, team_spec(source.spec, options).agents
+
+
+def _summarized(played: Episodes, agents: list[Any]) -> Evaluation:
     return Evaluation(
         returns=played.returns.tolist(),
         mean_return=float(played.returns.mean()),
         std_return=float(played.returns.std()),
         lengths=played.lengths.tolist(),
-        agent_returns=dict(
-            zip(team_spec(source.spec, options).agents, played.agent_returns.mean(0).tolist())
-        ),
+        agent_returns=dict(zip(agents, played.agent_returns.mean(0).tolist())),
         metrics=played.info_means(),
     )
 
@@ -147,6 +184,8 @@ def score(
 def _player(actor: Any, env: BatchedEnv) -> Player:
     if isinstance(actor, Actor):
         return actor_player(actor, env)
+    if isinstance(actor, Mixed):
+        return actor.player(env)
     if isinstance(actor, str) and actor == "random":
         return RandomPlayer(env.spec, env.num_envs)
     return ControllerPlayer(actor, env, env.spec.agents)

@@ -29,7 +29,7 @@ class Exported:
 
 
 def export(
-    actor_or_run: Actor | PathLike, path: PathLike, which: str = "best", model: UserModel | None = None
+    actor_or_run: Actor | PathLike, path: PathLike, which: str | int = "best", model: UserModel | None = None
 ) -> Exported:
     """Write a team to `path`, an .onnx file, and a standalone `Actor` to the .py file of the same name.
 

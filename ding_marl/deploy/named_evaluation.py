@@ -70,12 +70,16 @@ def named_options(
             load_module(name)
         overrides = merge({"env_manager": {"python": recorded["env_manager"].get("python")}}, overrides)
         # Folded now, so that a typed env.kwargs value wins over both.
+        then = EnvOptions.parse(recorded["env"])
         values = recorded["env"] | {
-            "kwargs": merge(recorded["env"]["kwargs"], recorded["env"]["eval_kwargs"]),
-            "eval_kwargs": {},
+            "kwargs": merge(then.kwargs, then.eval_kwargs),
+            "eval_scenarios": {} if "eval_scenarios" in changes else then.evaluated_scenarios(),
+            **{key: {} for key in ("eval_kwargs", "schedule", "scenarios", "scenario_weights")},
         }
+        if changes.get("others", "pool") != "pool":
+            values["pool"] = {}
     if env is not None:
-        values |= {"type": None, "env_id": env, "kwargs": {}}
+        values |= {"type": None, "env_id": env, "kwargs": {}, "eval_scenarios": {}}
     elif "env_id" in changes:
         values["type"] = None
     options = EnvOnly.parse(merge({"env": values}, overrides)).env
@@ -101,6 +105,9 @@ def _keep(
     }
     row |= {f"eval/agent_return/{agent}": mean for agent, mean in result.agent_returns.items()}
     row |= {f"eval/info/{key}": mean for key, mean in result.metrics.items()}
+    for scenario, own in result.scenarios.items():
+        row[f"eval/scenario/{scenario}/mean_return"] = own.mean_return
+        row |= {f"eval/scenario/{scenario}/info/{key}": mean for key, mean in own.metrics.items()}
     env = options.model_dump() | {"env_id": options.env_id and absolute(options.env_id, Path.cwd())}
     with folder.locked():
         write_text(folder.config, to_yaml({"exp_name": name, "seed": seed, "env": env}))
@@ -120,10 +127,18 @@ def _keep(
 
 
 def _in_words(result: Evaluation) -> str:
+    lines = [("mean return", _mean_in_words(result))]
+    if len(set(result.agent_returns.values())) > 1:
+        lines += [(f"  {agent}", f"{mean:.4g}") for agent, mean in result.agent_returns.items()]
+    lines += [(name, f"{mean:.4g}") for name, mean in result.metrics.items()]
+    for scenario, own in result.scenarios.items():
+        numbers = (f"{name} {mean:.4g}" for name, mean in own.metrics.items())
+        lines.append((f"scenario {scenario}", ", ".join([_mean_in_words(own), *numbers])))
+    return table(lines)
+
+
+def _mean_in_words(result: Evaluation) -> str:
     count = len(result.returns)
     error = result.std_return / math.sqrt(max(count - 1, 1))
     precision = f"standard error {error:.2g}, {count} episodes" if count > 1 else "one episode"
-    lines = [("mean return", f"{result.mean_return:.4g} ({precision})")]
-    if len(set(result.agent_returns.values())) > 1:
-        lines += [(f"  {agent}", f"{mean:.4g}") for agent, mean in result.agent_returns.items()]
-    return table(lines + [(name, f"{mean:.4g}") for name, mean in result.metrics.items()])
+    return f"{result.mean_return:.4g} ({precision})"

@@ -18,7 +18,7 @@ from ding_marl.distributed.rollout_worker import Orders, Recipe, RolloutWorker, 
 from ding_marl.envs.copy_numbers import Lease
 from ding_marl.errors import ConfigError, EnvError, notice
 from ding_marl.middleware import Context
-from ding_marl.middleware.collector import Collector, note_restarts, quota_of
+from ding_marl.middleware.collector import Collector, conditions_of, note_restarts, quota_of
 from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout, played_as_state, played_from_state
 
@@ -120,11 +120,11 @@ class RayCollector(Collector):
         super().__call__(ctx)
         ctx.metrics["collector/replaced_workers"] = self._replaced
         if self._options.overlap:
-            self._order(ctx.env_step)
+            self._order(ctx)
 
     def play(self, ctx: Context) -> Played:
         if self._ahead is None and not self._awaited:
-            self._order(ctx.env_step)
+            self._order(ctx)
         played, self._ahead = self._ahead or self._gather(), None
         return played
 
@@ -154,10 +154,11 @@ class RayCollector(Collector):
         self._replace(_faults(_answers(asked)))
         note_restarts(filter(None, state["workers"]))
 
-    def _order(self, env_step: int) -> None:
+    def _order(self, ctx: Context) -> None:
         policy = self._policy
         weights = {name: tensor.cpu().numpy() for name, tensor in policy.acting.state_dict().items()}
-        orders = pickle.dumps(Orders(weights, cloudpickle.dumps(policy.exploration), env_step))
+        exploration = cloudpickle.dumps(policy.exploration)
+        orders = cloudpickle.dumps(Orders(weights, exploration, ctx.env_step, conditions_of(ctx)))
         self._orders = ray.put(orders) if len(orders) > _LARGEST_INLINE else orders
         self._ask_to_play(self._workers)
 

@@ -17,7 +17,7 @@ from ding_marl.config.sent_files import UserFiles
 from ding_marl.envs.copy_numbers import keep_to
 from ding_marl.envs.runner import Runner
 from ding_marl.errors import describe_with_traceback
-from ding_marl.middleware.rollouts import Quota, Rollouts
+from ding_marl.middleware.rollouts import Conditions, Quota, Rollouts
 from ding_marl.model.backend import Backend
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 
@@ -38,6 +38,7 @@ class Orders(NamedTuple):
     weights: dict[str, np.ndarray]  # with the observation normalisers
     exploration: bytes
     env_step: int
+    conditions: Conditions
 
 
 class WorkerFailure(NamedTuple):
@@ -79,7 +80,8 @@ class RolloutWorker:
         player.acting.load_state_dict({name: torch.from_numpy(x) for name, x in orders.weights.items()})
         if orders.exploration != self._exploration:  # otherwise it keeps whatever state it has gathered
             self._exploration, player.exploration = orders.exploration, pickle.loads(orders.exploration)
-        return pickle.dumps(self._rollouts.play(orders.env_step, pace), pickle.HIGHEST_PROTOCOL)
+        played = self._rollouts.play(orders.env_step, orders.conditions, pace)
+        return pickle.dumps(played, pickle.HIGHEST_PROTOCOL)
 
     def _save(self) -> bytes:
         return pickle.dumps(self._rollouts.state_dict())

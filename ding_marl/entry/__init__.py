@@ -1,5 +1,6 @@
 """The functions that programs call, each from the package that does its work."""
 
+from ding_marl.deploy.cross_play import cross_play
 from ding_marl.deploy.evaluation import evaluate
 from ding_marl.deploy.export import export
 from ding_marl.runs.metrics import load_metrics
@@ -13,6 +14,7 @@ serial_pipeline_onpolicy = serial_pipeline  # DI-engine's name; one function ser
 
 __all__ = [
     "Trainer",
+    "cross_play",
     "evaluate",
     "export",
     "load_actor",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.envs.spec import EnvSpec
+from ding_marl.envs.variants import Mixture
 from ding_marl.errors import ConfigError
 
 
@@ -54,6 +55,14 @@ class BatchedEnv(ABC):
         May return named numbers to log, each [B], with NaN where a copy has none.
         """
 
+    def set_variants(self, mixture: Mixture) -> None:
+        """Episodes that begin from now on draw their arguments from `mixture`."""
+        if mixture.variants != (None,):
+            raise ConfigError(
+                f"The copies of a {type(self).__name__} cannot change their arguments. Use a built-in "
+                "env_manager, or remove the schedule and the scenarios."
+            )
+
     def native(self, index: int) -> tuple[Any, Any]:
         """The observations and infos of one copy, as a rule-based actor takes them."""
         observations, infos = {}, {}
@@ -95,6 +104,9 @@ class BatchedWrapper(BatchedEnv):
     def __init__(self, env: Any, spec: EnvSpec) -> None:
         super().__init__(spec, env.num_envs)
         self._env = env
+
+    def set_variants(self, mixture: Mixture) -> None:
+        self._env.set_variants(mixture)
 
     def native(self, index: int) -> tuple[Any, Any]:
         return self._env.native(index)

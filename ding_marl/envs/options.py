@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ding_marl.config import Options, option
 from ding_marl.config.options import editable, incidental
@@ -13,6 +13,8 @@ from ding_marl.envs.spaces import MAX_ENTITIES
 from ding_marl.envs.spec import IMAGE_SIZE
 
 EVALUATION_EPISODES = 32
+ARGUMENTS = ("kwargs", "eval_kwargs", "scenarios", "eval_scenarios")  # the keys that hold a factory's
+ARGUMENT_KEYS = tuple(f"env.{key}." for key in ARGUMENTS)
 
 
 class Interpreter(Options):
@@ -30,6 +32,18 @@ class Interpreter(Options):
         return str(Path(value).expanduser().absolute()) if is_path else value
 
 
+class PoolOptions(Options):
+    size: int = option(10, "Earlier copies that are kept. The easiest makes way for a new one.", ge=1)
+    every_steps: int | None = option(
+        None, "Steps between new copies. Default: a hundredth of the budget.", ge=1
+    )
+    rival: bool | None = option(
+        None,
+        "Train the other side in turn, with networks of its own. Default: only if its spaces or its number "
+        "of agents differ. Otherwise one team learns to play both sides.",
+    )
+
+
 class EnvOptions(Options):
     _python: str | None = None  # `env_manager.python`, which the config that holds both sections hands down
 
@@ -39,6 +53,20 @@ class EnvOptions(Options):
     )
     kwargs: dict[str, Any] = option({}, "Arguments for the factory.")
     eval_kwargs: dict[str, Any] = option({}, "Laid over `kwargs` for evaluation, for held-out scenarios.")
+    schedule: dict[str, list[list[Any]]] = option(
+        {},
+        "For an argument of the factory, `[step, value]` points, joined by straight lines. Evaluation uses "
+        "the last value.",
+    )
+    scenarios: dict[str, dict[str, Any]] = option(
+        {}, "Named sets of arguments, laid over `kwargs`. Each training episode draws one."
+    )
+    scenario_weights: dict[str, Annotated[float, Field(gt=0)]] = option(
+        {}, "How often each of `scenarios` is drawn, against the others. Default for each: 1."
+    )
+    eval_scenarios: dict[str, dict[str, Any]] = option(
+        {}, "Named sets of arguments that evaluation plays in equal shares. Default: `scenarios`."
+    )
     copy_arg: str | None = incidental(
         None,
         "The factory's argument that gets each copy's number, unique among all open copies. The numbers "
@@ -53,7 +81,9 @@ class EnvOptions(Options):
     n_evaluator_episode: int | None = option(
         None, "Episodes in each evaluation. Default: 32, or fewer to keep to `policy.eval.share`.", ge=1
     )
-    stop_value: float | None = editable(None, "Stop once an evaluation's mean return reaches this.")
+    stop_value: float | None = editable(
+        None, "Stop once an evaluation's mean return, or `policy.eval.best_by`, reaches this."
+    )
     team_reward: Literal["sum", "mean"] = option(
         "sum", "How the agents' rewards combine. Use `mean` where each gets a copy of the team's reward."
     )
@@ -100,8 +130,31 @@ class EnvOptions(Options):
     )
     others: str = editable(
         "random",
-        "Who plays the agents outside `team`: `random`, a run folder, or a controller as `FILE.py:CLASS`.",
+        "Who plays the agents outside `team`: `random`, a run folder, a controller as `FILE.py:CLASS`, or "
+        "`pool` for earlier copies of the learners.",
     )
+    pool: PoolOptions = option({}, "")
+
+    @field_validator("schedule")
+    @classmethod
+    def _in_order(cls, schedule: dict[str, list[list[Any]]]) -> Any:
+        for name, points in schedule.items():
+            steps = [each[0] for each in points if len(each) == 2 and type(each[0]) in (int, float)]
+            if not steps or len(steps) < len(points) or steps[0] < 0 or steps != sorted(set(steps)):
+                raise ValueError(
+                    f"Give {name} [step, value] points in order of step, such as [[0, 2], [50000, 8]]"
+                )
+        return schedule
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_final_task(cls, values: Any) -> Any:
+        """`kwargs` gets each schedule's last value, so that all that is not training plays the final task."""
+        try:
+            final = {name: points[-1][1] for name, points in values["schedule"].items()}
+            return {**values, "kwargs": final | dict(values.get("kwargs") or {})}
+        except (LookupError, TypeError, AttributeError, ValueError):  # the fields' own checks will speak
+            return values
 
     @field_validator("team", mode="before")
     @classmethod
@@ -121,6 +174,13 @@ class EnvOptions(Options):
             key: getattr(self, key) for key in ("action_bins", "image_size", "image_layout", "max_entities")
         }
 
+    def evaluated_section(self) -> str:
+        """The key whose scenarios evaluation plays."""
+        return "eval_scenarios" if self.eval_scenarios or self.eval_kwargs else "scenarios"
+
+    def evaluated_scenarios(self) -> dict[str, dict[str, Any]]:
+        return getattr(self, self.evaluated_section())
+
     def evaluation_copies(self) -> int:
         return min(self.evaluator_env_num, self.n_evaluator_episode or EVALUATION_EPISODES)
 
@@ -128,8 +188,26 @@ class EnvOptions(Options):
     def _no_unused(self) -> Self:
         if self.team is None:
             self.refuse_unused("env.team is not set", "others")
+        if self.others != "pool":
+            self.pool.refuse_unused("env.others is not pool", *PoolOptions.model_fields)
         if not self.evaluator_env_num:
             self.refuse_unused("with env.evaluator_env_num=0 the training copies evaluate", "eval_kwargs")
+        return self
+
+    @model_validator(mode="after")
+    def _each_argument_has_one_source(self) -> Self:
+        for name, points in self.schedule.items():
+            if self.kwargs[name] != points[-1][1]:
+                raise ValueError(
+                    f"kwargs.{name} is {self.kwargs[name]!r}, but its schedule ends at {points[-1][1]!r}. "
+                    f"Remove it; to evaluate at another value, set eval_kwargs.{name}"
+                )
+            for scenario in (each for each in self.scenarios if name in self.scenarios[each]):
+                raise ValueError(
+                    f"'{name}' has a schedule, and the scenario '{scenario}' sets it. Remove one"
+                )
+        for name in self.scenario_weights.keys() - self.scenarios.keys():
+            raise ValueError(f"scenario_weights names '{name}', which is none of {list(self.scenarios)}")
         return self
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """Running episodes in a BatchedEnv: the clock, time limits, exact end flags, checks and returns."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -50,6 +50,15 @@ class Episodes(NamedTuple):
     def in_order(self, order: np.ndarray) -> "Episodes":
         info = {name: values[order] for name, values in self.info.items()}
         return Episodes(self.returns[order], self.agent_returns[order], self.lengths[order], info)
+
+    def costs(self, name: str) -> np.ndarray:
+        """[E] a limited number, which is 0 in an episode that never reported it."""
+        return np.nan_to_num(self.info.get(name, np.zeros(len(self.returns))))
+
+    def by_scenario(self, names: Collection[str]) -> dict[str, "Episodes"]:
+        """If the episodes played these in rotation."""
+        places = np.arange(len(self.returns))
+        return {name: self.in_order(places[first :: len(names)]) for first, name in enumerate(names)}
 
     def info_counts(self) -> dict[str, int]:
         """How many episodes reported each."""

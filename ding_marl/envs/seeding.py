@@ -47,6 +47,10 @@ class SeedWatch:
         """Around calls, so that the rest of the process draws as if the copies were elsewhere."""
         return global_streams_kept() if self._seeds_globals else contextlib.nullcontext()
 
+    def forget(self) -> None:
+        """The task has changed, so a seed may now begin another episode."""
+        self._first = None
+
     def began(self, seed: int, observations: list[list[np.ndarray]], index: int) -> None:
         """Copy `index` was reset. Each evaluation uses the seeds of the last, so the first one recurs."""
         if self._first is None or self._first[0] == seed:

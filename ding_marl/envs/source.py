@@ -2,9 +2,9 @@
 
 import inspect
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 
@@ -26,8 +26,10 @@ from ding_marl.envs.notes import Notes
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.spaces import is_doubtful, layout_in_words
 from ding_marl.envs.spec import EnvSpec
+from ding_marl.envs.variants import Variant, arguments_of, in_words
 from ding_marl.errors import ConfigError, DingMarlError
 
+Made = TypeVar("Made", Adapter, BatchedEnv)
 _IF_COPIES_CLASH = (
     "If a process can hold only one, set env_manager.process_per_copy=true. If each needs its own port or "
     "licence, set env.copy_arg. If only one can exist, set env.collector_env_num=1 and "
@@ -49,6 +51,8 @@ class EnvSource:
     ) -> None:
         """For `evaluation`, `eval_kwargs` apply and the global state is not read."""
         self._kwargs = merge(options.kwargs, options.eval_kwargs if evaluation else {})
+        scenarios = options.evaluated_scenarios() if evaluation else options.scenarios
+        self._first_scenario = next(iter(scenarios.values()), {})  # the factory may need one
         self._factory, self._adapter = resolve(options, env_fn)
         self._options, self.notes = options, notes or Notes()
         self._takes_copies = _takes_num_envs(self._factory) and "num_envs" not in self._kwargs
@@ -61,6 +65,12 @@ class EnvSource:
         self.title: str
         self.spec: EnvSpec
         self._check_copy_arg()
+        for name in options.schedule:
+            if not accepts(self._factory, name):
+                raise ConfigError(
+                    f"env.schedule names '{name}', but the factory takes no such argument. Add it to the "
+                    "factory, or remove its schedule."
+                )
         self._lease = self.lease(1)  # the inspected copy's
         try:
             self._infer(evaluation)
@@ -78,8 +88,7 @@ class EnvSource:
     def make(self, num_envs: int, first_copy: int = 0) -> BatchedEnv:
         """New copies, in this process."""
         if self.batched:
-            with _as_config_error("Could not make the environment"):
-                return self._as_batched(self._call(num_envs), num_envs)
+            return self.make_batched(num_envs, None)
         seeds_globals = bool(self._options.seed_globals)
         copies = Copies(self.spec, self.open_copy, self.lease(num_envs), seeds_globals, first_copy)
         known = [self._inspected(), *(adapter.inner for adapter in copies.adapters)]
@@ -98,15 +107,37 @@ class EnvSource:
         lease, self._lease = self._lease, self.lease(0)
         return Copies(
             self.spec,
-            lambda number: waiting.pop() if waiting else self.open_copy(number),
+            lambda *which: waiting.pop() if waiting else self.open_copy(*which),
             lease,
             bool(self._options.seed_globals),
         )
 
-    def open_copy(self, number: int) -> Adapter:
+    def make_batched(self, num_envs: int, variant: Variant) -> BatchedEnv:
+        with _as_config_error(f"Could not make the environment{_with(variant)}"):
+            env = self._as_batched(self._call(num_envs, 0, variant), num_envs)
+        return env if variant is None else self._same_team(env, env.spec, variant)
+
+    def open_copy(self, number: int, variant: Variant = None) -> Adapter:
         """One copy of an environment that is not batched, with a number that the caller has leased."""
-        with _as_config_error("Could not make another copy of the environment", _IF_COPIES_CLASH):
-            return self._adapt(self._call(1, number))
+        if variant is None:
+            with _as_config_error("Could not make another copy of the environment", _IF_COPIES_CLASH):
+                return self._adapt(self._call(1, number))
+        with _as_config_error(f"Could not make the environment{_with(variant)}", "Check those arguments."):
+            adapter = self._adapt(self._call(1, number, variant))
+            return self._same_team(adapter, spec_of_spaces(adapter, self._options), variant)
+
+    def check_variants(self, variants: Iterable[Variant]) -> None:
+        """Make each once, so that one that is wrong is refused before any training."""
+        for variant in filter(None, variants):
+            lease = self.lease(1)
+            try:
+                (
+                    self.make_batched(1, variant)
+                    if self.batched
+                    else self.open_copy(lease.numbers[0], variant)
+                ).close()
+            finally:
+                lease.release()
 
     def close(self) -> None:
         spare, self._spare = self._spare, None
@@ -121,6 +152,23 @@ class EnvSource:
         return (
             self.__dict__ | sent | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
         )
+
+    def _same_team(self, made: Made, spec: EnvSpec, variant: str) -> Made:
+        names = "the environment", f"the environment{_with(variant)}"
+        try:
+            self.spec.require_agents_of(spec, *names)
+            spec.require_agents_of(self.spec, *reversed(names))
+            if self.batched and (spec.agents, spec.description["state"]) != (
+                self.spec.agents,
+                self.spec.description["state"],
+            ):
+                raise ConfigError(f"The global state or the agents' order is another{_with(variant)}.")
+        except ConfigError as error:
+            made.close()
+            raise ConfigError(
+                f"{error} Within a run the agents and spaces stay the same; to change them, use init_from."
+            ) from None
+        return made
 
     def _check_copy_arg(self) -> None:
         if self._takes_copies:
@@ -164,8 +212,9 @@ class EnvSource:
                 time_limit=min(options.time_limit, self.spec.time_limit or options.time_limit)
             )
 
-    def _call(self, num_envs: int, number: int = 0) -> Any:
-        kwargs = _own_copy(self._kwargs)
+    def _call(self, num_envs: int, number: int = 0, variant: Variant = None) -> Any:
+        changes = self._first_scenario if variant is None else arguments_of(variant, self._options)
+        kwargs = _own_copy(merge(self._kwargs, changes))
         if self._takes_copies:
             kwargs["num_envs"] = num_envs
         if (name := self._options.copy_arg) is not None:
@@ -262,6 +311,10 @@ def _as_config_error(what: str, advice: str = "Check the environment and env.kwa
         if is_ours(error):
             raise our_failure(what, error) from error
         raise ConfigError(f"{what}: {describe_failure(error)}\n{advice}") from error
+
+
+def _with(variant: Variant) -> str:
+    return "" if variant is None else f" with {in_words(variant)}"
 
 
 def _nothing() -> None:

@@ -96,28 +96,28 @@ class Subteam(BatchedWrapper):
 
     def __init__(self, env: BatchedEnv, spec: EnvSpec, others: Player) -> None:
         super().__init__(env, spec)
-        self._others, self._view = others, View(env.spec, spec)
+        self.others, self._view = others, View(env.spec, spec)
         # The others' flags and observations need its care too.
         self._whole = Runner(env, EnvOptions.parse({}), watchdog=contextlib.nullcontext())
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._whole.reset(indices, seeds)
-        self._others.reset(indices, seeds)
+        self.others.reset(indices, seeds)
         self._observe(indices)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray] | None:
         seen = self._env.observed
         # An idle copy may be in mid-episode, so its memory must stay; or over, so no controller may be asked.
-        everyone = self._others.act(seen._replace(acts=seen.acts & active[:, None]))
+        everyone = self.others.act(seen._replace(acts=seen.acts & active[:, None]))
         self._view.put_actions(everyone, actions)
         self._whole.step(everyone, active)
         self.rebuilt_copies = self._env.rebuilt_copies
         if self._whole.joined is not None:
-            self._others.forget(self._whole.joined)
+            self.others.forget(self._whole.joined)
         for ours, theirs in zip(self.outcome, self._env.outcome):
             ours[:] = theirs if theirs.ndim == 1 else theirs[:, self._view.places]
         self._observe(active)
-        return self._whole.step_info
+        return {**self._whole.step_info, **getattr(self.others, "info", {})}
 
     def native(self, index: int) -> tuple[Any, Any]:
         observations, infos = self._env.native(index)
@@ -129,4 +129,5 @@ class Subteam(BatchedWrapper):
 
     def _observe(self, copies: np.ndarray) -> None:
         seen = self._view.observed(self._env.observed)._replace(clock=self.observed.clock)
+        seen = seen if self.spec.state else seen._replace(state=[])
         tree.assign(self.observed, copies, tree.index(seen, copies))

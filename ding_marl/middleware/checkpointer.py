@@ -11,6 +11,7 @@ from ding_marl.errors import notice, require_same_keys
 from ding_marl.middleware.context import KEPT, Context
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.model.devices import generator_state, restore_generator
+from ding_marl.policy import Policy
 from ding_marl.runs.checkpoint import write_checkpoint
 from ding_marl.runs.outages import CannotWrite, Outage, insist
 
@@ -24,6 +25,9 @@ class CheckpointOptions(Options):
     every_seconds: float = option(
         120, "Wall-clock time between checkpoints; 0 saves after every iteration.", ge=0
     )
+    keep_every_steps: int | None = option(
+        None, "Also keep the team at each multiple of this step, which `--which STEP` then loads.", ge=1
+    )
 
 
 class Checkpointer:
@@ -36,12 +40,17 @@ class Checkpointer:
         self._trainer, self._saved_at, self._tried_at = trainer, 0.0, 0.0
         self._outage = Outage("checkpoints")
         self._written_best: dict[str, Any] | None = None
+        self._to_keep: dict[int, dict[str, Any]] = {}  # teams by step, until they are written
+        self.saved_step = 0  # a resume goes on from here
 
     def start(self, ctx: Context) -> None:
         self._saved_at = self._tried_at = ctx.wall_seconds
+        self.saved_step = ctx.env_step
 
     def __call__(self, ctx: Context) -> None:
         self._note_best(ctx)
+        if (every := self._trainer.config.checkpoint.keep_every_steps) and ctx.passed_multiple_of(every):
+            self._to_keep[ctx.env_step // every * every] = self._team(ctx)
         interval = self._trainer.config.checkpoint.every_seconds
         if failures := self._outage.failures:  # ever less often, since a large write is slow to fail
             interval = min(interval, _FIRST_RETRY_SECONDS * 2 ** (failures - 1))
@@ -49,7 +58,7 @@ class Checkpointer:
             self._tried_at = ctx.wall_seconds
             self._outage.attempt(lambda: self.save(ctx))
         elif not failures:
-            self._outage.attempt(self._write_best)
+            self._outage.attempt(self._write_teams)
 
     def finish(self, ctx: Context) -> None:
         self._note_best(ctx)
@@ -57,7 +66,7 @@ class Checkpointer:
 
     def save(self, ctx: Context) -> None:
         try:
-            self._write_best()
+            self._write_teams()
         finally:  # a file that is held must not cost the other
             self._write_latest(ctx)
         self._trainer.folder.write_summary(summary_of(self._trainer))
@@ -80,16 +89,20 @@ class Checkpointer:
                     *generator_state(ctx.policy.device),
                 ],
             }
+            | ({"env_kwargs": ctx.env_kwargs} if ctx.env_kwargs else {})
         )
-        self._saved_at = ctx.wall_seconds
+        self._saved_at, self.saved_step = ctx.wall_seconds, ctx.env_step
 
     def _note_best(self, ctx: Context) -> None:
         best = self._trainer.best_team
         if ctx.best_eval_step == ctx.env_step and (best is None or best["env_step"] != ctx.env_step):
             self._trainer.best_team = self._team(ctx)
 
-    def _write_best(self) -> None:
+    def _write_teams(self) -> None:
         trainer = self._trainer
+        for step, team in list(self._to_keep.items()):
+            write_checkpoint(trainer.folder.kept(step), {"header": trainer.header, "team": team})
+            del self._to_keep[step]
         if (best := trainer.best_team) is not self._written_best:
             record = trainer.stages.built_in["evaluator"].best_record()
             score = {"return": trainer.ctx.best_eval_return, "evaluator": record}
@@ -98,9 +111,13 @@ class Checkpointer:
 
     @staticmethod
     def _team(ctx: Context) -> dict[str, Any]:
-        step = ctx.env_step if ctx.iteration else 0  # the probe's steps have trained nothing
-        weights = {name: tensor.detach().clone() for name, tensor in ctx.policy.acting.state_dict().items()}
-        return {"env_step": step, "weights": weights, "sampled": ctx.policy.plays_sampled}
+        # The probe's steps have trained nothing.
+        return team_of(ctx.policy) | {"env_step": ctx.env_step if ctx.iteration else 0}
+
+
+def team_of(policy: Policy) -> dict[str, Any]:
+    weights = {name: tensor.detach().clone() for name, tensor in policy.acting.state_dict().items()}
+    return {"env_step": policy.env_step, "weights": weights, "sampled": policy.plays_sampled}
 
 
 def summary_of(trainer: "Trainer") -> dict[str, Any]:
@@ -116,6 +133,7 @@ def summary_of(trainer: "Trainer") -> dict[str, Any]:
         "best_eval_step": ctx.best_eval_step,
         "final_eval_return": ctx.last_eval_return,
         "stop_reason": ctx.stop_reason,
+        **trainer.stages.built_in["evaluator"].summary(),
     } | ({"random": random_score} if (random_score := trainer.header["random"]) else {})
 
 
@@ -132,6 +150,7 @@ def restore_team(trainer: "Trainer", saved: dict[str, Any]) -> None:
     require_same_keys(KEPT, saved["context"])
     for name in KEPT:
         setattr(trainer.ctx, name, saved["context"][name])
+    trainer.ctx.env_kwargs = saved.get("env_kwargs", {})
     trainer.policy.load_state_dict(saved["policy"])
     trainer.policy.plays_sampled = saved["team"].get("sampled", False)
     trainer.best_team = saved["best"]

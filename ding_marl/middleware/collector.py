@@ -9,10 +9,11 @@ from pydantic import model_validator
 
 from ding_marl.config import Options, option
 from ding_marl.config.options import incidental
+from ding_marl.envs.variants import training_mixture
 from ding_marl.errors import ConfigError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollout_check import RolloutCheck
-from ding_marl.middleware.rollouts import Played, Quota, Rollouts
+from ding_marl.middleware.rollouts import Conditions, Played, Quota, Rollouts
 from ding_marl.policy import Policy, PolicyOptions
 from ding_marl.policy.acting import NetworkPlayer
 from ding_marl.registry import POLICY_REGISTRY
@@ -83,7 +84,7 @@ class Collector:
         self._check(ctx)
 
     def play(self, ctx: Context) -> Played:
-        return self._rollouts.play(ctx.env_step)
+        return self._rollouts.play(ctx.env_step, conditions_of(ctx))
 
     def finish(self, ctx: Context) -> None:
         self._check.finish(ctx)
@@ -99,6 +100,10 @@ class Collector:
 def quota_of(policy: Policy) -> Quota:
     options, copies = policy.options.collect, policy.env_options.collector_env_num
     return Quota(copies, math.ceil((options.n_sample or policy.default_n_sample) / copies), options.n_episode)
+
+
+def conditions_of(ctx: Context) -> Conditions:
+    return Conditions(training_mixture(ctx.policy.env_options, ctx.env_kwargs), ctx.opponents)
 
 
 def hand_over(played: Played, ctx: Context) -> None:

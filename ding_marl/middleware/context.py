@@ -1,10 +1,12 @@
 """What stages tell each other."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ding_marl.data import Batch
 from ding_marl.envs.runner import Episodes
 from ding_marl.policy import Policy
+from ding_marl.policy.opponents import Lineup
 
 
 @dataclass
@@ -23,6 +25,8 @@ class Context:
     best_eval_return: float | None = None
     best_eval_step: int | None = None
     stop_reason: str | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)  # over `env.kwargs`, in later training episodes
+    opponents: Lineup | None = None  # of later training episodes, with `env.others=pool`
 
     # Of this iteration only.
     previous_env_step: int = 0

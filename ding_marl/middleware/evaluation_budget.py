@@ -19,17 +19,20 @@ class EvaluationRecord:
 
 
 class EvaluationBudget:
-    def __init__(self, share: float, max_env_step: int, episodes: int | None) -> None:
+    def __init__(self, share: float, max_env_step: int, episodes: int | None, scenarios: int = 1) -> None:
         """`episodes` is the user's number for each evaluation, if they gave one."""
         self._share, self._allowance, self._episodes = share, share * max_env_step, episodes
-        self.record = EvaluationRecord()
-        self.longest_episode = max(int(self._allowance / _FEWEST_POINTS / (episodes or 1)), SHORTEST_CUT)
+        self.record, self._scenarios = EvaluationRecord(), scenarios
+        self.longest_episode = max(
+            int(self._allowance / _FEWEST_POINTS / max(episodes or 1, scenarios)), SHORTEST_CUT
+        )
 
     def episodes(self, cut: int) -> int:
         """Where few can be afforded in all, the curve gets as many points as each point gets episodes."""
         affordable = self._allowance / self._length(cut)
         fitting = int(max(affordable / _MOST_POINTS, math.sqrt(affordable), 1))
-        return self._episodes or min(fitting, EVALUATION_EPISODES)
+        wanted = self._episodes or min(fitting, EVALUATION_EPISODES)
+        return self._scenarios * math.ceil(wanted / self._scenarios)
 
     def allows(self, env_step: int, cut: int, plays: int = 1) -> bool:
         """Whether an evaluation now keeps to the share so far, and leaves enough for the final one.

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import random
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from ding_marl.envs.episodes import play_episodes
+from ding_marl.envs.episodes import play_scenarios
 from ding_marl.envs.options import EVALUATION_EPISODES
 from ding_marl.envs.runner import Episodes, sum_to_zero
+from ding_marl.envs.variants import evaluated_variants
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
+from ding_marl.middleware.ranking import Ranking, Standing
 from ding_marl.middleware.sampling_check import SamplingCheck
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.policy.base import load_weights
@@ -43,7 +46,12 @@ class Evaluator:
         self._every_steps, self._seed = config.policy.eval.every_steps, EVAL_SEED_OFFSET + config.seed
         self._longest = 0  # of the training episodes
         share, episodes = config.policy.eval.share, config.env.n_evaluator_episode
-        self._budget = EvaluationBudget(share, config.max_env_step, episodes) if share else None
+        self._variants = evaluated_variants(config.env)
+        self._budget = (
+            EvaluationBudget(share, config.max_env_step, episodes, len(self._variants)) if share else None
+        )
+        self._ranking = Ranking(config, trainer.evaluation_network.spec)
+        self._best_standing: Standing | None = None  # kept only if more than the return ranks teams
         self._best_returns: list[float] = []  # kept only under a budget, where their number varies
         self._best_cut: int | None = None  # the length at which the best team's episodes were cut, if any was
         self._trainer, self._called, self._warned = trainer, False, False
@@ -52,6 +60,7 @@ class Evaluator:
 
     def __call__(self, ctx: Context) -> None:
         self._called, budget = True, self._budget
+        self._ranking.note(ctx)
         if ctx.episodes is not None:
             self._longest = max(self._longest, int(ctx.episodes.lengths.max()))
             if budget is not None:
@@ -67,6 +76,11 @@ class Evaluator:
         in_use = self._called or any(stage is self for _, stage in self._trainer.stages)
         if in_use and not ctx.interrupted and ctx.last_eval_step != ctx.env_step:
             self._evaluate(ctx)
+        if self._best_standing and (broken := self._ranking.broken_limits(self._best_standing)):
+            notice(
+                f'No evaluated team kept the limits. "Best" is the nearest, whose {" and ".join(broken)}. '
+                "Train for longer, or check that the limits can be kept."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"longest": self._longest}
@@ -76,10 +90,14 @@ class Evaluator:
             state |= {"record": dataclasses.asdict(self._budget.record), "best_returns": self._best_returns}
         if self._sampling is not None:
             state["sampling"] = dataclasses.asdict(self._sampling)
+        if self._ranking.in_use:
+            state |= {"standing": self._best_standing, "latest_metric": self._ranking.latest}
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._longest, self._best_cut, self._resumed = state["longest"], state.get("best_cut"), True
+        self._best_standing = Standing(*state["standing"]) if state.get("standing") else None
+        self._ranking.latest = state.get("latest_metric")
         if self._sampling is not None:
             self._sampling = SamplingCheck(**state["sampling"])
         if self._budget is not None and "record" in state:  # the share may have been set since
@@ -88,7 +106,12 @@ class Evaluator:
 
     def best_record(self) -> dict[str, Any]:
         """The part of `state_dict` that describes the best team."""
-        return {"best_cut": self._best_cut, "best_returns": self._best_returns}
+        standing = {"standing": self._best_standing} if self._best_standing else {}
+        return {"best_cut": self._best_cut, "best_returns": self._best_returns} | standing
+
+    def summary(self) -> dict[str, Any]:
+        """For summary.json: what made the best team so, if that was not its return."""
+        return self._ranking.summary(self._best_standing) if self._best_standing else {}
 
     def rescore_best(self, ctx: Context) -> None:
         """Play the best team again, because its score would not compare with those to come."""
@@ -131,12 +154,14 @@ class Evaluator:
         played, cut = self._play_better_way(ctx)
         ctx.evaluation, ctx.last_eval_return, ctx.last_eval_step = played, _score(played), ctx.env_step
         score, best = self._comparable_scores(played, ctx.best_eval_return)
-        if score >= best:
+        ranking, standing = self._ranking, self._ranking.standing(played, ctx, self._ranking.latest)
+        if ranking.order(standing, score) >= ranking.order(self._best_standing or standing, best):
             if ctx.best_eval_step == ctx.env_step:  # a team from before a resume, of this very step
                 self._trainer.best_team = None
             ctx.best_eval_step = ctx.env_step
-            self._keep_as_best(ctx, played, cut)
-        if self._options.stop_value is not None and ctx.last_eval_return >= self._options.stop_value:
+            self._keep_as_best(ctx, played, cut, standing)
+        stop_value = self._options.stop_value
+        if stop_value is not None and ranking.has_reached(stop_value, standing, ctx.last_eval_return):
             ctx.stop("stop_value")
 
     def _play_better_way(self, ctx: Context) -> tuple[Episodes, int | None]:
@@ -156,7 +181,13 @@ class Evaluator:
             return fmean(played.returns.tolist()[:shared]), fmean(self._best_returns[:shared])
         return _score(played), -math.inf if best_return is None else best_return
 
-    def _keep_as_best(self, ctx: Context, played: Episodes, cut: int | None) -> None:
+    def _keep_as_best(
+        self, ctx: Context, played: Episodes, cut: int | None, standing: Standing | None = None
+    ) -> None:
+        """With no `standing`, it is the same team, played again."""
+        if self._ranking.in_use:
+            metric = self._best_standing.metric if self._best_standing else None
+            self._best_standing = standing or self._ranking.standing(played, ctx, metric)
         ctx.best_eval_return, self._best_cut = _score(played), cut
         self._best_returns = [] if self._budget is None else played.returns.tolist()
 
@@ -210,17 +241,17 @@ class Evaluator:
         return played, cut
 
     def _play_within_budget(self, player: NetworkPlayer) -> Episodes:
-        runner, budget = self._runner, self._budget
+        budget, scenarios = self._budget, len(self._variants)
+        play = functools.partial(play_scenarios, self._runner, player, self._variants, seed=self._seed)
         if budget is None:
-            return play_episodes(
-                runner, player, self._options.n_evaluator_episode or EVALUATION_EPISODES, self._seed
-            )
+            episodes = self._options.n_evaluator_episode or EVALUATION_EPISODES
+            return play(scenarios * math.ceil(episodes / scenarios))
         parts = []
         if not budget.record.evaluation_length:  # a greedy team's episodes can be far longer than training's
-            parts.append(play_episodes(runner, player, 1, self._seed))
-            budget.record.evaluation_length = float(parts[0].lengths[0])
-        if (episodes := budget.episodes(self._cut())) > len(parts):
-            parts.append(play_episodes(runner, player, episodes, self._seed, first=len(parts)))
+            parts.append(play(scenarios))
+            budget.record.evaluation_length = float(parts[0].lengths.mean())
+        if (episodes := budget.episodes(self._cut())) > (first := scenarios * len(parts)):
+            parts.append(play(episodes, first=first))
         played = Episodes.join(parts)
         budget.record.steps += int(played.lengths.sum())
         budget.record.evaluation_length = float(played.lengths.mean())

@@ -5,13 +5,17 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ding_marl.config import Options, option
+from pydantic import field_validator
+
+from ding_marl.config import Component, Options, option
+from ding_marl.config.options import validate_choice
 from ding_marl.errors import notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.progress import ProgressDisplay
+from ding_marl.registry import SINK_REGISTRY
 from ding_marl.runs.diagnosis import find_symptoms
 from ding_marl.runs.folder import RunFolder
-from ding_marl.runs.metrics import MetricsWriter, episode_metrics
+from ding_marl.runs.metrics import MetricsWriter, episode_metrics, evaluation_metrics
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
@@ -22,6 +26,20 @@ class LogOptions(Options):
         None, "Steps between rows of metrics. Default: a hundredth of the budget.", ge=1
     )
     quiet: bool = option(False, "Print notices and errors only.")
+    to: list[Component] = option(
+        [],
+        "Trackers that get the rows, the config and the summary: `wandb`, `mlflow` or a registered sink. "
+        "Give a name, a section with a `type`, or a list of those.",
+    )
+
+    @field_validator("to", mode="before")
+    @classmethod
+    def _sinks(cls, value: Any) -> Any:
+        sections = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        return [
+            validate_choice(SINK_REGISTRY, {"type": each} if isinstance(each, str) else each)
+            for each in sections
+        ]
 
 
 class Logger:
@@ -43,12 +61,13 @@ class Logger:
         self._config, self._header = config, trainer.header  # a Trainer that is held is never let go
         self._evaluated = trainer.evaluation_network.spec
         self._told: set[str] = set()  # the symptoms that have been named
-        self._rows: list[dict[str, Any]] = []
+        self.rows: list[dict[str, Any]] = []
         trainer.resources.callback(self.close)
 
     def start(self, ctx: Context) -> None:
-        self._writer = MetricsWriter(RunFolder(ctx.policy.run_dir), int(self._last["rows"]), self._unwritten)
-        self._last["rows"], self._rows = self._writer.rows, self._writer.earlier
+        folder, values = RunFolder(ctx.policy.run_dir), self._config.recordable()[0]
+        self._writer = MetricsWriter(folder, int(self._last["rows"]), self._unwritten, values)
+        self._last["rows"], self.rows = self._writer.rows, self._writer.earlier
         self._show(lambda display: display.start(ctx))
 
     def __call__(self, ctx: Context) -> None:
@@ -94,7 +113,7 @@ class Logger:
 
     def _diagnose(self, ended: bool) -> None:
         try:
-            symptoms = find_symptoms(self._rows, self._config.as_dict(), self._header["random"], ended)
+            symptoms = find_symptoms(self.rows, self._config.as_dict(), self._header["random"], ended)
             messages = {symptom.name: str(symptom) for symptom in symptoms}
         except Exception as error:  # a stage of the user's may log anything under a name that it reads
             messages = {"failure": f"The diagnosis failed ({error!r}). The run goes on without it."}
@@ -140,7 +159,9 @@ class Logger:
         if ctx.evaluation is not None:
             counts = {f"eval/info/{name}": count for name, count in ctx.evaluation.info_counts().items()}
             row |= _partial_counts("eval", counts, len(ctx.evaluation.returns))
-            row |= episode_metrics("eval", ctx.evaluation, self._evaluated, ctx.policy.own_rewards)
+            row |= evaluation_metrics(
+                ctx.evaluation, self._evaluated, ctx.policy.own_rewards, self._config.env
+            )
             row["eval/returns"] = ctx.evaluation.returns.tolist()
             if ctx.policy.options.eval.actions != "greedy":
                 row["eval/sampled"] = int(ctx.policy.plays_sampled)
@@ -151,7 +172,7 @@ class Logger:
         }
         if self._writer is not None:
             self._writer.write(row)
-        self._rows.append(row)
+        self.rows.append(row)
         self._sums = {}
         self._last = {
             "rows": self._last["rows"] + 1,

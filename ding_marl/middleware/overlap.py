@@ -1,12 +1,13 @@
 """A collector whose workers play the next rollout while the learner updates."""
 
 import copy
+import functools
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ding_marl.middleware.collector import Collector
+from ding_marl.middleware.collector import Collector, conditions_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import Played, played_as_state, played_from_state
 
@@ -55,8 +56,8 @@ class OverlappingCollector(Collector):
     def _order(self, ctx: Context) -> None:
         self._player.acting.load_state_dict(ctx.policy.acting.state_dict())
         self._player.exploration = copy.deepcopy(ctx.policy.exploration)
-        play, step = self._rollouts.play, ctx.env_step
-        self._ahead = self._thread.submit(play, step) if self._in_workers else play(step)
+        play = functools.partial(self._rollouts.play, ctx.env_step, conditions_of(ctx))
+        self._ahead = self._thread.submit(play) if self._in_workers else play()
 
     def _awaited(self) -> Any:
         return self._ahead.result() if isinstance(self._ahead, Future) else self._ahead

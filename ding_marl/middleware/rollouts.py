@@ -11,10 +11,12 @@ from ding_marl.data.record import StepInfo
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.episodes import SEED_BOUND
 from ding_marl.envs.runner import Episodes, Runner
+from ding_marl.envs.variants import Mixture
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import format_bytes, free_memory
 from ding_marl.middleware.cuts import Cuts
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
+from ding_marl.policy.opponents import Lineup
 
 _LONGEST_WHOLE_EPISODE = 100_000
 
@@ -34,6 +36,13 @@ class Quota(NamedTuple):
     def first_length(self) -> int:
         """Of the storage, which grows to fit whole episodes."""
         return min(self.length, 32) if self.n_episode else self.length
+
+
+class Conditions(NamedTuple):
+    """Of the episodes that a rollout begins."""
+
+    variants: Mixture = Mixture()
+    opponents: Lineup | None = None
 
 
 class Played(NamedTuple):
@@ -62,10 +71,13 @@ class Rollouts:
         self._running = False  # episodes are under way
         self._allocate(quota.first_length)
 
-    def play(self, env_step: int, pace: float = 1) -> Played:
+    def play(self, env_step: int, conditions: Conditions, pace: float = 1) -> Played:
         """In arrays that the next call overwrites. The run takes `pace` steps for each one here."""
         runner, player, (copies, length, n_episode) = self._runner, self.player, self._quota
         player.refresh()
+        runner.env.set_variants(conditions.variants)
+        if conditions.opponents is not None:
+            runner.env.others.lineup = conditions.opponents  # type: ignore[attr-defined]
         active = np.arange(copies) < (n_episode or copies)
         to_start = n_episode - int(active.sum()) if n_episode else None
         if n_episode or not self._running or runner.abandoned:

@@ -4,7 +4,7 @@ import copy
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -86,7 +86,9 @@ class Policy(ABC):
         env_options: EnvOptions,
         model: UserModel | None,
         seed: np.random.SeedSequence,
+        costs: Sequence[str] = (),
     ) -> None:
+        """`costs` are the keys of `info` that the run limits."""
         self.check_fits(spec, options.type)
         check_typed_shapes(options.model, spec)
         reads_sets = _reads_sets(spec, options, model)
@@ -122,6 +124,9 @@ class Policy(ABC):
 
         network, self.exploration, last_action = self.build()
         self.acting = self.add_module("acting", ActingNetwork(spec, network, options.obs_norm, last_action))
+        self.multipliers = dict.fromkeys(costs, 0.0)  # each cost's price in reward, which a stage sets
+        for name in costs:
+            self.add_cost(name)
         self.model = self.networks.finish()
         if self.reads_state and self.state not in self.modules.modules():
             self.add_module("state", self.state)
@@ -136,6 +141,13 @@ class Policy(ABC):
     @abstractmethod
     def build(self) -> Behavior:
         """Make the networks with `self.networks`, and declare all that has state with the `add_` methods."""
+
+    def add_cost(self, name: str) -> None:
+        """Learn to trade `steps.info[name]` against the reward, at the price `multipliers[name]`."""
+        raise ConfigError(
+            f"'{self.options.type}' cannot keep to constraints. Use mappo, ippo, happo or hatrpo; or masac, "
+            "hasac or isac."
+        )
 
     def before_updates(self, rollout: Batch) -> None:
         """Take note of a fresh rollout before learning from anything."""
@@ -233,7 +245,7 @@ class Policy(ABC):
         acting = copy.deepcopy(self.acting).cpu()
         Backend.make_plain(acting)  # as a loaded actor is, and as export needs
         actor = Actor(acting, self.exploration, self.env_options, self.env_step, self.plays_sampled)
-        actor.model = None if self.env_options.others == "random" else self.networks.given
+        actor.model = None if self.env_options.others in ("random", "pool") else self.networks.given
         actor.options, actor.has_own_model = self.options, self.networks.given is not None
         return actor
 

@@ -1,6 +1,6 @@
 """The options that every policy has."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -28,6 +28,18 @@ class CollectOptions(Options):
         return self
 
 
+class BestBy(Options):
+    metric: str = option(..., "A key of metrics.jsonl, or the name of a number in `info`.")
+    lower_is_better: bool = option(False, "The lowest is best.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"metric": value.removeprefix("-"), "lower_is_better": value.startswith("-")}
+        return value
+
+
 class EvalOptions(Options):
     every_steps: int | None = incidental(
         None, "Steps between evaluations; 0 for none but the last. Default: a twentieth of the budget.", ge=0
@@ -42,6 +54,11 @@ class EvalOptions(Options):
         "greedy",
         "How the team plays when it is scored and deployed: its best actions, draws as in training, or "
         "draws only if evaluation finds those clearly better.",
+    )
+    best_by: BestBy | None = option(
+        None,
+        'The metric that chooses "best" and that `env.stop_value` bounds: its name, with `-` before it if '
+        "lower is better; or a section with `metric` and `lower_is_better`. Default: the mean return.",
     )
 
 

@@ -60,6 +60,9 @@ class _Run:
     def setting(self, key: str, factor: float) -> str:
         return f"{key}={factor * self.config[key]:.2g}" if self.config.get(key) else key
 
+    def has_any(self, *sections: str) -> bool:
+        return any(key.startswith(sections) for key in self.config)
+
     def no_reward(self) -> Iterator[Symptom]:
         paid = np.concatenate([self.series(f"train/reward_{end}") for end in ("min", "max")])
         if (
@@ -77,9 +80,13 @@ class _Run:
     def no_better_than_random(self) -> Iterator[Symptom]:
         if self.random is None:
             return
-        held_out = any(key.startswith("env.eval_kwargs.") for key in self.config)
+        # Random play saw neither these tasks nor these opponents, and kept to no limit.
+        if self.config.get("env.others") == "pool" or self.has_any("env.scenarios.", "constraints."):
+            return
+        held_out = self.has_any("env.eval_kwargs.", "env.eval_scenarios.")
         evaluated = [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
-        samples = [_last(self.returns), np.concatenate([[], *_last(evaluated)])]
+        trained = [] if self.has_any("env.schedule.") else _last(self.returns)  # perhaps on an easier task
+        samples = [np.asarray(trained), np.concatenate([[], *_last(evaluated)])]
         scores = [(each.mean(), _standard_error(each)) for each in samples if len(each)]
         mean, error = self.random["mean_return"], self.random["standard_error"]
         if scores and all(score - mean <= 2 * math.hypot(own, error) for score, own in scores):
@@ -96,7 +103,9 @@ class _Run:
 
     def collapse(self) -> Iterator[Symptom]:
         returns = self.returns
-        if len(returns) < 2 * _FEWEST_ROWS:
+        # A task that grows harder, or a cost whose price rises, lowers the return by design.
+        hardens = self.config.get("env.others") == "pool" or self.has_any("env.schedule.", "constraints.")
+        if len(returns) < 2 * _FEWEST_ROWS or hardens:
             return
         window = max(len(returns) // 10, 3)
         smooth = np.convolve(returns, np.ones(window) / window, "valid")

@@ -55,6 +55,13 @@ class RunFolder:
             raise ConfigError(f"'{path}' {state}. Give the folder that has config.yaml and ckpt/ in it.")
         return folder
 
+    def kept(self, step: int) -> Path:
+        return self.latest.with_name(f"step_{step}.safetensors")
+
+    def kept_steps(self) -> list[int]:
+        steps = (file.stem.removeprefix("step_") for file in self.latest.parent.glob("step_*.safetensors"))
+        return sorted(int(step) for step in steps if step.isdecimal())
+
     def holds_a_run(self) -> bool:
         with _refusing_os_errors(self.path):
             return any(

@@ -1,16 +1,14 @@
-"""metrics.jsonl, and the TensorBoard events that mirror it."""
+"""metrics.jsonl: its rows, and writing them."""
 
-import contextlib
 import json
-import struct
-import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ding_marl.envs import EnvSpec
+from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Episodes
 from ding_marl.errors import ConfigError, notice
+from ding_marl.runs.events import Events
 from ding_marl.runs.files import GrowingFile
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.runs.outages import Outage, cannot_write, once_released
@@ -43,10 +41,28 @@ def episode_metrics(prefix: str, episodes: Episodes, spec: EnvSpec, per_agent: b
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
+def evaluation_metrics(
+    episodes: Episodes, spec: EnvSpec, per_agent: bool, options: EnvOptions
+) -> dict[str, float]:
+    metrics = episode_metrics("eval", episodes, spec, per_agent)
+    scenarios = episodes.by_scenario(options.evaluated_scenarios())
+    for name, own in scenarios.items():
+        metrics |= episode_metrics(f"eval/scenario/{name}", own, spec, False)
+    if scenarios:
+        metrics["eval/worst_return"] = min(float(own.returns.mean()) for own in scenarios.values())
+    return metrics
+
+
 class MetricsWriter:
     """Once it is made, nothing that goes wrong here stops a run. Rows wait in memory until they fit."""
 
-    def __init__(self, folder: RunFolder, keep_rows: int, unwritten: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        keep_rows: int,
+        unwritten: Sequence[str] = (),
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
         """Rows past `keep_rows` came after the checkpoint that is being resumed, and are dropped. The
         checkpoint itself holds the last of the others, `unwritten`, if the file could not take them.
         """
@@ -61,7 +77,7 @@ class MetricsWriter:
         self._file = GrowingFile(folder.metrics, sum(len(line) + 1 for line in lines))
         self._outage, self._unwritten = Outage("the metrics"), list(unwritten)
         self._file.pending += "".join(unwritten).encode()
-        self._events = _Events(folder.tensorboard)
+        self._events = Events(folder.tensorboard, config or {})
         self.earlier: list[dict[str, Any]] = []  # the rows that are kept
         for number, line in enumerate([*lines, *map(str.encode, unwritten)], 1):
             try:
@@ -90,41 +106,3 @@ class MetricsWriter:
     def close(self) -> None:
         if unwritten := self.flush():
             notice(f"'{self._file.path}' lacks its last {len(unwritten)} rows. A resume writes them.")
-
-
-class _Events:
-    """tensorboardX only encodes these. Its own writer has a thread whose death blocks the caller for ever."""
-
-    def __init__(self, folder: Path) -> None:
-        for old in folder.glob("events.out.tfevents.*"):  # they cannot be cut short, so all is written again
-            with contextlib.suppress(OSError):
-                old.unlink()
-        self._file = GrowingFile(folder / f"events.out.tfevents.{time.time():.0f}.ding-marl", 0)
-        self._outage, self._broken = Outage("TensorBoard's events"), False
-        self._append(file_version="brain.Event:2")
-        # This makes TensorBoard forget the old events, whose file Windows keeps while TensorBoard reads it.
-        self._append(session_log={"status": "START"})
-
-    def add(self, row: Any) -> None:
-        if isinstance(row, Mapping) and "env_step" in row:
-            numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
-            values = [{"tag": name, "simple_value": value} for name, value in numbers.items()]
-            self._append(step=row["env_step"], summary={"value": values})
-
-    def flush(self) -> None:
-        if self._file.pending:
-            self._outage.attempt(self._file.flush)
-
-    def _append(self, **fields: Any) -> None:
-        if self._broken:
-            return
-        try:
-            from tensorboardX.proto.event_pb2 import Event
-            from tensorboardX.record_writer import masked_crc32c
-
-            event = Event(wall_time=time.time(), **fields).SerializeToString()
-            for part in (struct.pack("<Q", len(event)), event):  # a TFRecord
-                self._file.pending += part + struct.pack("<I", masked_crc32c(part))
-        except Exception as error:
-            self._broken = True
-            notice(f"tensorboardX failed ({error!r}), so further metrics go to metrics.jsonl alone.")

@@ -15,7 +15,12 @@ from ding_marl.training.plan.steps import in_words
 
 
 def banner(
-    placement: Placement, api: str, ctx: Context, replay: Replay | None, random: dict[str, Any] | None
+    placement: Placement,
+    api: str,
+    ctx: Context,
+    replay: Replay | None,
+    random: dict[str, Any] | None,
+    has_rival: bool = False,
 ) -> str:
     policy, config, env = ctx.policy, placement.config, placement.config.env
     memory = "recurrent" if policy.acting.hidden_size else "feed-forward"
@@ -43,6 +48,12 @@ def banner(
         lines.append(("workers", f"{count}, {timing}{why}" if count else f"none{why}"))
     if config.reward_model is not None:
         lines.append(("curiosity", config.reward_model.type))
+    lines += [
+        ("limit", f"{name} of at most {each.limit:g} an episode") for name, each in config.constraints.items()
+    ]
+    if env.others == "pool":
+        who = "a rival that learns in turn" if has_rival else "the team, which plays both sides"
+        lines.append(("others", f"earlier copies of {who} (env.pool.rival); in evaluation, random"))
     if replay is not None:
         size = f"{replay.capacity:,} steps, {replay.nbytes:,} bytes ({format_bytes(replay.nbytes)})"
         lines.append(("replay", f"{size}; {replay.description}"))

@@ -17,10 +17,11 @@ from ding_marl.config.lenient.text import likely_typo, members
 from ding_marl.config.options import editable, flatten, incidental
 from ding_marl.config.sent_files import relocated
 from ding_marl.envs.controllers import names_a_controller
-from ding_marl.envs.options import EVALUATION_EPISODES, EnvOptions
+from ding_marl.envs.options import ARGUMENT_KEYS, ARGUMENTS, EVALUATION_EPISODES, EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
 from ding_marl.middleware.checkpointer import CheckpointOptions
 from ding_marl.middleware.collector import CollectorOptions
+from ding_marl.middleware.constraints import Constraint
 from ding_marl.middleware.logger import LogOptions
 from ding_marl.middleware.stages import StageSection
 from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
@@ -81,6 +82,7 @@ class Config(Options):
     collector: CollectorOptions = option({}, "")
     policy: PolicyOptions = choice(POLICY_REGISTRY, None)
     reward_model: Component | None = choice(REWARD_MODEL_REGISTRY, None, optional=True)
+    constraints: dict[str, Constraint] = option({}, "Limits on numbers in `info`, by name.")
     stages: list[StageSection] = editable(
         [],
         "Registered stages of your own, each a section with a `type`, and optionally `before` or `after` "
@@ -156,6 +158,12 @@ class Config(Options):
                 "policy.learn.anneal_steps": policy.learn.anneal_steps
                 or (budget if policy.learn.anneal else None),
                 "log.every_steps": self.log.every_steps or max(budget // 100, 1),
+                "env.pool.every_steps": self.env.pool.every_steps
+                or (max(budget // 100, 1) if self.env.others == "pool" else None),
+                "constraints": {
+                    name: dict(each) | {"response_steps": each.response_steps or max(budget // 40, 1)}
+                    for name, each in self.constraints.items()
+                },
             }
         )
 
@@ -179,7 +187,7 @@ class Config(Options):
 
     def keys_with_tuples(self) -> list[str]:
         """Among the environment's arguments, to which no declaration gives their type back."""
-        arguments = flatten({"kwargs": self.env.kwargs, "eval_kwargs": self.env.eval_kwargs}, "env.")
+        arguments = flatten({key: getattr(self.env, key) for key in ARGUMENTS}, "env.")
         return [key for key, value in arguments if any(isinstance(each, tuple) for each in members(value))]
 
 
@@ -208,12 +216,26 @@ def build_config(values: dict[str, Any], *overrides: Mapping[str, Any]) -> Confi
     config = Config.parse(values).remembering(values, False) if _names_a_policy(values) else _auto(values)
     if config.env.seed_globals is None and config.env_manager.type == "auto":
         config = config.changed({"env.seed_globals": True})
+    if config.constraints:
+        config = _with_costs(config)
     if config.exp_name is None:
         task = Path(
             (config.env.env_id or config.env.type or "env").replace(".py:", "_").replace(":", "_")
         ).name
         config = config.changed({"exp_name": f"{task}_{'auto' if config.is_auto else config.policy.type}"})
     return config
+
+
+def _with_costs(config: Config) -> Config:
+    """A limited number reaches the batch, is summed over an episode, and is judged as it was trained."""
+    env, costs = config.env, dict.fromkeys(config.constraints, "sum")
+    for name in costs:
+        if env.info_metrics.get(name, "sum") != "sum":
+            raise ConfigError(f"constraints.{name} limits an episode's sum. Remove env.info_metrics.{name}.")
+    values = {"env.info_keys": list(dict.fromkeys([*env.info_keys, *costs])), "env.info_metrics": costs}
+    if "policy.eval.actions" not in dict(flatten(config.as_given())):
+        values["policy.eval.actions"] = "sampled"
+    return config.changed(values)
 
 
 def _names_a_policy(values: dict[str, Any]) -> bool:
@@ -259,7 +281,7 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], Path]:
         )
     values = read_file(path)
     for key, value in flatten(values):
-        if key.startswith(("env.kwargs.", "env.eval_kwargs.")) and (why := likely_typo(value)):
+        if key.startswith(ARGUMENT_KEYS) and (why := likely_typo(value)):
             notice(f"{key} is the text {value!r}. {why}.")
     return merge({"exp_name": path.stem}, values), path.parent
 
@@ -276,7 +298,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         env["others"] = absolute(others, folder)
         runs.pop()
     for section, key in runs:
-        if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "None"):
+        if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "pool", "None"):
             section[key] = str(
                 (folder / run if (folder / run).exists() else Path(run).expanduser()).resolve()
             )

@@ -10,6 +10,7 @@ from ding_marl.config import Component
 from ding_marl.config.files import parse_yaml
 from ding_marl.envs import BatchedEnv, EnvSpec
 from ding_marl.envs.controllers import ControllerPlayer, load_controller, names_a_controller
+from ding_marl.envs.generations import Generations
 from ding_marl.envs.managers import InProcessOptions
 from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.managers.subprocess import SubprocessEnvs
@@ -17,6 +18,7 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player, RandomPlayer
 from ding_marl.envs.restarts import Allowance, Restarting
 from ding_marl.envs.runner import Runner
+from ding_marl.envs.sides import EitherSide, other_agents, plays_both_sides
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.subteam import NarrowedPlayer, PartialPlayer, Subteam, View
 from ding_marl.envs.watchdog import Watchdog
@@ -24,6 +26,7 @@ from ding_marl.errors import ConfigError, notice
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Actor, Policy
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer, SamplingPlayer
+from ding_marl.policy.opponents import PoolPlayer
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.loading import build_actor, read_team
@@ -31,7 +34,11 @@ from ding_marl.training.seating import explaining, seated
 
 
 def team_spec(spec: EnvSpec, options: EnvOptions) -> EnvSpec:
-    return spec if options.team is None else spec.subteam(options.team)
+    if options.team is None:
+        return spec
+    if plays_both_sides(spec, options):  # the global state would not say which side the team is on
+        spec = spec.changed(state=None, state_entities=[])
+    return spec.subteam(options.team)
 
 
 def team_wrapper(
@@ -44,8 +51,14 @@ def team_wrapper(
     # Each Subteam takes its spec from its own copies, since held-out ones have no global state.
     if options.others == "random":
         return lambda env: Subteam(env, team_spec(env.spec, options), RandomPlayer(env.spec, env.num_envs))
+    rest = other_agents(spec, options)
+    if options.others == "pool":
+        return lambda env: Subteam(
+            EitherSide(env, rest) if plays_both_sides(spec, options) else env,
+            team_spec(env.spec, options),
+            PoolPlayer(env.spec, spec.subteam(rest), env.num_envs),
+        )
     if names_a_controller(options.others):
-        rest = [agent for agent in spec.agents if agent not in team.places]
         load_controller(options.others)  # now, so that its file is sent to any workers on Ray
         return lambda env: Subteam(
             env, team_spec(env.spec, options), ControllerPlayer(load_controller(options.others), env, rest)
@@ -115,6 +128,8 @@ def _make_runner(
     seed: int,
 ) -> Runner:
     env = manager.make(source, copies, manager_options, seed)
+    if source.batched:
+        env = Generations(env, source.make_batched)
     watchdog: contextlib.AbstractContextManager = contextlib.nullcontext()
     if not (in_workers := isinstance(env, SubprocessEnvs)):  # which watches its workers itself
         watchdog = Watchdog(

@@ -11,7 +11,7 @@ from ding_marl.model.build import UserModel
 from ding_marl.model.precision import in_float32
 from ding_marl.policy import Actor
 from ding_marl.policy.base import load_weights
-from ding_marl.runs.checkpoint import DamagedCheckpoint
+from ding_marl.runs.checkpoint import DamagedCheckpoint, read_checkpoint
 from ding_marl.runs.folder import NoCheckpoint, PathLike, RunFolder
 from ding_marl.training.config import Config
 from ding_marl.training.moving import announce_code, with_mended_paths
@@ -21,13 +21,13 @@ from ding_marl.training.seating import build_policy, options_to_play, seated_in
 @in_float32
 def load_actor(
     run: PathLike,
-    which: str = "best",
+    which: str | int = "best",
     model: UserModel | None = None,
     *,
     env_fn: Callable[..., Any] | str | None = None,
     env_options: Mapping[str, Any] | None = None,
 ) -> Actor:
-    """The team of a run: the one that scored "best" in evaluation, or the "latest".
+    """The team of a run: the one that scored "best" in evaluation, the "latest", or one kept at a step.
 
     A run that was given a `model` needs it again; a module's weights are overwritten. With `env_fn`, and
     any `env_options`, both as in `evaluate`, the same weights are seated for that environment's team.
@@ -77,10 +77,14 @@ def build_actor(
     return policy.actor()
 
 
-def read_team(folder: RunFolder, which: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_team(folder: RunFolder, which: str | int) -> tuple[dict[str, Any], dict[str, Any]]:
     """A checkpoint's header, and the acting weights."""
     if which not in ("best", "latest"):
-        raise ConfigError(f"Unknown checkpoint '{which}'. Choose best or latest.")
+        if str(which) not in (steps := [str(step) for step in folder.kept_steps()]):
+            kept = f", or one of the steps {', '.join(steps)}" if steps else ""
+            raise ConfigError(f"Unknown checkpoint '{which}'. Choose best or latest{kept}.")
+        state = read_checkpoint(folder.kept(int(which)))
+        return state["header"], state["team"]
     best = folder.load_best() if which == "best" else None
     if best is not None:
         return best["header"], best["team"]

@@ -49,7 +49,7 @@ def _try(
     config: Config, open_trial: Callable[[Config, str], "Trainer"], seconds: float
 ) -> tuple[Pace, dict[str, Any]]:
     """The pace, and the `env_manager` section that it had."""
-    trial = {"max_minutes": None, "max_train_iter": None, "log.quiet": True}
+    trial: dict[str, Any] = {"max_minutes": None, "max_train_iter": None, "log.quiet": True, "log.to": []}
     # The run itself repeats any notice, or its banner shows the outcome.
     with (
         tempfile.TemporaryDirectory() as folder,

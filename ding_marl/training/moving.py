@@ -7,6 +7,7 @@ from typing import Any
 from ding_marl.config.files import merge, nest, parse_yaml
 from ding_marl.config.options import flatten
 from ding_marl.envs.controllers import names_a_controller
+from ding_marl.envs.options import ARGUMENT_KEYS
 from ding_marl.errors import ConfigError, notice
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.config import read_config
@@ -33,7 +34,7 @@ def with_mended_paths(folder: RunFolder, header: Mapping[str, Any]) -> dict[str,
 
 def accept_moved_data(key: str, then: Any, now: Any) -> bool:
     """Whether an argument of the environment names its files in another folder. If so, a notice says it."""
-    moved = key.startswith(("env.kwargs.", "env.eval_kwargs.")) and then != now and _same_names(then, now)
+    moved = key.startswith(ARGUMENT_KEYS) and then != now and _same_names(then, now)
     if moved:
         notice(f"{key} was {then}, and is now {now}. That is taken to be the same data, moved.")
     return moved

@@ -7,9 +7,12 @@ from typing import Any
 
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.borrowing import Borrower
+from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
+from ding_marl.envs.sides import other_agents, plays_both_sides
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.traits import Traits
+from ding_marl.envs.variants import configured_variants, evaluated_variants
 from ding_marl.errors import EnvError
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.model.build import UserModel
@@ -82,6 +85,8 @@ class RunEnvs:
                 self.source.close()
                 self.held_out = self._hold(EnvSource(config.env, self._env_fn, evaluation=True))
             self.held_out.close()  # an inspected copy may hold what the others need
+            self.source.check_variants(configured_variants(config.env))
+            self.held_out.check_variants(evaluated_variants(config.env))
             self._make = runner_maker(config.env_manager, config.env, self.source.spec, self._model)
             self.make_training = functools.partial(self._make, self.source)  # from a count and a seed
         return self._placement._replace(config=self.config)
@@ -95,6 +100,17 @@ class RunEnvs:
             return Borrower(self.training, self.config.env)
         return self._open(self.held_out, copies, EVAL_SEED_OFFSET + self.config.seed)
 
+    def rival_config(self) -> Config | None:
+        """That of the other side, if it is trained in turn."""
+        env, spec = self.config.env, self.source.spec
+        if env.others != "pool" or plays_both_sides(spec, env):
+            return None
+        return self.config.changed({"env.team": other_agents(spec, env), "constraints": None})
+
+    def open_for_rival(self, env: EnvOptions, seed: int) -> Runner:
+        make = runner_maker(self.config.env_manager, env, self.source.spec)
+        return self._open(self.source, env.collector_env_num, seed, make)
+
     def _inspect(self) -> None:
         self._settings.enter_context(seeded_globals(self.config.seed))
         self.source = self._hold(EnvSource(self.config.env, self._env_fn))
@@ -102,7 +118,7 @@ class RunEnvs:
     def _hold(self, source: EnvSource) -> EnvSource:
         return self._resources.enter_context(contextlib.closing(source))
 
-    def _open(self, source: EnvSource, copies: int, seed: int) -> Runner:
-        runner = self._make(source, copies, seed % 2**32)
+    def _open(self, source: EnvSource, copies: int, seed: int, make: Any = None) -> Runner:
+        runner = (make or self._make)(source, copies, seed % 2**32)
         self._resources.callback(runner.env.close)
         return runner

@@ -1,6 +1,7 @@
 """Putting trained weights into networks for another number of agents or entities."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from ding_marl.config.files import merge
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.sides import other_agents, plays_both_sides
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.spaces import summarize
 from ding_marl.errors import ConfigError
@@ -33,6 +35,7 @@ _HOW_TO_SCORE = (
     "info_metrics",
     "team",
     "others",
+    "pool",
 )
 _TO_SHARE = "train with policy.share_params=true and policy.model.agent_id=false"
 _TO_READ_SETS = "declare env.entities and train with policy.entities.use=true"
@@ -50,6 +53,8 @@ def options_to_play(actor: Any, env_fn: Any, given: Mapping[str, Any] | None) ->
     values = actor.env_options.model_dump(include={*_HOW_TO_SCORE}) if isinstance(actor, Actor) else {}
     if "entities" in (given or {}) and not (given or {})["entities"]:
         values.pop("entities", None)
+    if (given or {}).get("others", "pool") != "pool":
+        values.pop("pool", None)
     return EnvOptions.parse(
         merge(values, given or {}) | ({"env_id": env_fn} if isinstance(env_fn, str) else {})
     )
@@ -69,6 +74,9 @@ def seated_if_needed(
 ) -> Actor:
     """`spec` is the whole environment's."""
     team = spec if options.team is None else spec.subteam(options.team)
+    with contextlib.suppress(ConfigError):  # the environment may not be the run's
+        if plays_both_sides(spec, actor.env_options) and team.agents == other_agents(spec, actor.env_options):
+            actor = _renamed(actor, team)
     try:
         spec.require_agents_of(actor.spec, "the environment", "the trained team")
         actor.spec.require_agents_of(team, "the trained team", "the environment")
@@ -76,6 +84,17 @@ def seated_if_needed(
         with explaining(misfit):
             return seated(actor, team, model)
     return actor
+
+
+def _renamed(actor: Actor, team: EnvSpec) -> Actor:
+    """A copy that plays the agents of `team`, each in the place of one of its own."""
+    groups = zip(actor.spec.description["groups"], team.description["groups"])
+    spec = actor.spec.changed(groups=[old | {"agents": new["agents"]} for old, new in groups])
+    network = copy.deepcopy(actor.network)
+    network.spec = spec
+    renamed = Actor(network, actor.exploration, actor.env_options, actor.env_step, actor.sampled)
+    renamed.model, renamed.options, renamed.has_own_model = actor.model, actor.options, actor.has_own_model
+    return renamed
 
 
 @contextlib.contextmanager

@@ -14,18 +14,24 @@ from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.traits import Traits
+from ding_marl.envs.variants import configured_variants
 from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice, say
 from ding_marl.middleware import (
     Checkpointer,
     Collector,
+    Constraints,
     Context,
     Curiosity,
+    Curriculum,
     Evaluator,
     Learner,
     Logger,
+    Pool,
     Stages,
+    Tracking,
 )
 from ding_marl.middleware.checkpointer import record_crash, restore_stages, restore_team
+from ding_marl.middleware.constraints import require_reported
 from ding_marl.middleware.overlap import OverlappingCollector
 from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
@@ -60,6 +66,7 @@ from ding_marl.training.resuming import (
     open_intervals,
     start_from_weights,
 )
+from ding_marl.training.rival import Rival
 
 _TRIAL_PROBE_STEPS = 300
 _STREAMS = ("policy", "collector", "replay", "curiosity")  # a stream's place here decides its draws
@@ -223,15 +230,37 @@ class Trainer:
 
         self.make_training_envs = envs.make_training  # from a number of copies and a seed
         self.evaluation_network = held_out_network(policy, envs.held_out.spec, envs.source.spec, model)
-        built_in: dict[str, Stage] = {"collector": _collector_class(config)(self)}
+        built_in: dict[str, Stage] = {"curriculum": Curriculum(self)} if config.env.schedule else {}
+        built_in["collector"] = _collector_class(config)(self)
         self.evaluation_envs = envs.open_evaluation()
         self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
         self.header["random"] = traits.baseline()
-        curiosity = {"curiosity": Curiosity(self)} if config.reward_model else {}
-        built_in |= {"learner": Learner(self), **curiosity, "evaluator": Evaluator(self)}
-        built_in |= {"logger": Logger(self), "checkpointer": Checkpointer(self)}
+        if config.constraints and saved is None:
+            require_reported(self)
+        self.rival = self._open_rival(model)
+        wanted: dict[str, Any] = {
+            "pool": config.env.others == "pool" and Pool,
+            "constraints": config.constraints and Constraints,
+            "learner": Learner,
+            "curiosity": config.reward_model and Curiosity,
+            "evaluator": Evaluator,
+            "logger": Logger,
+            "checkpointer": Checkpointer,
+            "tracking": config.log.to and Tracking,
+        }
+        built_in |= {name: kind(self) for name, kind in wanted.items() if kind}
         self._compile_seconds = hold(timing_compilation())
         self.stages.fill(built_in, config.stages, given)
+
+    def _open_rival(self, model: UserModel | None) -> Rival | None:
+        if (config := self._envs.rival_config()) is None:
+            return None
+        policy = _build_policy(config, self._envs.source, copy.deepcopy(model), self.seed_for("rival"))
+        policy.backend.accelerate(policy.modules)
+        runner = self._envs.open_for_rival(config.env, config.seed + 1)
+        seeds = {stream: self.seed_for(f"rival {stream}") for stream in ("collector", "replay")}
+        header = checkpoint_header(config, policy.spec, self.header["given"])
+        return Rival(policy, runner, header, seeds.__getitem__)
 
     def _steps_to_probe(self) -> int:
         return steps_to_probe(self.config.max_env_step)
@@ -296,7 +325,8 @@ class Trainer:
         insist(lambda: write_text(self.folder.config, self.header["config"]))
         if not self.config.log.quiet:
             replay = self.stages.built_in["learner"].replay
-            say(banner(self._envs.place(), self._envs.source.title, self.ctx, replay, self.header["random"]))
+            place, api = self._envs.place(), self._envs.source.title
+            say(banner(place, api, self.ctx, replay, self.header["random"], self.rival is not None))
 
     def _iterate(self) -> None:
         ctx = self.ctx
@@ -371,6 +401,7 @@ def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | 
     _collector_class(config)
     with seeded_globals(config.seed), contextlib.closing(EnvSource(config.env, env_fn)) as source:
         _build_policy(config, source, model, np.random.SeedSequence(0))
+        source.check_variants(configured_variants(config.env))
 
 
 def _collector_class(config: Config) -> type[Collector]:
@@ -391,7 +422,8 @@ def _build_policy(
 ) -> Policy:
     spec = team_spec(source.spec, config.env)
     kind = POLICY_REGISTRY.get(config.policy.type)
-    return within_memory(lambda: kind(spec, config.policy, config.env, model, seed), config, saved)
+    costs = _given(costs=list(config.constraints) or None)  # a policy's own __init__ may not take them
+    return within_memory(lambda: kind(spec, config.policy, config.env, model, seed, **costs), config, saved)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -28,11 +28,12 @@ class Task(NamedTuple):
     steps: int
     episodes: int = 500
     metric: str | None = None  # a number in `info`, in place of the return
+    flat: bool = False  # any entities that it declares are not used
 
 
 _WAITING = "system_total_waiting_time"
 TASKS = {
-    "spread": Task({"env_id": "mpe/simple_spread"}, 100_000),
+    "spread": Task({"env_id": "mpe/simple_spread"}, 100_000, flat=True),
     "speaker_listener": Task({"env_id": "mpe/simple_speaker_listener"}, 100_000),
     "foraging": Task({"env_id": "lbf/Foraging-8x8-2p-2f-v3"}, 100_000),
     "battle": Task({"env_id": "smax/2s3z"}, 100_000, metric="battle_won"),
@@ -62,7 +63,8 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
     actor: Any = learner
     if learner != "random":
         shutil.rmtree(folder, ignore_errors=True)
-        config = values | {"policy": {"type": learner}, "threads": 1, "log": {"quiet": True}}
+        section = {"type": learner} | ({"entities": {"use": False}} if task.flat else {})
+        config = values | {"policy": section, "threads": 1, "log": {"quiet": True}}
         policy = serial_pipeline(config, seed, max_env_step=task.steps, out_dir=folder)
         actor, run = load_actor(folder), read_run(folder)
         options = EnvOnly.parse(values | {"env": policy.env_options.model_dump()}).env

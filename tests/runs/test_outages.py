@@ -35,7 +35,10 @@ class Chatty(tasks.Task):
 
 
 def event_steps(run):
-    return [event.step for event in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("train_iter")]
+    return [
+        event.step
+        for event in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("progress/train_iter")
+    ]
 
 
 @posix

@@ -25,7 +25,7 @@ from ding_marl.config.lenient.text import (
 )
 
 _TAG = "tag:yaml.org,2002:"
-_UNTYPED = ("kwargs", "eval_kwargs")  # no declaration says what their values should be
+_UNTYPED = ("kwargs", "eval_kwargs", "schedule", "scenarios", "eval_scenarios")  # whose values are the user's
 _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # YAML 1.1's
 
 

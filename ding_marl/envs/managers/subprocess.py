@@ -19,6 +19,7 @@ from ding_marl.envs.managers.sending import pack
 from ding_marl.envs.managers.worker import main
 from ding_marl.envs.restarts import ADVICE, Crash
 from ding_marl.envs.source import EnvSource
+from ding_marl.envs.variants import Mixture
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import cpu_allowance
 from ding_marl.processes import spread_over_cpus
@@ -51,7 +52,7 @@ class SubprocessEnvs(BatchedEnv):
         self._timeout = options.step_timeout
         self._workers: list[_Worker] = []
         self._parcel, self._seed = pack(source), seed
-        self._seeds = np.zeros(num_envs, np.int64)
+        self._seeds, self._mixture = np.zeros(num_envs, np.int64), Mixture()
         self.crashes: list[Crash] | None = None
         flags = np.zeros((2, num_envs), bool)
         record = (self.observed, self.outcome, self.spec.allocate_actions(num_envs), *flags)
@@ -76,13 +77,17 @@ class SubprocessEnvs(BatchedEnv):
                 raise ConfigError(f"The workers could not start. {error}") from None
             raise
 
+    def set_variants(self, mixture: Mixture) -> None:
+        self._mixture = mixture
+
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._seeds[indices], asked = seeds, []
         for worker in self._workers:
             theirs = (indices >= worker.span.start) & (indices < worker.span.stop)
             if theirs.any():
                 copies = (indices[theirs] - worker.span.start).tolist()
-                worker.send(("reset", self.crashes is not None, copies, seeds[theirs].tolist()))
+                episodes = tuple(self._mixture), copies, seeds[theirs].tolist()
+                worker.send(("reset", self.crashes is not None, *episodes))
                 asked.append(worker)
         for worker in asked:
             self._result(worker)

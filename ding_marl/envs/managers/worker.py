@@ -11,6 +11,7 @@ from ding_marl.data import tree
 from ding_marl.envs.managers import shared
 from ding_marl.envs.managers.sending import unpack
 from ding_marl.envs.restarts import ADVICE
+from ding_marl.envs.variants import Mixture
 from ding_marl.processes import stop_signals
 
 
@@ -37,7 +38,8 @@ def main(parent: Parent) -> None:
             if command == "step":
                 info = envs.step(actions, active)
             elif command == "reset":
-                envs.reset(*map(np.array, arguments))
+                envs.set_variants(Mixture(*arguments[0]))
+                envs.reset(*map(np.array, arguments[1:]))
             else:
                 envs.rebuild(*arguments)
             parent.send((info, envs.crashes or ()))

@@ -29,7 +29,7 @@ from ding_marl.policy.parts.replay import OffPolicyLearnOptions, TransitionOptio
 from ding_marl.policy.parts.target import Target
 from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import one_hot
-from ding_marl.rl.returns import n_step_returns
+from ding_marl.rl.returns import NStep, n_step_returns
 
 
 class CentralQLearnOptions(OffPolicyLearnOptions):
@@ -53,6 +53,32 @@ class Samples(NamedTuple):
     action: Tensor  # [R, A] the joint action taken
     target: Tensor  # [R]
     item: Tensor  # [R] the column of the batch that each came from
+    cost_targets: dict[str, Tensor]  # [R] of each cost's negative
+
+
+class CostCritics(NamedTuple):
+    """They value a cost's negative, so that the lowest of them is the most cautious."""
+
+    key: str  # of their optimiser
+    online: Any
+    target: Any
+
+
+class _Fit(NamedTuple):
+    features: Tensor  # [K, R, W]
+    value: Tensor  # [K, R] normalised
+    error: Tensor
+    loss: Tensor
+
+
+def _fit(critics: JointCritics, samples: Samples, target: Tensor, weight: Tensor) -> _Fit:
+    critics.scale.update(
+        target[None, :, None], torch.ones_like(samples.item, dtype=torch.bool)[None, :, None]
+    )
+    features = samples.rows.features(critics)
+    value = critics(features, samples.action)
+    error = value - critics.scale.normalize(target)
+    return _Fit(features, value, error, (error.square() * weight.index_select(0, samples.item)).mean())
 
 
 class CentralQ(Policy):
@@ -65,12 +91,12 @@ class CentralQ(Policy):
         learn, groups = self.options.learn, self.spec.groups
         self.actors: TeamNetwork = self.networks.actor("squashed")
         twin = self.networks.critic_option("twin_critic")
-        critics = self.build_critics(1 + (self.twin_critic if twin is None else twin))
-        self.critics: JointCritics = self.add_module("critics", critics)
-        self.targets: dict[str, Target] = {"critics": self.add_target(self.critics, learn, "critics")}
-        self.add_optimizer("critics", self.critics, learn.critic_learning_rate, learn.grad_clip_value)
+        self._critic_count = 1 + (self.twin_critic if twin is None else twin)
+        self.targets: dict[str, Target] = {}
+        self.critics: JointCritics = self.add_critics("critics")
         for name, network in self.actor_networks().items():
             self.add_optimizer(name, network, learn.learning_rate, learn.grad_clip_value)
+        self.cost_critics: dict[str, CostCritics] = {}
         self._updates = 0
         self.add_state("updates", self, "_updates")
 
@@ -82,6 +108,13 @@ class CentralQ(Policy):
         shapes = [OutputShape(group.action.branches, group.action.continuous) for group in groups]
         continuous = any(shape.continuous for shape in shapes)
         return Behavior(Squashed(self.actors, shapes) if continuous else self.actors, self.make_exploration())
+
+    def add_critics(self, key: str) -> Any:
+        """With their target and their optimiser, all under `key`."""
+        learn, critics = self.options.learn, self.add_module(key, self.build_critics(self._critic_count))
+        self.targets[key] = self.add_target(critics, learn, key)
+        self.add_optimizer(key, critics, learn.critic_learning_rate, learn.grad_clip_value)
+        return critics
 
     def build_critics(self, count: int) -> Any:
         return self.networks.critic("joint_action", count)
@@ -96,6 +129,10 @@ class CentralQ(Policy):
     @abstractmethod
     def next_value(self, rows: Rows) -> Tensor:
         """[R] V', in units of `reward_unit`."""
+
+    def next_cost_values(self, rows: Rows) -> dict[str, Tensor]:
+        """[R] V' of each cost's negative."""
+        return {}
 
     @abstractmethod
     def update_actors(self, samples: Samples, features: Tensor) -> None:
@@ -123,19 +160,20 @@ class CentralQ(Policy):
         scale, errors = self.critics.scale, torch.full_like(batch.weight, torch.nan)
         if (samples := self.prepare(batch)) is None:
             return errors, None
-        scale.update(
-            samples.target[None, :, None], torch.ones_like(samples.item, dtype=torch.bool)[None, :, None]
-        )
-        features = samples.rows.features(self.critics)
-        value = self.critics(features, samples.action)
-        error = value - scale.normalize(samples.target)
-        loss = (error.square() * batch.weight.index_select(0, samples.item)).mean()
+        features, value, error, loss = _fit(self.critics, samples, samples.target, batch.weight)
+        costs = {
+            name: _fit(critics.online, samples, samples.cost_targets[name], batch.weight)
+            for name, critics in self.cost_critics.items()
+        }
 
         # The actors go first, so that one pass through the critics' encoders serves both steps.
         if actors_turn:
+            self.cost_features = {name: each.features.detach() for name, each in costs.items()}
             with collecting_losses():  # a critic's own losses, from valuing the actors' actions, end here
                 self.update_actors(samples, features.detach())
         self.meter.add(critic_loss=loss, critic_grad_norm=self.descend("critics", loss))
+        for name, each in costs.items():
+            self.step_cost_critics(name, each.loss)
 
         error = error.detach().abs().mean(0)
         means = (
@@ -144,6 +182,10 @@ class CentralQ(Policy):
             samples.target.mean()[None],
         )
         return errors.scatter_reduce_(0, samples.item, error, "mean", include_self=False), torch.cat(means)
+
+    def step_cost_critics(self, name: str, loss: Tensor) -> None:
+        self.descend(key := self.cost_critics[name].key, loss)
+        self.meter.add(**{f"{key}/critic_loss": loss})
 
     @torch.no_grad()
     def prepare(self, batch: Batch) -> Samples | None:
@@ -158,14 +200,17 @@ class CentralQ(Policy):
         )
         time, item = own.nonzero(as_tuple=True)
         reward, terminated, _ = (each[..., 0] for each in self.rewards(steps))
-        columns = tree.map_arrays(
-            lambda each: each.index_select(1, item), (reward, terminated, steps.valid, decides)
-        )
-        returns = n_step_returns(*columns, time, self.options.learn.discount_factor, self.options.nstep)
+        columns = tree.map_arrays(lambda each: each.index_select(1, item), (terminated, steps.valid, decides))
+        returns = self.n_step_returns(reward.index_select(1, item), *columns, time)
+        info: Any = steps.info
+        costs = {
+            name: self.n_step_returns(-info[name].index_select(1, item), *columns, time).reward
+            for name in self.cost_critics
+        }
         if not returns.known.any():
             return None
         if not returns.known.all():
-            time, item, returns = tree.index((time, item, returns), returns.known)
+            time, item, returns, costs = tree.index((time, item, returns, costs), returns.known)
         places = [row * own.shape[1] + item for row in (time, returns.row)]
         rows, following = rows_at(batch, places, self.acting, self.state, self._recurrent)
         taken = [
@@ -173,11 +218,17 @@ class CentralQ(Policy):
         ]
         reward = returns.reward / self.fresh(self.reward_unit)
         target = reward + returns.discount * self.next_value(following)
-        return Samples(rows, rows.joint(taken), target, item)
+        for name, value in self.next_cost_values(following).items():
+            costs[name] = costs[name] + returns.discount * value
+        return Samples(rows, rows.joint(taken), target, item, costs)
 
-    def target_value(self, rows: Rows, action: Tensor) -> Tensor:
+    def n_step_returns(self, *columns: Any) -> NStep:
+        arguments: Any = *columns, self.options.learn.discount_factor, self.options.nstep
+        return n_step_returns(*arguments)
+
+    def target_value(self, rows: Rows, action: Tensor, key: str = "critics") -> Tensor:
         """[R] the lowest of the target critics' values of the joint `action`."""
-        critics = self.targets["critics"].network
+        critics = self.targets[key].network
         return critics.scale.denormalize(critics(rows.features(critics), action).amin(0))
 
     def normal(self, *shape: int) -> Tensor:

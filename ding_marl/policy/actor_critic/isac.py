@@ -26,7 +26,7 @@ from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl import masked_mean
 from ding_marl.rl.distributions import join
 from ding_marl.rl.normalizers import ValueNormalizer
-from ding_marl.rl.returns import NStep, n_step_returns
+from ding_marl.rl.returns import NStep
 
 
 class ISACOptions(MASACOptions):
@@ -91,10 +91,12 @@ class ISAC(SoftActorCritic):
             with collecting_losses():  # a critic's own losses, from valuing the actors' actions, end here
                 self.update_temperature(rows, *self.improve_each(rows))
 
-        value = self.critics(rows, [action[0].clamp(-1, 1) for action in batch.steps.action], rows.acts)
-        error = torch.where(counted, value - scale.normalize(target), 0.0)
-        loss = masked_mean(error.square().mean(0) * batch.weight[:, None], counted)
+        value, error, loss = _fit(self.critics, batch, rows, target, counted)
         self.meter.add(critic_loss=loss, critic_grad_norm=self.descend("critics", loss))
+        for name, (_, critics, _) in self.cost_critics.items():
+            cost = self.targets_of(batch, name)[1]
+            critics.scale.update(cost[None], counted[None])
+            self.step_cost_critics(name, _fit(critics, batch, rows, cost, counted)[2])
 
         error = error.detach().abs().mean(0)
         means = error * scale.deviation, scale.denormalize(value.detach().mean(0)), target
@@ -106,19 +108,28 @@ class ISAC(SoftActorCritic):
         """Step every actor. Gives each one's entropy [R, N] before its step, and the metrics."""
         draws = self.draw(self.actors, rows, self.spec.groups)
         deviation, alpha = self.critics.scale.deviation, self.alpha()
-        value = self.critics(rows, [draw.action for draw in draws], rows.acts).amin(0)
+        actions = [draw.action for draw in draws]
+        value = deviation * self.critics(rows, actions, rows.acts).amin(0)
+        for name, (_, critics, _) in self.cost_critics.items():
+            weight = self.price(name) * critics.scale.deviation
+            value, deviation = value + weight * critics(rows, actions, rows.acts).amin(0), deviation + weight
         entropy = drawn_entropy(draws, rows)
-        loss = -masked_mean((deviation * value + alpha * entropy) / (deviation + alpha), rows.acts)
+        loss = -masked_mean((value + alpha * entropy) / (deviation + alpha), rows.acts)
         return entropy.detach(), {
             "policy_loss": loss.detach(),
             "actor_grad_norm": self.descend("actor", loss),
         }
 
     @torch.no_grad()
-    def targets_of(self, batch: Batch) -> tuple[Rows, Tensor, Tensor]:
-        """The first row of each item; and [R, N] each agent's target there, and whether it is known."""
+    def targets_of(self, batch: Batch, cost: str | None = None) -> tuple[Rows, Tensor, Tensor]:
+        """The first row of each item; and [R, N] each agent's target there, and whether it is known.
+
+        The target is of its reward, or else of the negative of the team's `cost`.
+        """
         steps, observed = batch.steps, batch.observed
         reward, terminated, truncated = self.rewards(steps)
+        if cost is not None:
+            reward = -steps.info[cost][..., None].expand_as(reward)  # type: ignore[index]
         left = (terminated | truncated).long()
         living = steps.valid[..., None] & (left.cumsum(0) == left)  # up to the step on which it leaves
         columns = tree.map_arrays(
@@ -127,16 +138,29 @@ class ISAC(SoftActorCritic):
         start = torch.zeros_like(columns[0][0], dtype=torch.long)
         returns: NStep = tree.map_arrays(
             lambda x: x.view_as(reward[0]),
-            n_step_returns(*columns, start, self.options.learn.discount_factor, self.options.nstep),
+            self.n_step_returns(*columns, start),
         )
         item, last = torch.arange(len(batch.weight), device=self.device), returns.row.amax(1)
         rows, following = rows_at(batch, [item, last * len(item) + item], self.acting, self.state, False)
-        draws, critics = self.draw(self.actors, following, self.spec.groups), self.targets["critics"].network
+        draws = self.draw(self.actors, following, self.spec.groups)
+        critics = self.targets["critics"].network if cost is None else self.cost_critics[cost].target
         goes_on = following.acts | ~pick(observed.alive, last * len(item) + item)  # or was cut short
         value = critics.scale.denormalize(
             critics(following, [draw.action for draw in draws], goes_on).amin(0)
         )
-        value = value + self.alpha() * drawn_entropy(draws, following._replace(acts=goes_on))
-        target = returns.reward / self.fresh(self.reward_unit) + returns.discount * value
+        paid = returns.reward
+        if cost is None:
+            value = value + self.alpha() * drawn_entropy(draws, following._replace(acts=goes_on))
+            paid = paid / self.fresh(self.reward_unit)
+        target = paid + returns.discount * value
         # One row is valued for each item, so an agent that was cut short before it has no target.
         return rows, target, observed.alive[0] & ((returns.row == last[:, None]) | (returns.discount == 0))
+
+
+def _fit(
+    critics: LocalCritics, batch: Batch, rows: Rows, target: Tensor, counted: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """[K, R, N] the normalised values of the actions taken and their errors, and the loss."""
+    value = critics(rows, [action[0].clamp(-1, 1) for action in batch.steps.action], rows.acts)
+    error = torch.where(counted, value - critics.scale.normalize(target), 0.0)
+    return value, error, masked_mean(error.square().mean(0) * batch.weight[:, None], counted)

@@ -4,6 +4,7 @@
     actor        maximise  min over critics of Q(s, a) + alpha_i H_i,               a ~ pi(o)
     temperature  minimise  log(alpha_i) (H_i - target entropy)
 
+Each limited cost has critics too, and the actor's Q is less its multiplier times their value.
 Continuous actions are reparameterised. A discrete branch is summed over, with the rest as they were drawn.
 """
 
@@ -23,10 +24,12 @@ from ding_marl.envs import Group
 from ding_marl.errors import ConfigError
 from ding_marl.exploration import Sampling, SquashedSampling
 from ding_marl.model import TeamNetwork
+from ding_marl.model.maqac import JointCritics
 from ding_marl.policy.actor_critic.base import (
     CentralQ,
     CentralQLearnOptions,
     CentralQOptions,
+    CostCritics,
     Samples,
 )
 from ding_marl.policy.actor_critic.replayed_rows import Rows
@@ -92,6 +95,14 @@ class SoftActorCritic(CentralQ):
         self._check_target_entropy()
         return behavior
 
+    def add_cost(self, name: str) -> None:
+        key = f"cost_{name.replace('.', '/')}"
+        self.cost_critics[name] = CostCritics(key, self.add_critics(key), self.targets[key].network)
+
+    def price(self, name: str) -> Tensor:
+        """Of a cost, in the critics' units of reward."""
+        return self.fresh(lambda: self.multipliers[name] / self.reward_unit())
+
     def make_exploration(self) -> Sampling:
         return (
             SquashedSampling() if any(group.action.continuous for group in self.spec.groups) else Sampling()
@@ -117,6 +128,12 @@ class SoftActorCritic(CentralQ):
     def next_value(self, rows: Rows) -> Tensor:
         draws = self.draw(self.actors, rows, self.spec.groups)
         return self.target_value(rows, joint_draw(draws, rows)) + drawn_entropy(draws, rows) @ self.alpha()
+
+    def next_cost_values(self, rows: Rows) -> dict[str, Tensor]:
+        if not self.cost_critics:
+            return {}
+        action = joint_draw(self.draw(self.actors, rows, self.spec.groups), rows)
+        return {name: self.target_value(rows, action, each.key) for name, each in self.cost_critics.items()}
 
     def update_actors(self, samples: Samples, features: Tensor) -> None:
         self.update_temperature(samples.rows, *self.improve_team(samples.rows, features))
@@ -147,7 +164,6 @@ class SoftActorCritic(CentralQ):
         features: Tensor,
     ) -> tuple[Tensor, dict[str, Any]]:
         """One step for `agents`, whose `rows` these are, and whose `draws` are within the joint `action`."""
-        gains = [self.critics(features, action).amin(0)] if action.requires_grad else []
         members = [(draw, member) for draw in draws for member in range(draw.action.shape[1])]
         columns: list[slice] = []
         chances = []
@@ -155,13 +171,21 @@ class SoftActorCritic(CentralQ):
             edges = itertools.accumulate(map(len, draw.probabilities), initial=self.edges[agent])
             columns += itertools.starmap(slice, itertools.pairwise(edges))
             chances += [branch[:, :, member] * rows.acts[:, place] for branch in draw.probabilities]
-        if chances:
-            values = join([each.amin(0) for each in self.critics.each_choice(features, action, columns)], 0)
-            gains.append((join(chances, 0) * values).sum(0))
 
-        entropy, alpha = drawn_entropy(draws, rows), self.alpha()[agents.start : agents.stop]
+        def gain(critics: JointCritics, features: Tensor) -> Tensor:
+            gains = [critics(features, action).amin(0)] if action.requires_grad else []
+            if chances:
+                values = join([each.amin(0) for each in critics.each_choice(features, action, columns)], 0)
+                gains.append((join(chances, 0) * values).sum(0))
+            return sum(gains[1:], gains[0])
+
         deviation = self.critics.scale.deviation[0]
-        objective = deviation * sum(gains[1:], gains[0]) + entropy @ alpha
+        value = deviation * gain(self.critics, features)
+        for name, (_, critics, _) in self.cost_critics.items():
+            weight = self.price(name) * critics.scale.deviation[0]
+            value, deviation = value + weight * gain(critics, self.cost_features[name]), deviation + weight
+        entropy, alpha = drawn_entropy(draws, rows), self.alpha()[agents.start : agents.stop]
+        objective = value + entropy @ alpha
         loss = -objective.mean() / (deviation + alpha.mean())  # of order 1, whichever term leads
         norm = self.descend(optimizer, loss)
         return entropy.detach(), {

@@ -175,6 +175,9 @@ class OnPolicy(Policy):
         self._further[name] = FurtherReward(name, reward)
         self.add_state(f"held_{name}", self._further[name], "held")
 
+    def add_cost(self, name: str) -> None:
+        self.add_critic(_of_cost(name), lambda rollout: rollout.steps.info[name])  # type: ignore[index]
+
     def update(self, batch: Batch) -> Update:
         learn = self.options.learn
         self.minibatch_count = count_minibatches(int(batch.steps.valid.sum()), learn.batch_size)
@@ -230,6 +233,8 @@ class OnPolicy(Policy):
                 f"advantages() gave shape {tuple(advantage.shape)}. Give {tuple(valid.shape)} or "
                 f"{tuple(acts.shape)}."
             )
+        for name, price in self.multipliers.items():
+            advantage = advantage - price * advantages[_of_cost(name)]
         if self.options.learn.adv_norm:
             advantage = standardize(*torch.broadcast_tensors(advantage, valued))
         log_prob, _ = log_probs(
@@ -312,3 +317,7 @@ class OnPolicy(Policy):
 
 def _saved_as(critic: str) -> str:
     return "critic" if critic == "reward" else f"critic_{critic}"
+
+
+def _of_cost(name: str) -> str:
+    return f"cost_{name.replace('.', '/')}"

@@ -20,6 +20,7 @@ from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.inputs import GlobalState
 from ding_marl.model.mat import MultiAgentTransformer
 from ding_marl.model.team import acting_or_all, mean_over_acting, team_input
+from ding_marl.policy.base import Policy
 from ding_marl.policy.on_policy.base import ActorSamples, OnPolicy, OnPolicyLearnOptions, OnPolicyOptions
 from ding_marl.policy.on_policy.critic import Critic, CriticSamples, Parts, ValueEstimate
 from ding_marl.policy.parts.chunks import minibatches
@@ -93,6 +94,9 @@ class MAT(OnPolicy):
         )
         self.add_state("critic_hidden", critic, "hidden")
         return self.transformer, critic
+
+    def add_cost(self, name: str) -> None:
+        Policy.add_cost(self, name)  # its one critic is a head on the actors' encoder
 
     def actor_loss(self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group]) -> Tensor:
         return self.clipped_loss(outputs, samples, groups, self.options.learn.clip_ratio)

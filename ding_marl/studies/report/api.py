@@ -13,13 +13,13 @@ from ding_marl.studies.report.grouping import group_runs, relabel
 from ding_marl.studies.report.marl_eval import to_marl_eval
 from ding_marl.studies.report.reading import find_runs
 from ding_marl.studies.report.settings import printable
-from ding_marl.studies.report.tables import table_rows, to_csv, to_text
+from ding_marl.studies.report.tables import table_rows, to_csv, to_latex, to_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DRAWN = (".html", ".pdf", ".png", ".svg")
-_WRITTEN = {".csv": to_csv, ".json": to_marl_eval}
+_WRITTEN = {".csv": to_csv, ".json": to_marl_eval, ".tex": to_latex}
 
 
 class Report:
@@ -33,6 +33,19 @@ class Report:
         """A row for each config of each task, best first: `pandas.DataFrame(report.table)`."""
         return table_rows(self._comparison)
 
+    @property
+    def improvements(self) -> list[dict[str, Any]]:
+        """For each task, the probability that a run of its leading config beats one of each other."""
+        return [
+            {"task": section.task, "label": leader.label, "over": other.label}
+            | {
+                key: None if value is None else float(value)
+                for key, value in zip(("probability", "low", "high"), found)
+            }
+            for section in self._comparison.tables
+            for leader, other, found in section.improvements(self._comparison.sign)
+        ]
+
     def figure(self) -> "Figure":
         """The learning curves, as a new matplotlib figure."""
         import_extra("matplotlib", "report")
@@ -41,7 +54,7 @@ class Report:
         return whole_figure(self._comparison, self._title)
 
     def save(self, file: PathLike) -> None:
-        """The name's ending chooses the format: .html, .pdf, .png, .svg, .csv, or .json for marl-eval."""
+        """The ending chooses the format: .html, .pdf, .png, .svg, .csv, .tex, or .json for marl-eval."""
         path = _output(file)
         data = self._encode(path.suffix.lower())
         with replacing(path) as draft:

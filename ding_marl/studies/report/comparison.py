@@ -1,15 +1,15 @@
 """From groups of runs to ranked scores and learning curves."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ding_marl.errors import ConfigError, suggest
-from ding_marl.studies.report.estimates import Estimate, estimate, interquartile_mean
+from ding_marl.studies.report.estimates import Estimate, estimate, improvement, interquartile_mean
 from ding_marl.studies.report.grouping import SeedGroup, Task
 from ding_marl.studies.report.reading import Run, is_number
-from ding_marl.studies.report.settings import Settings
+from ding_marl.studies.report.settings import Settings, printable
 
 RETURN = "eval/mean_return"
 STEPS, SECONDS = "env_step", "time/wall_seconds"
@@ -28,6 +28,12 @@ class Entry:
     finals: np.ndarray  # each one's last value
     final: Estimate
     best: float | None = None  # the IQM of each run's best value
+    by_task: tuple[np.ndarray, ...] = ()  # `finals`, if they are of several tasks
+
+    @property
+    def is_range(self) -> bool:
+        """Whether the interval only runs from the lowest seed to the highest, as it does with under five."""
+        return not self.by_task and 1 < len(self.finals) < 5
 
     def mean_of_last(self, column: str) -> float | None:
         """How far the runs trained, in steps or seconds."""
@@ -52,11 +58,22 @@ class Entry:
 class Section:
     task: str
     entries: list[Entry]  # best first
+    scenarios: tuple["Section", ...] = ()  # the same runs, on each named part of the task
+    metric: str | None = None  # a scenario's own
+
+    def improvements(self, sign: int) -> list[tuple[Entry, Entry, Estimate]]:
+        """The chance that a run of the leading trained config beats one of each other."""
+        trained = [entry for entry in self.entries if not entry.reference]
+        scores = [[sign * each for each in entry.by_task or [entry.finals]] for entry in trained]
+        return [
+            (trained[0], entry, improvement(scores[0], own)) for entry, own in zip(trained[1:], scores[1:])
+        ]
 
     def random_score(self, metric: str) -> float | None:
         """Over the random episodes with which the runs began; None if they played none like evaluation's."""
         runs = [run for entry in self.entries for run in entry.runs if run.summary.get("random")]
-        probes = [run.summary["random"] for run in runs if not run.config["env"].get("eval_kwargs")]
+        held_out = ("eval_kwargs", "scenarios", "eval_scenarios")
+        probes = [run.summary["random"] for run in runs if not any(map(run.config["env"].get, held_out))]
         info = metric.removeprefix("eval/info/")
         scores = [each["mean_return"] if metric == RETURN else each["info"].get(info) for each in probes]
         return float(np.mean(scores)) if scores and all(map(is_number, scores)) else None
@@ -73,7 +90,18 @@ class Comparison:
 
     @property
     def tables(self) -> list[Section]:
-        return self.sections + ([self.overall] if self.overall else [])
+        of_tasks = [each for section in self.sections for each in (section, *section.scenarios)]
+        return of_tasks + ([self.overall] if self.overall else [])
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def training_metric(self) -> str | None:
+        """The same number in training episodes, if any run logged it."""
+        name = self.metric.replace("eval/", "train/", 1)
+        return name if name != self.metric and any(len(run.series(name)[0]) for run in self.runs) else None
 
 
 def compare(tasks: Sequence[Task], metric: str, lower_is_better: bool, notes: list[str]) -> Comparison:
@@ -86,8 +114,22 @@ def compare(tasks: Sequence[Task], metric: str, lower_is_better: bool, notes: li
     for task in tasks:
         counted = [(group, _runs_that_count(group, metric, notes)) for group in task.groups]
         if entries := [_entry(group, members, metric, sign) for group, members in counted if members]:
-            sections.append(_ranked(task.name, entries, sign))
+            section = _ranked(task.name, entries, sign)
+            sections.append(replace(section, scenarios=tuple(_scenarios(section, metric, sign))))
     return Comparison(metric, lower_is_better, sections, _overall(sections, sign), runs, notes)
+
+
+def _scenarios(section: Section, metric: str, sign: int) -> Iterator[Section]:
+    env = section.entries[0].runs[0].config["env"]
+    for name in env.get("eval_scenarios") or env.get("scenarios") or ():
+        own = metric.replace("eval/", f"eval/scenario/{name}/", 1)
+        entries = [
+            _entry(SeedGroup(entry.label, entry.runs), entry.runs, own, sign)
+            for entry in section.entries
+            if own != metric and all(len(run.series(own)[0]) for run in entry.runs)
+        ]
+        if entries:
+            yield replace(_ranked(f"{section.task}, scenario {printable(name)}", entries, sign), metric=own)
 
 
 def _require_metric(runs: Sequence[Run], metric: str) -> None:
@@ -150,7 +192,16 @@ def _overall(sections: list[Section], sign: int) -> Section | None:
         if len(parts) == len(sections):
             runs, strata = [run for entry, _ in parts for run in entry.runs], [finals for _, finals in parts]
             entries.append(
-                Entry(label, parts[0][0].reference, {}, runs, np.concatenate(strata), estimate(strata))
+                Entry(
+                    label,
+                    parts[0][0].reference,
+                    {},
+                    runs,
+                    np.concatenate(strata),
+                    estimate(strata),
+                    None,
+                    tuple(strata),
+                )
             )
     return _ranked(OVERALL, entries, sign) if len(entries) > 1 else None
 

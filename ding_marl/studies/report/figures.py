@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from ding_marl.studies.report import captions
 from ding_marl.studies.report.comparison import RETURN, SECONDS, STEPS, Comparison, Section
 from ding_marl.studies.report.tables import time_unit
 
@@ -58,17 +59,32 @@ def pens(comparison: Comparison) -> dict[str, Pen]:
 
 
 def whole_figure(comparison: Comparison, title: str | None) -> Figure:
-    """A row for each task: against steps, against time, and a legend."""
+    """A row for each task, with its panels and a legend; then one for all tasks together, and a caption."""
     layouts = [_legend_layout(section) for section in comparison.sections]
     heights = [3.6 + 0.22 * lines for _, lines in layouts]
+    words = captions.of_curves(comparison)
+    if (overall := comparison.overall) is not None:
+        heights.append(1.3 + 0.3 * len(overall.entries))
+        words += f" In the last row: {captions.of_scores(comparison, overall)}"
+    caption = textwrap.wrap(words, 150)
+    heights.append(0.1 + 0.18 * len(caption))
     with matplotlib.rc_context(_LOOK):
-        figure = Figure(figsize=(10, sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        figure = Figure(
+            figsize=(12 if comparison.training_metric else 10, sum(heights)), layout="constrained"
+        )
+        *rows, foot = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        foot.text(0.01, 0.9, "\n".join(caption), va="top", size=9, color=_GREYS[0])
+        if overall is not None:
+            _draw_aggregate(rows[-1].subplots(1, 2), comparison, overall)
+            rows[-1].suptitle(overall.task)
         for row, section, (columns, _) in zip(rows, comparison.sections, layouts):
-            left, right = row.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.05})
-            _draw(left, comparison, section, STEPS)
-            _draw(right, comparison, section, SECONDS)
-            right.set_ylabel("")
+            kinds = panels(comparison)
+            for axes, kind in zip(
+                row.subplots(1, len(kinds), sharey=True, gridspec_kw={"wspace": 0.05}), kinds
+            ):
+                _draw(axes, comparison, section, *kind)
+                if kind[1] == SECONDS:
+                    axes.set_ylabel("")
             if title is None or len(rows) > 1:
                 row.suptitle(textwrap.fill(section.task, 100))
             handles = [Line2D([], [], **pens(comparison)[entry.label].line(1.8)) for entry in section.entries]
@@ -83,11 +99,28 @@ def whole_figure(comparison: Comparison, title: str | None) -> Figure:
     return figure
 
 
-def panel_svg(comparison: Comparison, section: Section, against: str) -> str:
+def panels(comparison: Comparison) -> list[tuple[str, str]]:
+    """Each one's metric, and what that is plotted against."""
+    training = [(comparison.training_metric, STEPS)] if comparison.training_metric else []
+    return [(comparison.metric, STEPS), (comparison.metric, SECONDS), *training]
+
+
+def panel_svg(comparison: Comparison, section: Section, metric: str, against: str) -> str:
     """One plot, as an element for a web page."""
     with matplotlib.rc_context(_LOOK):
         figure = Figure(figsize=(5.4, 3.6), layout="constrained")
-        _draw(figure.subplots(), comparison, section, against)
+        _draw(figure.subplots(), comparison, section, metric, against)
+    return _element(figure)
+
+
+def aggregate_svg(comparison: Comparison, overall: Section) -> str:
+    with matplotlib.rc_context(_LOOK):
+        figure = Figure(figsize=(10, 0.9 + 0.3 * len(overall.entries)), layout="constrained")
+        _draw_aggregate(figure.subplots(1, 2), comparison, overall)
+    return _element(figure)
+
+
+def _element(figure: Figure) -> str:
     svg = encode(figure, "svg").decode()
     return svg[svg.index("<svg") :]
 
@@ -109,12 +142,12 @@ def _legend_layout(section: Section) -> tuple[int, int]:
     return columns, math.ceil(len(section.entries) / columns)
 
 
-def _draw(axes: Axes, comparison: Comparison, section: Section, against: str) -> None:
+def _draw(axes: Axes, comparison: Comparison, section: Section, metric: str, against: str) -> None:
     pen_of = pens(comparison)
     curves = [
         (pen_of[entry.label], *curve)
         for entry in section.entries
-        if not entry.reference and (curve := entry.curve(comparison.metric, against))
+        if not entry.reference and (curve := entry.curve(metric, against))
     ]
     unit, length = time_unit(max((x[-1] for _, x, _ in curves), default=0)) if against == SECONDS else ("", 1)
     for pen, x, (value, low, high) in reversed(curves):  # the best on top
@@ -136,4 +169,24 @@ def _draw(axes: Axes, comparison: Comparison, section: Section, against: str) ->
     if against == STEPS:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlabel("Environment steps" if against == STEPS else f"Training time ({unit})")
-    axes.set_ylabel("Evaluation return" if comparison.metric == RETURN else comparison.metric)
+    axes.set_ylabel({RETURN: "Evaluation return", "train/mean_return": "Training return"}.get(metric, metric))
+
+
+def _draw_aggregate(both: Any, comparison: Comparison, overall: Section) -> None:
+    """Each config's score over all tasks, and the chance that the leader beats it."""
+    pen_of, labels = pens(comparison), [entry.label for entry in overall.entries]
+    chances = overall.improvements(comparison.sign)
+    estimates = [(entry, entry.final) for entry in overall.entries], [each[1:] for each in chances]
+    for axes, points in zip(both, estimates):
+        for entry, (value, low, high) in points:
+            place, colour = labels.index(entry.label), pen_of[entry.label].colour
+            axes.plot(value, place, "o", color=colour)
+            if low is not None:
+                axes.hlines(place, low, high, color=colour, alpha=0.3, linewidth=8)
+        axes.set(xlim=(-0.03, 1.03), ylim=(len(labels) - 0.5, -0.5), yticks=[])
+    both[0].set_yticks(range(len(labels)), [label[:40] for label in labels])
+    both[0].set_xlabel("Normalised score (IQM)")
+    both[1].axvline(0.5, **Pen(_GREYS[1], (1, 1)).line(1))
+    both[1].set_xlabel(
+        f"Probability that {chances[0][0].label[:40] if chances else 'the leader'} does better"
+    )

@@ -4,9 +4,10 @@ from typing import Any
 
 import jinja2
 
-from ding_marl.studies.report.comparison import SECONDS, STEPS, Comparison, Section
+from ding_marl.studies.report import captions
+from ding_marl.studies.report.comparison import Comparison, Section
 from ding_marl.studies.report.estimates import RESAMPLES
-from ding_marl.studies.report.figures import panel_svg, pens
+from ding_marl.studies.report.figures import aggregate_svg, panel_svg, panels, pens
 from ding_marl.studies.report.reading import Run
 from ding_marl.studies.report.settings import differing, printable, show_value
 from ding_marl.studies.report.tables import HEADINGS, cells, section_rows, show_number
@@ -26,6 +27,7 @@ def to_html(comparison: Comparison, title: str | None) -> str:
         trained=sum(not run.reference for run in comparison.runs),
         pens=pens(comparison),
         headings=HEADINGS,
+        caption=captions.of_curves(comparison),
         resamples=f"{RESAMPLES:,}",
     )
 
@@ -39,18 +41,23 @@ def _section(comparison: Comparison, section: Section) -> dict[str, Any]:
         return None if value is None else round(100 * (value - min(ends)) / span if span else 50, 1)
 
     trained = [entry for entry in section.entries if not entry.reference]
-    plotted = trained and section is not comparison.overall
+    is_task = any(section is each for each in comparison.sections)
     return {
         "task": section.task,
         "overall": section is comparison.overall,
-        "plots": [panel_svg(comparison, section, against) for against in (STEPS, SECONDS)] if plotted else [],
+        "plots": [
+            (f"{metric} against {against}", panel_svg(comparison, section, metric, against))
+            for metric, against in (panels(comparison) if trained and is_task else ())
+        ],
+        "aggregate": aggregate_svg(comparison, section) if section is comparison.overall else "",
+        "captions": [captions.of_scores(comparison, section), *captions.of_improvements(comparison, section)],
         "rows": [
             {"cells": cells(row), "label": row["label"]}
             | {key: percent(row[key]) for key in ("low", "final", "high")}
             for row in rows
         ],
         "trained": [entry.label for entry in trained],
-        "settings": _settings([entry.settings for entry in trained]),
+        "settings": _settings([entry.settings for entry in trained if is_task]),
     }
 
 

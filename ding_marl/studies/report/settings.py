@@ -33,12 +33,21 @@ def task_settings(config: Mapping[str, Any]) -> Settings:
     """The environment as it is evaluated."""
     env = config["env"]
     kwargs = merge(env.get("kwargs") or {}, env.get("eval_kwargs") or {})
-    return {f"env.{key}": env.get(key) for key in _TASK_KEYS} | dict(flatten(kwargs, "env.kwargs."))
+    scenarios = env.get("eval_scenarios") or ({} if env.get("eval_kwargs") else env.get("scenarios")) or {}
+    arguments = flatten({"kwargs": kwargs, "eval_scenarios": scenarios}, "env.")
+    return {f"env.{key}": env.get(key) for key in _TASK_KEYS} | {
+        key: v for key, v in arguments if v != {} or key.count(".") > 1
+    }
 
 
 def defines_task(key: str) -> bool:
     section, _, rest = key.partition(".")
-    return section == "env" and rest.partition(".")[0] in (*_TASK_KEYS, "kwargs", "eval_kwargs")
+    return section == "env" and rest.partition(".")[0] in (
+        *_TASK_KEYS,
+        "kwargs",
+        "eval_kwargs",
+        "eval_scenarios",
+    )
 
 
 def learning_settings(config: Mapping[str, Any]) -> Settings:
@@ -48,7 +57,7 @@ def learning_settings(config: Mapping[str, Any]) -> Settings:
 
     return {
         key: value
-        for key, value in flatten({**config, "env": EnvOptions().model_dump() | config["env"]})
+        for key, value in flatten({**config, "env": merge(EnvOptions().model_dump(), config["env"])})
         if key not in ("seed", "env.n_evaluator_episode")
         and not Config.is_marked(key, "incidental")
         and value not in ({}, [], None)

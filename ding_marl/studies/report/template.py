@@ -44,7 +44,7 @@ code { font: 13px ui-monospace, SFMono-Regular, Menlo, Consolas, monospace; }
 footer { font-size: 13px; }
 .note { margin: 0 0 12px; padding: 8px 14px; background: #fff8e1; border-left: 4px solid #e69f00;
   border-radius: 4px; }
-.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(380px, 100%), 1fr)); gap: 16px; }
+.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(300px, 100%), 1fr)); gap: 16px; }
 .plots svg { display: block; width: 100%; height: auto; }
 .legend { display: flex; flex-wrap: wrap; justify-content: center; gap: 2px 24px; margin: 8px 0 0;
   padding: 0; list-style: none; }
@@ -73,7 +73,7 @@ section > details:first-child { margin: 0; }
 <h1>{{ title }}</h1>
 <p class="quiet">{{ trained }} training run{{ "" if trained == 1 else "s" }}, ranked by the last
 <code>{{ comparison.metric }}</code>; {{ "lower" if comparison.lower_is_better else "higher" }} is better.
-<br>Lines are interquartile means (IQM) over seeds, and bands are their 95% intervals.</p>
+<br>{{ caption }}</p>
 </header>
 {% for note in notes %}
 <p class="note">{{ note }}</p>
@@ -83,8 +83,8 @@ section > details:first-child { margin: 0; }
 <h2>{{ section.task }}</h2>
 {% if section.plots %}
 <div class="plots">
-{% for plot in section.plots %}
-<div role="img" aria-label="Learning curves against {{ 'steps' if loop.first else 'time' }}">
+{% for shown, plot in section.plots %}
+<div role="img" aria-label="Learning curves of {{ shown }}">
 {{ plot|safe }}</div>
 {% endfor %}
 </div>
@@ -94,8 +94,8 @@ section > details:first-child { margin: 0; }
 <h3>Final scores</h3>
 {% endif %}
 {% if section.overall %}
-<p class="quiet">Each task's final scores are scaled so that its lowest run is 0 and its highest 1.
-Seeds are resampled within each task.</p>
+<div class="plots"><div role="img" aria-label="Scores over all tasks, and probabilities of improvement">
+{{ section.aggregate|safe }}</div></div>
 {% endif %}
 {% set last = 5 if section.overall else headings|length %}
 <div class="wide"><table class="scores">
@@ -118,6 +118,7 @@ Seeds are resampled within each task.</p>
 </tr>
 {% endfor %}
 </tbody></table></div>
+<p class="quiet">{% for line in section.captions %}{{ line }}<br>{% endfor %}</p>
 {% if section.settings.shared or section.settings.own %}
 <h3>Settings that differ</h3>
 {% endif %}
@@ -142,7 +143,7 @@ Seeds are resampled within each task.</p>
 </tbody></table></div>
 </details></section>
 <footer>Made by ding-marl. The IQM leaves out the highest and lowest quarter of the seeds. Intervals come from
-{{ resamples }} bootstrap resamples of the seeds, and are too narrow when there are only a few.
+{{ resamples }} bootstrap resamples of the seeds within each task, and are too narrow if those are few.
 The best IQM takes each run's best value, so it flatters a noisy run.</footer>
 </main>
 </body>

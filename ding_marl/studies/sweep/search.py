@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from ding_marl.envs.options import ARGUMENT_KEYS
 from ding_marl.errors import ConfigError, import_extra, notice
 from ding_marl.runs.folder import RunFolder
 from ding_marl.runs.metrics import load_metrics
@@ -59,7 +60,7 @@ class Range(NamedTuple):
 
 def refuse_ranges(grid: Mapping[str, Any] | None) -> None:
     for key, values in list_axes(grid).items():
-        if not key.startswith(("env.kwargs.", "env.eval_kwargs.")) and Range.read(key, values):
+        if not key.startswith(ARGUMENT_KEYS) and Range.read(key, values):
             raise ConfigError(f"'{key}' is given a range. To search it, add --ray --trials N.")
 
 

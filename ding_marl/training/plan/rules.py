@@ -48,15 +48,20 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "the grids hold zeros and ones, and scaling each cell would magnify the rare ones",
             {"policy.obs_norm": "pooled"},
         )
-    if reads_sets(planner, spec):
+    if with_sets := reads_sets(planner, spec):
         planner.decide(
             "networks that do not depend on the team's size can play at any",
             {"policy.model.agent_id": False, "policy.mixer.type": "attention"},
         )
     if issubclass(kind, OnPolicy):
         _on_policy(planner, traits, kind)
+        if with_sets:
+            planner.decide(
+                "with few updates, wide tokens are learned sooner than attention between them",
+                {"policy.entities.width": 64, "policy.entities.blocks": 0},
+            )
     elif issubclass(kind, QLearning):
-        _q_learning(planner, traits)
+        _q_learning(planner, traits, with_sets)
     elif issubclass(kind, CentralQ):
         _actor_critic(planner, spec, traits)
     elif kind is PQN:
@@ -115,7 +120,7 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any) -> None:
         )
 
 
-def _q_learning(planner: Planner, traits: Traits) -> None:
+def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
     _explore(planner)
     planner.decide(
         "layer norm keeps values from running away",
@@ -147,7 +152,8 @@ def _q_learning(planner: Planner, traits: Traits) -> None:
             "traces are quick but count exploration as play, so only long episodes get them",
             {"policy.learn.td_lambda": 0.8 if traits.length > _SHORT_EPISODE else 0.0},
         )
-    _replay(planner, 1 / 10 if traits.payoff == "steady" else 1 / 20)
+    updates = 1 / 10 if traits.payoff == "steady" else 1 / 20
+    _replay(planner, updates / 3 if with_sets else updates)  # one on sets costs, and teaches, much more
 
 
 def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:

@@ -1,6 +1,7 @@
 """simple_spread: N agents must cover N landmarks without touching. Follows mpe2's `simple_spread_v4`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ RADIUS = 0.15
 
 
 class SimpleSpread(ParticleTask):
-    """The arguments have mpe2's names."""
+    """The arguments have mpe2's names. With `report_collisions`, `info` counts the pairs that touch."""
 
     metadata: ClassVar[dict[str, Any]] = {
         "entities": {
@@ -29,12 +30,20 @@ class SimpleSpread(ParticleTask):
         local_ratio: float = 0.5,
         max_cycles: int = 25,
         continuous_actions: bool = False,
+        report_collisions: bool = False,
     ) -> None:
         check_range("N", N, 1, 1000)
         check_range("local_ratio", local_ratio, 0, 1, whole=False)
         bodies = {f"agent_{i}": Body(6 * N, RADIUS) for i in range(N)}
         super().__init__(num_envs, bodies, N, max_cycles, continuous_actions)
-        self._local_ratio = float(local_ratio)
+        self._local_ratio, self._reports = float(local_ratio), report_collisions
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Any:
+        super().step(actions, active)
+        if not self._reports:
+            return None
+        gaps = np.linalg.norm(self.position[:, :, None] - self.position[:, None], axis=-1)
+        return {"collisions": np.triu(gaps < 2 * RADIUS, 1).sum((1, 2))}
 
     def observe(self, active: np.ndarray) -> None:
         _observe(active, self.position, self.velocity, self.landmarks, self.observed.obs[0][0])
