@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ding_marl import ConfigError, report, serial_pipeline
+from ding_marl import ConfigError, load_metrics, report, serial_pipeline
 from ding_marl.config.files import merge, to_yaml
 from ding_marl.studies.report.api import labels_from_words
 from ding_marl.studies.report.estimates import estimate, interquartile_mean
@@ -161,7 +161,7 @@ def test_tasks_are_ranked_apart_and_then_together(tmp_path):
         ("all tasks, normalised", "vdn", pytest.approx(0.9)),
         ("all tasks, normalised", "qmix", pytest.approx(0.35)),
     ]
-    assert (tmp_path / "all.html").read_text("utf-8").count('role="img"') == 4
+    assert (tmp_path / "all.html").read_text("utf-8").count('role="img"') == 5
 
 
 def test_a_reference_from_other_settings_is_shown_with_a_note(study, capsys):
@@ -261,7 +261,10 @@ def test_command_writes_every_format(study, tmp_path):
     outs = [word for kind in ("html", "pdf", "png", "csv") for word in ("--out", tmp_path / f"out.{kind}")]
     done = command(study, *outs, "--label", "fast=Quick", "--title", "Rates")
     assert (done.returncode, done.stderr) == (0, "")
-    assert " ".join(done.stdout.splitlines()[2].split()) == "1 Quick 3 10.00 8.000 to 13.00 10.00 200 4.0 s"
+    assert (
+        " ".join(done.stdout.splitlines()[2].split())
+        == "1 Quick 3 10.00 8.000 to 13.00 (range) 10.00 200 4.0 s"
+    )
     assert (tmp_path / "out.pdf").read_bytes().startswith(b"%PDF")
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
     assert "toy,1,Quick,False,3,eval/mean_return,10.0,8.0,13.0" in (tmp_path / "out.csv").read_text()
@@ -281,3 +284,42 @@ def test_command_refuses_an_empty_folder(tmp_path):
 def test_a_released_run_and_a_new_seed_of_its_config_are_one_group(tmp_path, name):
     serial_pipeline(FORMAT_1 / name / "config.yaml", 99, out_dir=tmp_path)
     assert columns(report([FORMAT_1 / name, tmp_path]), "runs") == [(2,)]
+
+
+def test_the_probability_of_improvement_is_the_share_of_pairs_won(study):
+    (found,) = report(study).improvements
+    won = stats.mannwhitneyu([8, 9, 13], [1, 2, 3, 7, 100]).statistic / 15
+    assert (found["label"], found["over"], found["probability"]) == ("fast", "slow", pytest.approx(won))
+    assert (found["low"], found["high"]) == pytest.approx(
+        (0.4, 1)
+    )  # binomial: 100 is drawn up to 3 times in 5
+    assert report(study, lower_is_better=True).improvements[0]["probability"] == pytest.approx(0.8)
+    assert "fast beats one of slow with probability 0.80 (15 pairs" in str(report(study))
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 4, 5])
+def test_an_interval_is_called_a_range_exactly_when_it_is_one(tmp_path, seeds):
+    for seed in range(seeds):
+        write_run(tmp_path / str(seed), "a", seed, [0, seed**2])
+    result = report(tmp_path)
+    (row,) = result.table
+    assert row["only_range"] == ((row["low"], row["high"]) == (0, (seeds - 1) ** 2)) == (seeds < 5)
+    caption = " ".join(result.figure().subfigs[-1].texts[0].get_text().split())
+    assert f"over {seeds} seeds" in caption and ("only the range" in caption) == (seeds < 5) != (
+        "95%" in caption
+    )
+
+
+def test_the_latex_table_keeps_a_name_as_text(study, tmp_path):
+    report(study, tmp_path / "table.tex", labels={"fast": r"[a]_1 & 5% \input{x}"})
+    lines = (tmp_path / "table.tex").read_text(encoding="utf-8").splitlines()
+    assert r"{[}a{]}\_1 \& 5\% \textbackslash{}input\{x\} & 3 & 10.00 & 8.000 to 13.00 (range) \\" in lines
+    assert "over 3 to 5 seeds" in lines[2] and "with under five seeds it is only the range" in lines[2]
+
+
+def test_a_figure_has_the_training_curves():
+    axes = report(FORMAT_1 / "vdn").figure().subfigs[0].axes[2]
+    logged = [
+        row["train/mean_return"] for row in load_metrics(FORMAT_1 / "vdn") if "train/mean_return" in row
+    ]
+    assert axes.get_ylabel() == "Training return" and axes.lines[0].get_ydata().tolist() == logged

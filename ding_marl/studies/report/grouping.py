@@ -8,6 +8,7 @@ from typing import Any
 from ding_marl.errors import ConfigError, suggest
 from ding_marl.studies.report.reading import Run
 from ding_marl.studies.report.settings import (
+    AS_IN_FIRST_RELEASE,
     Settings,
     asked_settings,
     differing,
@@ -99,7 +100,7 @@ def _tell_apart(groups: list[SeedGroup]) -> None:
         asked = [asked_settings(group.runs[0].config) for group in trained]
         keys = differing(asked)
         for group, settings in zip(trained, asked):
-            settings = group.settings | settings
+            settings = dict(AS_IN_FIRST_RELEASE) | group.settings | settings
             shown = ["policy.type"] if "policy.type" in keys else keys[:3]
             group.label = f"{group.label} {show_settings(settings, shown)}".strip()
     for namesakes in _partition(groups, lambda group: group.label):

@@ -12,7 +12,7 @@ Settings = dict[str, Any]
 
 # These decide what a score means, so runs that differ in one are not ranked together.
 _TASK_KEYS = ("type", "env_id", "team_reward", "time_limit", "team", "others")
-_AS_IN_FIRST_RELEASE = [
+AS_IN_FIRST_RELEASE = [
     ("plan", False),
     ("policy.robust_norm", True),  # it matters only on a glitch
     ("policy.critic_clock", False),
@@ -61,7 +61,7 @@ def learning_settings(config: Mapping[str, Any]) -> Settings:
         if key not in ("seed", "env.n_evaluator_episode")
         and not Config.is_marked(key, "incidental")
         and value not in ({}, [], None)
-        and (key, value) not in _AS_IN_FIRST_RELEASE
+        and (key, value) not in AS_IN_FIRST_RELEASE
     }
 
 

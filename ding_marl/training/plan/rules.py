@@ -55,6 +55,12 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         )
     if issubclass(kind, OnPolicy):
         _on_policy(planner, traits, kind)
+        changes = planner["env.schedule"] or planner["env.others"] == "pool"
+        if changes and not any(group.action.continuous for group in spec.groups):
+            planner.decide(
+                "the task keeps changing, so the team must not settle early",
+                {"policy.learn.entropy_weight": 0.3},
+            )
         if with_sets:
             planner.decide(
                 "with few updates, wide tokens are learned sooner than attention between them",
@@ -188,6 +194,10 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
 
 
 def _explore(planner: Planner) -> None:
+    if ends := [int(points[-1][0]) for points in planner["env.schedule"].values()]:
+        planner.decide(
+            "exploration should last while the task changes", {"policy.other.eps.decay": max(*ends, 1)}
+        )
     planner.decide(
         "exploration should fade early enough to refine what it found",
         {"policy.other.eps.decay": max(planner["max_env_step"] // 5, 1)},
