@@ -53,13 +53,18 @@ PARTS = (
     ("Replay", "policy.other.replay_buffer", registry.BUFFER_REGISTRY, ("uniform", "prioritized")),
     ("Curiosity", "reward_model", registry.REWARD_MODEL_REGISTRY, ("icm", "rnd")),
     ("Environment managers", "env_manager", registry.ENV_MANAGER_REGISTRY, ("base", "subprocess")),
+    ("Trackers", "log.to", registry.SINK_REGISTRY, ("wandb", "mlflow")),
 )
 
 
 def rows(section: type[Options], prefix: str) -> Iterator[tuple[str, str, str]]:
     for name, field in section.model_fields.items():
         if field.description and field.description != "Registry name.":
-            yield f"`{prefix}{name}`", f"`{json.dumps(field.default)}`", field.description + allowed(field)
+            yield (
+                f"`{prefix}{name}`",
+                "Required" if field.is_required() else f"`{json.dumps(field.default)}`",
+                field.description + allowed(field),
+            )
             if typing.get_origin(field.annotation) is dict:
                 member = typing.get_args(field.annotation)[1]
                 if isinstance(member, type) and issubclass(member, Options):

@@ -26,6 +26,7 @@ from ding_marl.middleware.logger import LogOptions
 from ding_marl.middleware.stages import StageSection
 from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
 from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REGISTRY, REWARD_MODEL_REGISTRY
+from ding_marl.runs.folder import RunFolder
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 EVALUATION_SHARE = 0.2
@@ -298,7 +299,9 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         env["others"] = absolute(others, folder)
         runs.pop()
     for section, key in runs:
-        if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "pool", "None"):
+        if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "None"):
+            if (key, run) == ("others", "pool") and not RunFolder(folder / run).holds_a_run():
+                continue
             section[key] = str(
                 (folder / run if (folder / run).exists() else Path(run).expanduser()).resolve()
             )

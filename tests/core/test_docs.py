@@ -3,6 +3,8 @@
 import re
 import runpy
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -20,9 +22,19 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["algorithms_on_policy.md", "configs.md", "extending.md", "pipeline.md", "../README.md"]
+    "page",
+    [
+        "algorithms_on_policy.md",
+        "configs.md",
+        "entities.md",
+        "extending.md",
+        "goals.md",
+        "pipeline.md",
+        "../README.md",
+    ],
 )
 def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(DOCS / "examples")
     monkeypatch.chdir(tmp_path)
     code = re.sub(r"max_env_step=[\d_]+", "max_env_step=1100", "\n".join(blocks(page, "python")))
     exec(code, {"__name__": "__main__"})
@@ -42,6 +54,24 @@ def test_the_deployment_page_runs(cli, monkeypatch, tmp_path):
     names = {}
     exec("\n".join(blocks("deployment.md", "python")), names)
     assert names["actions"].keys() == names["observations"].keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["entities.md", "goals.md"])
+def test_all_the_commands_on_a_page_run(cli, page):
+    shutil.copy(DOCS / "examples" / "goals.py", ".")
+    for seed in range(3 * (page == "goals.md")):
+        assert cli("train", "two_step_qmix", "--max-env-step", 64, "--out", f"runs/seed-{seed}").status == 0
+    for line in "".join(blocks(page, "sh")).splitlines():
+        result = cli(*shlex.split(re.sub(r"step \d+", "step 2000", line))[1:])
+        assert result.status == 0, result.err
+
+
+def test_the_scenarios_on_the_goals_page_train(cli):
+    shutil.copy(DOCS / "examples" / "goals.py", ".")
+    Path("goals.yaml").write_text(blocks("goals.md", "yaml")[0])
+    assert cli("train", "goals.yaml", "--policy", "mappo", "--max-env-step", 256, "--out", "run").status == 0
+    assert "scenario winter" in cli("eval", "run").out
 
 
 def test_the_two_forms_of_the_example_config_agree(tmp_path):
