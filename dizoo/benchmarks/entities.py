@@ -29,6 +29,7 @@ from dizoo.mpe.scripted import SpreadTeam
 
 SPREAD, MPE2 = "mpe/simple_spread", "mpe2.simple_spread_v4:parallel_env"
 FLAT = "policy.entities.use=false"
+AS_FOR_SETS = "policy.learn.epoch_per_collect=3", "policy.learn.learning_rate=0.001"  # as planned for battles
 Figures = dict[str, float]
 
 
@@ -73,14 +74,11 @@ def one_spread(env_id: str, steps: int, *words: str, **env: Any) -> Callable[[Pa
     }
 
 
-def battle(name: str, words: tuple[str, ...], folder: Path, seed: int) -> Figures:
-    """The win rate of the teams at three steps, none of which is chosen by its score."""
-    keep = "checkpoint.keep_every_steps=500000", "policy.eval.every_steps=0"
-    figures = {"CPU minutes": train(folder, seed, f"smax/{name}", 2_000_000, *keep, *words)}
-    for step in (500_000, 1_000_000, 2_000_000):
-        played = evaluate(load_actor(folder, step), f"smax/{name}", 2000, SCORING_SEED)
-        figures[f"wins at {step:,}"] = played.metrics["battle_won"]
-    return figures
+def battle(name: str, steps: int, words: tuple[str, ...], folder: Path, seed: int) -> Figures:
+    """The last team's win rate."""
+    minutes = train(folder, seed, f"smax/{name}", steps, "policy.eval.every_steps=0", *words)
+    played = evaluate(load_actor(folder), f"smax/{name}", 4000, SCORING_SEED)
+    return {"CPU minutes": minutes, "wins": played.metrics["battle_won"]}
 
 
 def make_highway() -> gymnasium.Env:
@@ -125,9 +123,13 @@ TRIALS: dict[str, Callable[[Path, int], Figures]] = {
     "spread_long": one_spread(SPREAD, 1_000_000),
     "mpe2": one_spread(MPE2, 100_000, entities=SimpleSpread.metadata["entities"]),
     **{
-        f"{name}{ending}": functools.partial(battle, name, words)
+        f"{name}{ending}": functools.partial(battle, name, steps, words)
         for name in ("3s_vs_5z", "5m_vs_6m")
-        for ending, words in (("", ()), ("_flat", (FLAT,)))
+        for ending, steps, words in (
+            ("", 1_000_000, ()),
+            ("_flat", 2_000_000, (FLAT,)),
+            ("_flat_alike", 2_000_000, (FLAT, *AS_FOR_SETS)),
+        )
     },
     "highway": functools.partial(highway, {"vehicles": {"start": 5, "present": 0}}),
     "highway_flat": functools.partial(highway, {}),

@@ -16,6 +16,7 @@ FEW_STEPS = 100_000  # up to here, steps are dearer than updates
 _STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _FEW_AGENTS = 4
+_EPOCHS_FOR_SETS = 3
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
 
 
@@ -54,17 +55,12 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             {"policy.model.agent_id": False, "policy.mixer.type": "attention"},
         )
     if issubclass(kind, OnPolicy):
-        _on_policy(planner, traits, kind)
+        _on_policy(planner, traits, kind, with_sets)
         changes = planner["env.schedule"] or planner["env.others"] == "pool"
         if changes and not any(group.action.continuous for group in spec.groups):
             planner.decide(
                 "the task keeps changing, so the team must not settle early",
                 {"policy.learn.entropy_weight": 0.3},
-            )
-        if with_sets:
-            planner.decide(
-                "with few updates, wide tokens are learned sooner than attention between them",
-                {"policy.entities.width": 64, "policy.entities.blocks": 0},
             )
     elif issubclass(kind, QLearning):
         _q_learning(planner, traits, with_sets)
@@ -101,7 +97,7 @@ def _horizon(planner: Planner, traits: Traits) -> tuple[float, str]:
     return min(max(steps, least), _LONGEST_HORIZON), f"{reason} episodes of up to {length:,} steps"
 
 
-def _on_policy(planner: Planner, traits: Traits, kind: Any) -> None:
+def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> None:
     budget, far_sighted = planner["max_env_step"], traits.payoff in ("last", "contest")
     planner.decide(
         "long returns are noisy, so they need long traces and large batches"
@@ -114,16 +110,31 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any) -> None:
     )
     if far_sighted:
         planner.decide("layer norm steadies learning from noisy returns", {"policy.model.norm_type": "LN"})
-    if kind is not HATRPO:  # which takes one step on the whole rollout
-        steps = planner["policy.collect.n_sample"] or kind.default_n_sample
+    if with_sets:
         planner.decide(
-            "the fewer the steps, the more often each is learned from",
+            "with few updates, wide tokens are learned sooner than attention between them",
+            {"policy.entities.width": 64, "policy.entities.blocks": 0},
+        )
+    if kind is HATRPO:  # which takes one step on the whole rollout
+        return
+    steps = planner["policy.collect.n_sample"] or kind.default_n_sample
+    epochs, rate = max(round((3 if far_sighted else 8) / _plenty(planner)), 1), 3e-3 if far_sighted else 2e-3
+    if with_sets and epochs < _EPOCHS_FOR_SETS:
+        planner.decide(
+            "networks that read sets gain from more and smaller steps",
             {
-                "policy.learn.epoch_per_collect": max(round((3 if far_sighted else 8) / _plenty(planner)), 1),
-                "policy.learn.batch_size": max(steps // 4, 64),
-                "policy.learn.learning_rate": 3e-3 if far_sighted else 2e-3,
+                "policy.learn.epoch_per_collect": _EPOCHS_FOR_SETS,
+                "policy.learn.learning_rate": round(rate * epochs / _EPOCHS_FOR_SETS, 5),
             },
         )
+    planner.decide(
+        "the fewer the steps, the more often each is learned from",
+        {
+            "policy.learn.epoch_per_collect": epochs,
+            "policy.learn.batch_size": max(steps // 4, 64),
+            "policy.learn.learning_rate": rate,
+        },
+    )
 
 
 def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
