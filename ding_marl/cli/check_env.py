@@ -35,6 +35,7 @@ def _check(env_id: str, overrides: list[str], seconds: float, budget: int, resul
     from ding_marl.envs.notes import Notes
     from ding_marl.envs.options import EnvOnly
     from ding_marl.envs.source import EnvSource
+    from ding_marl.envs.variants import configured_variants, evaluated_variants
     from ding_marl.training.plan.steps import preview
 
     values = merge({"env": {"env_id": env_id}}, parse_overrides(overrides))
@@ -42,6 +43,7 @@ def _check(env_id: str, overrides: list[str], seconds: float, budget: int, resul
     with contextlib.closing(EnvSource(options, notes=Notes(quiet=True))) as source:
         policies = _policies(source)  # first, since its imports count towards the time
         findings = check_env(source, options, seconds, spent=time.perf_counter() - began)
+        source.check_variants(dict.fromkeys([*configured_variants(options), *evaluated_variants(options)]))
     lines = [("env", f"{env_id} ({source.title})"), *source.spec.summary(), *findings.facts]
     lines.append(("policies", policies))
     if findings.traits is not None and options.team is None:

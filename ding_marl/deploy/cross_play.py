@@ -76,8 +76,7 @@ def cross_play_in(
         )
 
     def mean_return(first: Actor, second: Actor) -> float:
-        team = first if first is second else Mixed(first, second, agents)
-        return score(team, options, env_fn, episodes, seed, None, None).mean_return
+        return score(Mixed(first, second, agents), options, env_fn, episodes, seed, None, None).mean_return
 
     returns = np.array([[mean_return(first, second) for second in actors] for first in actors])
     own = np.eye(len(actors), dtype=bool)

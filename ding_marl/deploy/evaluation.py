@@ -61,7 +61,8 @@ def evaluate(
     `env_fn` makes one environment, or names one as `env.env_id` does. Episode i of a seed is the same
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
     `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `entities`, `max_entities`,
-    `respawn`, `seed_globals`, `info_metrics`, `team` and `others`. It is seated for a team of another size
+    `respawn`, `seed_globals`, `info_metrics`, `info_keys`, `team`, `others` and `pool`.
+    It is seated for a team of another size
     if its weights allow that. `sample` chooses whether a trained actor draws its actions; by default it
     plays as its run scored it.
     """
@@ -103,7 +104,7 @@ def score(
         return _summarized(*_play(actor, options, env_fn, episodes, seed, video, trace))
     parts = {}
     for name, arguments in scenarios.items():
-        alone = dict(eval_kwargs=merge(options.eval_kwargs, arguments), scenarios={}, eval_scenarios={})
+        alone = dict(eval_kwargs=merge(arguments, options.eval_kwargs), scenarios={}, eval_scenarios={})
         ending = re.sub(r"[^\w-]", "_", name)
         files = [file and Path(file).with_stem(f"{Path(file).stem}-{ending}") for file in (video, trace)]
         parts[name] = _play(actor, options.model_copy(update=alone), env_fn, episodes, seed, *files)

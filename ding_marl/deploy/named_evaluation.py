@@ -69,11 +69,17 @@ def named_options(
         for name in recorded["import_names"]:
             load_module(name)
         overrides = merge({"env_manager": {"python": recorded["env_manager"].get("python")}}, overrides)
-        # Folded now, so that a typed env.kwargs value wins over both.
+        # Folded now, so that a typed env.kwargs value wins over all.
         then = EnvOptions.parse(recorded["env"])
+        retyped = not changes.keys().isdisjoint(("scenarios", "eval_scenarios"))
+        overruled = {*then.eval_kwargs, *(changes.get("kwargs") or ())}
+        scenarios = {
+            name: {key: value for key, value in arguments.items() if key not in overruled}
+            for name, arguments in ({} if retyped else then.evaluated_scenarios()).items()
+        }
         values = recorded["env"] | {
             "kwargs": merge(then.kwargs, then.eval_kwargs),
-            "eval_scenarios": {} if "eval_scenarios" in changes else then.evaluated_scenarios(),
+            "eval_scenarios": scenarios,
             **{key: {} for key in ("eval_kwargs", "schedule", "scenarios", "scenario_weights")},
         }
         if changes.get("others", "pool") != "pool":

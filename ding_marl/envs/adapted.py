@@ -1,7 +1,7 @@
 """Ordinary environments, stepped one after another, as a BatchedEnv."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class AdaptedEnvs(BatchedEnv):
         self.busy = np.zeros(len(adapters), bool)  # the copy that is being called, for a watcher outside
         self.crashes: list[Crash] | None = None
         self.crash_advice = ""
+        self.team_keys: Collection[str] = ()  # of `info`, which only `team` and only a mover reports
+        self.team: Collection[Any] = spec.places
         self.ticks = [Tick({}, {}, (), ())] * len(adapters)
         self.write_into(self.observed, self.outcome)
 
@@ -118,16 +120,34 @@ class AdaptedEnvs(BatchedEnv):
         """Gives the numbers to log."""
         self._steps[index] += 1
         self.busy[index], when = True, (self._seeds[index], self._steps[index])
+        movers = self.ticks[index].acting
         try:
             tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions), *when)
             self._score(index, tick)
             self._observe(index, tick)
             numbers = info_numbers(tick.team_info, tick.infos) if tick.team_info or tick.infos else {}
+            if self.team_keys:
+                numbers = self._of_the_team(numbers, tick, movers)
         except Exception as error:
             self._fail(index, error)
             numbers = {}
         self.busy[index] = False
         return numbers
+
+    def _of_the_team(
+        self, numbers: dict[str, float], tick: Tick, movers: Collection[Any]
+    ) -> dict[str, float]:
+        """In a game of turns, the `info` of an agent that waits is left over from its last move."""
+        left_out = {
+            agent
+            for agent in self.spec.places
+            if agent not in self.team or (self.spec.turn_based and agent not in movers)
+        }
+        own = info_numbers(
+            tick.team_info, {key: info for key, info in tick.infos.items() if key not in left_out}
+        )
+        kept = {name: value for name, value in numbers.items() if name not in self.team_keys}
+        return kept | {name: own[name] for name in self.team_keys if name in own}
 
     def _chosen(self, index: int, actions: Sequence[np.ndarray]) -> dict[Any, Any]:
         groups, places, chosen = self.spec.groups, self.spec.places, {}

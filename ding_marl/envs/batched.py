@@ -63,6 +63,9 @@ class BatchedEnv(ABC):
                 "env_manager, or remove the schedule and the scenarios."
             )
 
+    def set_opponents(self, lineup: Any) -> None:  # noqa: B027
+        """With `env.others=pool`: who plays the others in the episodes that begin from now on."""
+
     def native(self, index: int) -> tuple[Any, Any]:
         """The observations and infos of one copy, as a rule-based actor takes them."""
         observations, infos = {}, {}

@@ -24,4 +24,5 @@ class Borrower(Runner):
                     "policy.eval.every_steps above an episode's length times env.collector_env_num."
                 )
         self._owner.abandoned = True
+        self.env.set_opponents(None)
         super().reset(indices, seeds)

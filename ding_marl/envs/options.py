@@ -52,7 +52,9 @@ class EnvOptions(Options):
         None, "`package.module:factory`, `path/file.py:factory`, a Gymnasium id, or a task of the family."
     )
     kwargs: dict[str, Any] = option({}, "Arguments for the factory.")
-    eval_kwargs: dict[str, Any] = option({}, "Laid over `kwargs` for evaluation, for held-out scenarios.")
+    eval_kwargs: dict[str, Any] = option(
+        {}, "Laid over `kwargs`, and over any scenario, for evaluation on a held-out task."
+    )
     schedule: dict[str, list[list[Any]]] = option(
         {},
         "For an argument of the factory, `[step, value]` points, joined by straight lines. Evaluation uses "
@@ -176,7 +178,7 @@ class EnvOptions(Options):
 
     def evaluated_section(self) -> str:
         """The key whose scenarios evaluation plays."""
-        return "eval_scenarios" if self.eval_scenarios or self.eval_kwargs else "scenarios"
+        return "eval_scenarios" if self.eval_scenarios else "scenarios"
 
     def evaluated_scenarios(self) -> dict[str, dict[str, Any]]:
         return getattr(self, self.evaluated_section())

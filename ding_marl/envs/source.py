@@ -24,6 +24,7 @@ from ding_marl.envs.factories import resolve
 from ding_marl.envs.inference import infer_spec, spec_of_spaces
 from ding_marl.envs.notes import Notes
 from ding_marl.envs.options import EnvOptions
+from ding_marl.envs.sides import plays_both_sides
 from ding_marl.envs.spaces import is_doubtful, layout_in_words
 from ding_marl.envs.spec import EnvSpec
 from ding_marl.envs.variants import Variant, arguments_of, in_words
@@ -50,14 +51,16 @@ class EnvSource:
         notes: Notes | None = None,
     ) -> None:
         """For `evaluation`, `eval_kwargs` apply and the global state is not read."""
-        self._kwargs = merge(options.kwargs, options.eval_kwargs if evaluation else {})
+        self._kwargs, self._held_out = merge(options.kwargs, {}), options.eval_kwargs if evaluation else {}
         scenarios = options.evaluated_scenarios() if evaluation else options.scenarios
         self._first_scenario = next(iter(scenarios.values()), {})  # the factory may need one
         self._factory, self._adapter = resolve(options, env_fn)
         self._options, self.notes = options, notes or Notes()
-        self._takes_copies = _takes_num_envs(self._factory) and "num_envs" not in self._kwargs
+        self._takes_copies = (
+            _takes_num_envs(self._factory) and "num_envs" not in self._kwargs | self._held_out
+        )
         if render and not self._takes_copies and accepts(self._factory, "render_mode"):
-            self._kwargs["render_mode"] = "rgb_array"
+            self._held_out = self._held_out | {"render_mode": "rgb_array"}
         self._insist = env_fn is None  # `env_fn` replaces a kind of API that it does not have
         self._spare: Any = None
         self._registered: dict[str, bytes] = {}  # in a worker, the Gymnasium ids of the user's process
@@ -89,8 +92,7 @@ class EnvSource:
         """New copies, in this process."""
         if self.batched:
             return self.make_batched(num_envs, None)
-        seeds_globals = bool(self._options.seed_globals)
-        copies = Copies(self.spec, self.open_copy, self.lease(num_envs), seeds_globals, first_copy)
+        copies = self._copies(self.open_copy, self.lease(num_envs), first_copy)
         known = [self._inspected(), *(adapter.inner for adapter in copies.adapters)]
         if len(set(map(id, known))) < len(known):
             copies.close()
@@ -105,16 +107,17 @@ class EnvSource:
             return self.make(1)
         waiting, self._spare = [self._spare], None
         lease, self._lease = self._lease, self.lease(0)
-        return Copies(
-            self.spec,
-            lambda *which: waiting.pop() if waiting else self.open_copy(*which),
-            lease,
-            bool(self._options.seed_globals),
-        )
+        return self._copies(lambda *which: waiting.pop() if waiting else self.open_copy(*which), lease, 0)
 
     def make_batched(self, num_envs: int, variant: Variant) -> BatchedEnv:
         with _as_config_error(f"Could not make the environment{_with(variant)}"):
             env = self._as_batched(self._call(num_envs, 0, variant), num_envs)
+        if variant is not None and not getattr(env, "resets_singly", True):
+            env.close()
+            raise ConfigError(
+                "This vector environment restarts its copies by itself, so their arguments cannot change. "
+                "Disable its autoreset, use a SyncVectorEnv, or return one plain copy from the factory."
+            )
         return env if variant is None else self._same_team(env, env.spec, variant)
 
     def open_copy(self, number: int, variant: Variant = None) -> Adapter:
@@ -152,6 +155,14 @@ class EnvSource:
         return (
             self.__dict__ | sent | {"_spare": None, "_inspected": _nothing, "_lease": Lease(self._options, 0)}
         )
+
+    def _copies(self, open_copy: Callable[[int, Variant], Adapter], lease: Lease, first_copy: int) -> Copies:
+        options, spec = self._options, self.spec
+        team = spec if options.team is None or plays_both_sides(spec, options) else spec.subteam(options.team)
+        copies = Copies(spec, open_copy, lease, bool(options.seed_globals), first_copy)
+        if spec.turn_based or team is not spec:
+            copies.team_keys, copies.team = options.info_keys, team.places
+        return copies
 
     def _same_team(self, made: Made, spec: EnvSpec, variant: str) -> Made:
         names = "the environment", f"the environment{_with(variant)}"
@@ -214,7 +225,7 @@ class EnvSource:
 
     def _call(self, num_envs: int, number: int = 0, variant: Variant = None) -> Any:
         changes = self._first_scenario if variant is None else arguments_of(variant, self._options)
-        kwargs = _own_copy(merge(self._kwargs, changes))
+        kwargs = _own_copy(merge(merge(self._kwargs, changes), self._held_out))
         if self._takes_copies:
             kwargs["num_envs"] = num_envs
         if (name := self._options.copy_arg) is not None:

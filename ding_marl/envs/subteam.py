@@ -119,6 +119,10 @@ class Subteam(BatchedWrapper):
         self._observe(active)
         return {**self._whole.step_info, **getattr(self.others, "info", {})}
 
+    def set_opponents(self, lineup: Any) -> None:
+        if hasattr(self.others, "lineup"):
+            self.others.lineup = lineup
+
     def native(self, index: int) -> tuple[Any, Any]:
         observations, infos = self._env.native(index)
         if self.spec.language == "dict":

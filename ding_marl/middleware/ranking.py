@@ -87,7 +87,8 @@ class Ranking:
 
     @staticmethod
     def _training_metrics(ctx: Context) -> dict[str, Any]:
-        found: dict[str, Any] = {"env_step": ctx.env_step} | ctx.metrics
+        found = {name: getattr(ctx, name) for name in ("env_step", "agent_step", "episode", "train_iter")}
+        found |= ctx.metrics
         if ctx.episodes is not None:
             found |= episode_metrics("train", ctx.episodes, ctx.policy.spec, True)
         return found

@@ -76,8 +76,7 @@ class Rollouts:
         runner, player, (copies, length, n_episode) = self._runner, self.player, self._quota
         player.refresh()
         runner.env.set_variants(conditions.variants)
-        if conditions.opponents is not None:
-            runner.env.others.lineup = conditions.opponents  # type: ignore[attr-defined]
+        runner.env.set_opponents(conditions.opponents)
         active = np.arange(copies) < (n_episode or copies)
         to_start = n_episode - int(active.sum()) if n_episode else None
         if n_episode or not self._running or runner.abandoned:

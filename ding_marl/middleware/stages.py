@@ -167,7 +167,9 @@ class Stages:
                 unplaced = [each for each in unplaced if each is not found]
                 self._list.append(NamedStage(name, found.stage))
         for name, stage in unplaced:
-            if name not in self.built_in and [name, _own_name(stage)] not in described["configured"]:
+            if name in self.built_in and all(name != each for each, _ in described["configured"]):
+                self._list.append(NamedStage(name, stage))  # an edit of the config has asked for it since
+            elif name not in self.built_in and [name, _own_name(stage)] not in described["configured"]:
                 self._insert(
                     self._index("logger") if "logger" in self else len(self), stage, self._free(name)
                 )

@@ -47,6 +47,7 @@ class PoolPlayer:
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._random.reset(indices, seeds)
         if (lineup := self.lineup) is None:
+            self._drawn[indices] = RANDOM
             return
         rng = np.random.default_rng([*seeds.tolist(), 0x9001])
         self._drawn[indices] = rng.choice(list(lineup.chances), len(indices), p=list(lineup.chances.values()))

@@ -30,7 +30,7 @@ from ding_marl.policy.opponents import PoolPlayer
 from ding_marl.registry import ENV_MANAGER_REGISTRY
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.loading import build_actor, read_team
-from ding_marl.training.seating import explaining, seated
+from ding_marl.training.seating import explaining, on_the_side_of, seated
 
 
 def team_spec(spec: EnvSpec, options: EnvOptions) -> EnvSpec:
@@ -63,7 +63,7 @@ def team_wrapper(
         return lambda env: Subteam(
             env, team_spec(env.spec, options), ControllerPlayer(load_controller(options.others), env, rest)
         )
-    others = _load_others(options.others, model)
+    others = on_the_side_of(rest, _load_others(options.others, model), spec)
     spec.require_agents_of(others.spec, "the environment", f"the run '{options.others}'")
     if unplayed := [
         agent for agent in spec.agents if agent not in team.places and agent not in others.spec.places

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from ding_marl.config.files import parse_yaml, to_yaml
@@ -20,6 +21,8 @@ from ding_marl.training.moving import accept_moved_data, announce_code
 from ding_marl.training.seating import explaining, require_transfer, why_weights_differ
 
 _INTERVALS = ("policy.eval.every_steps", "log.every_steps")
+# The new task's rewards may have another offset, and it may limit other costs.
+_OF_THE_TASK = ("rewards.", "cost_", "critic_cost_", "target_cost_")
 _NOT_OF_NETWORKS = (
     "policy.learn.",
     "policy.collect.",
@@ -156,12 +159,18 @@ def start_from_weights(policy: Policy, config: Config, run: str) -> None:
             load_weights(policy.acting, saved["team"]["weights"])
             return
         fresh = {
-            name: each for name, each in policy.modules.state_dict().items() if name.startswith("rewards.")
+            name: each for name, each in policy.modules.state_dict().items() if name.startswith(_OF_THE_TASK)
         }
         kept = {
-            name: each for name, each in saved["policy"]["modules"].items() if not name.startswith("rewards.")
+            name: each
+            for name, each in saved["policy"]["modules"].items()
+            if not name.startswith(_OF_THE_TASK)
         }
-        load_weights(policy.modules, kept | fresh)  # the new task's rewards may have another offset
+        load_weights(policy.modules, kept | fresh)
+        # Again, since a fresh critic of a cost shares the state's normaliser with the others.
+        policy.modules.load_state_dict(
+            {name: torch.as_tensor(each) for name, each in kept.items()}, strict=False
+        )
     except ConfigError:
         why = _why_unlike(policy, config, saved["header"])
         raise ConfigError(f"The weights of the run '{run}' do not fit these networks. {why}") from None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ding_marl.envs.runner import Episodes, Runner
+from ding_marl.errors import notice
 from ding_marl.middleware import Collector, Context, Learner, Stages
 from ding_marl.middleware.checkpointer import team_of
 from ding_marl.policy import Policy
@@ -15,6 +16,8 @@ from ding_marl.runs.checkpoint import write_checkpoint
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
 from ding_marl.runs.outages import insist
+from ding_marl.training.config import Config
+from ding_marl.training.resuming import start_from_weights
 
 
 class Rival:
@@ -32,6 +35,12 @@ class Rival:
         self._collector, self._learner = Collector(trainer), Learner(trainer)
         self._parts: dict[str, Any] = dict(policy=policy, collector=self._collector, learner=self._learner)
         self._header = header
+
+    def start_from(self, run: str, config: Config) -> None:
+        if (folder := RunFolder(Path(run, "rival"))).holds_a_run():
+            start_from_weights(self.policy, config, str(folder.path))
+        else:
+            notice(f"The run '{run}' has no rival, so the other side starts untrained.")
 
     def take_turn(self, ctx: Context, opponents: Lineup) -> Episodes | None:
         """One iteration, whose steps count against the run's budget. Gives the episodes that ended."""

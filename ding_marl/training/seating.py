@@ -33,6 +33,7 @@ _HOW_TO_SCORE = (
     "respawn",
     "seed_globals",
     "info_metrics",
+    "info_keys",
     "team",
     "others",
     "pool",
@@ -74,9 +75,7 @@ def seated_if_needed(
 ) -> Actor:
     """`spec` is the whole environment's."""
     team = spec if options.team is None else spec.subteam(options.team)
-    with contextlib.suppress(ConfigError):  # the environment may not be the run's
-        if plays_both_sides(spec, actor.env_options) and team.agents == other_agents(spec, actor.env_options):
-            actor = _renamed(actor, team)
+    actor = on_the_side_of(team.agents, actor, spec)
     try:
         spec.require_agents_of(actor.spec, "the environment", "the trained team")
         actor.spec.require_agents_of(team, "the trained team", "the environment")
@@ -86,9 +85,14 @@ def seated_if_needed(
     return actor
 
 
-def _renamed(actor: Actor, team: EnvSpec) -> Actor:
-    """A copy that plays the agents of `team`, each in the place of one of its own."""
-    groups = zip(actor.spec.description["groups"], team.description["groups"])
+def on_the_side_of(agents: Sequence[Any], actor: Actor, whole: EnvSpec) -> Actor:
+    """`actor`; or, if it has learned both sides and these `agents` are the other one, a copy for them."""
+    try:
+        if not plays_both_sides(whole, actor.env_options) or agents != other_agents(whole, actor.env_options):
+            return actor
+    except ConfigError:  # this is not the run's environment
+        return actor
+    groups = zip(actor.spec.description["groups"], whole.subteam(agents).description["groups"])
     spec = actor.spec.changed(groups=[old | {"agents": new["agents"]} for old, new in groups])
     network = copy.deepcopy(actor.network)
     network.spec = spec

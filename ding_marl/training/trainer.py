@@ -113,6 +113,8 @@ class Trainer:
             self.header["open_intervals"] = intervals
             if config.init_from is not None:
                 start_from_weights(self.policy, self.config, config.init_from)
+                if self.rival is not None:
+                    self.rival.start_from(config.init_from, self.config)
             # Only now, so that a refused run leaves no folder.
             self.folder = RunFolder.numbered(str(config.exp_name)) if out_dir is None else RunFolder(out_dir)
             self.resources.enter_context(self.folder.locked())

@@ -12,7 +12,7 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import gymnasium
@@ -28,6 +28,7 @@ from dizoo.mpe.envs.spread import SimpleSpread
 from dizoo.mpe.scripted import SpreadTeam
 
 SPREAD, MPE2 = "mpe/simple_spread", "mpe2.simple_spread_v4:parallel_env"
+HIGHWAY = "dizoo.benchmarks.entities:make_highway"
 FLAT = "policy.entities.use=false"
 AS_FOR_SETS = "policy.learn.epoch_per_collect=3", "policy.learn.learning_rate=0.001"  # as planned for battles
 Figures = dict[str, float]
@@ -90,11 +91,21 @@ def make_highway() -> gymnasium.Env:
 
 
 def highway(entities: dict[str, Any], folder: Path, seed: int) -> Figures:
-    env_id = "dizoo.benchmarks.entities:make_highway"
-    minutes = train(folder, seed, env_id, 10_000, entities=entities)
-    ours, random = (evaluate(each, env_id, 100, SCORING_SEED) for each in (load_actor(folder), "random"))
-    figures = {"CPU minutes": minutes, "return": ours.mean_return, "random": random.mean_return}
-    return figures | {"crashed": ours.metrics["crashed"]}
+    minutes = train(
+        folder,
+        seed,
+        HIGHWAY,
+        6000,
+        "policy.eval.every_steps=0",
+        "env.n_evaluator_episode=1",
+        entities=entities,
+    )
+    return {"CPU minutes": minutes} | drive(load_actor(folder))
+
+
+def drive(actor: Any) -> Figures:
+    played = evaluate(actor, HIGHWAY, 50, SCORING_SEED)
+    return {"return": played.mean_return, "steps before a crash": mean(played.lengths)}
 
 
 def cost(folder: Path, seed: int) -> Figures:
@@ -133,6 +144,7 @@ TRIALS: dict[str, Callable[[Path, int], Figures]] = {
     },
     "highway": functools.partial(highway, {"vehicles": {"start": 5, "present": 0}}),
     "highway_flat": functools.partial(highway, {}),
+    "highway_random": lambda folder, seed: drive("random"),
     "cost": cost,
 }
 

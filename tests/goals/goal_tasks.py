@@ -104,3 +104,13 @@ class Meet(tasks.Task):
 
     def pay(self, agent, actions):
         return float(actions["a"] == actions["b"])
+
+
+class CostlyNim(tasks.Nim):
+    """The first move costs 1. An entry of `infos` stays until its agent moves again."""
+
+    def step(self, action):
+        mover, is_first = self.agent_selection, not any(self.infos.values())
+        super().step(action)
+        if mover in self.infos:
+            self.infos[mover] = {"cost": float(is_first)}

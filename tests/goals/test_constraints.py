@@ -6,11 +6,20 @@ import math
 import numpy as np
 import pytest
 
-from ding_marl import ConfigError, Trainer, evaluate, load_actor, load_metrics, resume, serial_pipeline
+from ding_marl import (
+    ConfigError,
+    Trainer,
+    evaluate,
+    load_actor,
+    load_metrics,
+    report,
+    resume,
+    serial_pipeline,
+)
 from ding_marl.envs.runner import Episodes
 from ding_marl.middleware.constraints import Constraint, Multiplier
-from tests.goals.goal_tasks import HAULERS, MARKED
-from tests.helpers import brief, planned, same_weights
+from tests.goals.goal_tasks import HAULERS, MARKED, CostlyNim
+from tests.helpers import brief, planned, rollouts, same_weights
 
 SLOW = pytest.mark.slow
 LIMITS = {"env.env_id": MARKED, "constraints": {"cost": {"limit": 0.3}, "noise.loud": {"limit": 0.3}}}
@@ -173,3 +182,39 @@ def test_a_limit_that_cannot_work_is_refused_before_training(tmp_path, policy, s
     with pytest.raises(ConfigError, match=message):
         serial_pipeline(brief(policy, {"env.env_id": MARKED} | settings), out_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_cost_is_counted_once_in_a_game_of_turns(tmp_path):
+    values = brief("mappo", {"constraints.cost.limit": 5})
+    serial_pipeline(values, env_fn=lambda: CostlyNim(together=True), max_env_step=128, out_dir=tmp_path)
+    row = load_metrics(tmp_path)[-1]
+    assert row["train/info/cost"] == row["eval/info/cost"] == 1
+
+
+def test_only_the_teams_costs_count(tmp_path):
+    values = brief("mappo", {"env.env_id": MARKED, "env.team": "b", "constraints.cost.limit": 5})
+    steps = rollouts(values, tmp_path)[1][0].steps
+    assert (steps.info["cost"] == (steps.action[0][..., 0, 0] == 0)).all() and steps.info["cost"].any()
+
+
+@pytest.mark.parametrize("policy", ["mappo", "masac"])
+def test_a_limit_can_be_added_to_trained_weights_and_taken_away(tmp_path, policy):
+    task = {"env.env_id": HAULERS}
+    free = serial_pipeline(brief(policy, task), max_env_step=128, out_dir=tmp_path / "free")
+    values = brief(policy, task | {"constraints.wear.limit": 1, "init_from": tmp_path / "free"})
+    with Trainer(values, max_env_step=64, out_dir=tmp_path / "limited") as trainer:
+        assert same_weights(trainer.policy.acting, free.acting) and same_weights(
+            trainer.policy.state, free.state
+        )
+        limited = trainer.run()
+    with Trainer(
+        brief(policy, task | {"init_from": tmp_path / "limited"}), out_dir=tmp_path / "last"
+    ) as trainer:
+        assert same_weights(trainer.policy.acting, limited.acting)
+
+
+def test_a_report_keeps_limits_apart_and_names_those_that_were_broken(tmp_path, capsys):
+    for limit in (1, 9):
+        scripted(tmp_path / str(limit), [(3.0, 2.0)], {"constraints.cost.limit": limit})
+    assert [row["task"].rpartition(" ")[2] for row in report(tmp_path).table] == ["limit=1.0", "limit=9.0"]
+    assert capsys.readouterr().err.count("no team kept the limits") == 1

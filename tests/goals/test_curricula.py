@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from ding_marl import (
     ConfigError,
@@ -120,6 +121,8 @@ def test_eval_and_the_report_have_a_row_for_each_scenario(cli):
         ["scenario", "storm", "-10"],
     ]
     assert json.loads(cli("eval", "run", "--json").out)["mean_return"] == 1
+    assert json.loads(cli("eval", "run", "env.kwargs.mark=1", "--json").out)["mean_return"] == 8
+    assert json.loads(cli("eval", "run", "env.scenarios.new.mark=3", "--json").out)["mean_return"] == 18
     rows = report(["run", "kept"]).table
     assert [(row["task"].partition(", ")[2], row["final"]) for row in rows] == [
         *[("", 1)] * 2, *[("scenario calm", 12)] * 2, *[("scenario storm", -10)] * 2,
@@ -166,3 +169,22 @@ def test_a_curriculum_opens_the_vault_in_workers_across_a_kill(tmp_path, seed):
         True,
         False,
     ]
+
+
+def test_eval_kwargs_are_laid_over_each_scenario(tmp_path):
+    scenarios = {"env.scenarios": {"short": {"length": 1, "mark": 5}, "long": {"length": 4}}}
+    serial_pipeline(marked(scenarios | {"env.eval_kwargs.mark": 2}), max_env_step=64, out_dir=tmp_path)
+    row = load_metrics(tmp_path)[-1]
+    assert (row["eval/scenario/short/mean_return"], row["eval/scenario/long/mean_return"]) == (4, 16)
+
+
+def test_check_env_makes_every_scenario(cli):
+    result = cli("check-env", MARKED, "env.scenarios.a.mark=3", "env.scenarios.b.marc=3", "--seconds", 0.1)
+    assert result.status == 2 and "env.scenarios.b" in result.err
+
+
+def test_a_vector_environment_that_restarts_by_itself_is_refused_at_the_start(tmp_path):
+    values = brief("mappo", {"env.schedule.max_episode_steps": [[0, 5], [1000, 9]]})
+    with pytest.raises(ConfigError, match="restarts its copies by itself"):
+        serial_pipeline(values, env_fn=CartPoleVectorEnv, out_dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -59,6 +59,10 @@ def test_a_pool_finds_the_winning_moves_of_nim(tmp_path, policy):
     values = planned(policy, {"env.team": "first", "env.others": "pool"})
     serial_pipeline(values, env_fn=tasks.Nim, max_env_step=8000, out_dir=tmp_path)
     assert load_actor(tmp_path).env_step >= 8000
+    assert (
+        evaluate("random", tasks.Nim, 50, env_options={"team": "first", "others": str(tmp_path)}).mean_return
+        < 0
+    )
     for side in ("first", "second"):
         actor = load_actor(tmp_path, env_fn=tasks.Nim, env_options={"team": [side], "others": "random"})
         for pile in (2, 4, 5):
@@ -86,6 +90,8 @@ def test_a_side_with_other_spaces_learns_in_turn_and_survives_a_resume(tmp_path)
     with Trainer.resume(tmp_path, env_fn=Chase) as trainer:
         trainer.stages.insert_before("collector", check_first, "check")
         assert trainer.run().env_step < 8400 and checked == [True] * 10
+    with Trainer(values | {"init_from": tmp_path}, env_fn=Chase, out_dir=tmp_path / "again") as again:
+        assert same_weights(again.rival.policy.acting, trainer.rival.policy.acting)
     seeker, rival_run = load_actor(tmp_path), (tmp_path / "rival").as_posix()
     assert evaluate(seeker, Chase, 200, sample=False).mean_return > 0.4  # against a random hider, at most 0.5
     assert evaluate(seeker, Chase, 200, env_options={"others": rival_run}, sample=False).mean_return == 0
@@ -150,3 +156,12 @@ def test_cross_play_pairs_every_run_with_every_other(cli):
     )
     assert "own partners 2, and with strangers 0." in cli("cross-play", 0, 1).out
     assert "not all" in cli("cross-play", 0, 1, "--side", "*").err
+
+
+def test_evaluation_in_borrowed_copies_plays_random_others(tmp_path):
+    pool = {"env.team": "a", "env.others": "pool", "env.pool.every_steps": 64, "env.n_evaluator_episode": 50}
+    for copies in (0, 4):
+        values = brief("mappo", pool | {"env.evaluator_env_num": copies})
+        serial_pipeline(values, env_fn=Meet, max_env_step=256, out_dir=tmp_path / str(copies))
+    borrowed, own = (load_metrics(tmp_path / name)[-1] for name in "04")
+    assert borrowed.keys() == own.keys() and borrowed["eval/returns"] == own["eval/returns"]

@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-from ding_marl import ConfigError, load_metrics, resume, serial_pipeline
+from ding_marl import ConfigError, Trainer, load_metrics, resume, serial_pipeline
 from ding_marl.registry import SINK_REGISTRY
 from tests import tasks
 from tests.helpers import ROOT, brief
@@ -183,3 +183,13 @@ def test_wandb_and_mlflow_hold_the_same_rows_as_the_file_after_a_kill(tmp_path):
     numbers = [[row["env_step"], *item] for row in rows for item in row.items() if item[0] != "eval/returns"]
     assert found["mlflow"] == sorted(numbers) and found["status"] == "FINISHED"
     assert (found["params"]["policy.type"], found["tags"]["summary.stop_reason"]) == ("mappo", "max_env_step")
+
+
+def test_a_tracker_added_for_a_resume_gets_the_earlier_rows_of_an_edited_pipeline(tmp_path):
+    with Trainer(brief("mappo"), env_fn=tasks.Task, max_env_step=128, out_dir=tmp_path) as trainer:
+        trainer.stages.remove("evaluator")
+        trainer.run()
+    file = tmp_path / "config.yaml"
+    file.write_text(file.read_text().replace("to: []", "to: memory"))
+    resume(tmp_path, 256, env_fn=tasks.Task)
+    assert [each["rows"] for each in Memory.runs.values()] == [load_metrics(tmp_path)]

@@ -49,7 +49,7 @@ class VectorEnvs(AdaptedEnvs):
         self._seeds_singly = hasattr(env.unwrapped, "autoreset_mode") and not lineage(
             env.unwrapped
         ).isdisjoint(("gymnasium.SyncVectorEnv", "gymnasium.AsyncVectorEnv"))
-        self._resets_singly = self._seeds_singly or self._mode == "Disabled"
+        self.resets_singly = self._seeds_singly or self._mode == "Disabled"
         self._copies = [_Copy(env) for _ in range(num_envs)]
         self._batch_space = batch_space(env.single_observation_space, num_envs)
         self._masks: Any = None  # what the copies' mask method gives now, once it has been asked
@@ -71,7 +71,7 @@ class VectorEnvs(AdaptedEnvs):
         self._copies[0].result = self._latest[0]
         first = self._readers[0]
         super().__init__(infer_spec(first, first.reset(0), options, with_state=False), self._readers)
-        if not self._resets_singly:
+        if not self.resets_singly:
             self._seed_watch = SeedWatch(Notes(quiet=True))  # it is this API that takes no seeds
 
     @staticmethod
@@ -80,7 +80,7 @@ class VectorEnvs(AdaptedEnvs):
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self._running[indices] = False
-        if self._resets_singly:
+        if self.resets_singly:
             self._reset_singly(indices, seeds)
         elif not self._running.any():
             self._latest = self._split(*call(self._env.reset, seed=int(seeds[0])))

@@ -161,6 +161,8 @@ def _runs_that_count(group: SeedGroup, metric: str, notes: list[str]) -> list[Ru
         elif run not in counted:
             reason = "has not finished" if run in scored else f"has no {metric}"
             notes.append(f"'{run.path}' {reason}, and is left out of '{group.label}'.")
+    if broken := sum(run.summary.get("keeps_limits") is False for run in counted):
+        notes.append(f"In {broken} of the {len(counted)} runs of '{group.label}', no team kept the limits.")
     if counted and not counted[0].finished:
         notes.append(f"No run of '{group.label}' has finished; its latest values are shown.")
     return counted

@@ -33,11 +33,16 @@ def task_settings(config: Mapping[str, Any]) -> Settings:
     """The environment as it is evaluated."""
     env = config["env"]
     kwargs = merge(env.get("kwargs") or {}, env.get("eval_kwargs") or {})
-    scenarios = env.get("eval_scenarios") or ({} if env.get("eval_kwargs") else env.get("scenarios")) or {}
-    arguments = flatten({"kwargs": kwargs, "eval_scenarios": scenarios}, "env.")
-    return {f"env.{key}": env.get(key) for key in _TASK_KEYS} | {
-        key: v for key, v in arguments if v != {} or key.count(".") > 1
+    scenarios = env.get("eval_scenarios") or env.get("scenarios") or {}
+    limits = {
+        f"constraints.{key}.limit": each["limit"] for key, each in (config.get("constraints") or {}).items()
     }
+    arguments = flatten({"kwargs": kwargs, "eval_scenarios": scenarios}, "env.")
+    return (
+        {f"env.{key}": env.get(key) for key in _TASK_KEYS}
+        | limits
+        | {key: v for key, v in arguments if v != {} or key.count(".") > 1}
+    )
 
 
 def defines_task(key: str) -> bool:

@@ -96,6 +96,11 @@ class Search:
         # Each end of each range, and each choice: what can be checked before any point is drawn.
         planned = [self._plan(point, f"check-{number}") for number, point in enumerate(points)]
         self.extremes = [runs[0] for runs in planned]
+        if any(run.config.constraints or run.config.policy.eval.best_by for run in self.extremes):
+            raise ConfigError(
+                "A search ranks its points by return alone, which would overlook constraints and "
+                "policy.eval.best_by. Remove --trials, and sweep a grid."
+            )
         self.total = count * len(planned[0])
         self._description: dict[str, Any] = {
             "values": {key: show_value(self._axes[key]) for key in self._varied},
