@@ -91,3 +91,8 @@ def test_a_folder_with_another_search_is_refused(tmp_path):
     (tmp_path / "optuna.log").unlink()
     with pytest.raises(ConfigError, match="but not its optuna.log"):
         searching(tmp_path, 1)
+
+
+def test_a_search_that_would_overlook_a_limit_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="by return alone"):
+        searching(tmp_path, 1, GRID | {"constraints.cost.limit": [1]})
