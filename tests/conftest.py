@@ -1,3 +1,4 @@
+import os
 import sys
 from typing import NamedTuple
 
@@ -18,6 +19,14 @@ def probe():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(clashes, "probe", lambda *_, **__: clashes.Probed())
         yield real
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Thousands of short runs would spend a fifth of their time there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

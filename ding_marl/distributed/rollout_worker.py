@@ -80,7 +80,7 @@ class RolloutWorker:
         player.acting.load_state_dict({name: torch.from_numpy(x) for name, x in orders.weights.items()})
         if orders.exploration != self._exploration:  # otherwise it keeps whatever state it has gathered
             self._exploration, player.exploration = orders.exploration, pickle.loads(orders.exploration)
-        played = self._rollouts.play(orders.env_step, orders.conditions, pace)
+        played = self._rollouts.play(orders.env_step, pace, orders.conditions)
         return pickle.dumps(played, pickle.HIGHEST_PROTOCOL)
 
     def _save(self) -> bytes:

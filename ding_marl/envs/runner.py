@@ -260,7 +260,7 @@ class Runner:
         now = tree.arrays((self.env.observed, self.env.outcome))
         if len(now) != len(self._arrays) or not all(map(operator.is_, now, self._arrays)):
             raise EnvError(
-                f"{type(self.env).__name__} replaced an array of `observed` or `outcome`. "
+                "The batched environment replaced an array of `observed` or `outcome`. "
                 "Write into it, as in `self.observed.obs[0][0][:] = values`."
             )
 

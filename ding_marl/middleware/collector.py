@@ -84,7 +84,7 @@ class Collector:
         self._check(ctx)
 
     def play(self, ctx: Context) -> Played:
-        return self._rollouts.play(ctx.env_step, conditions_of(ctx))
+        return self._rollouts.play(ctx.env_step, conditions=conditions_of(ctx))
 
     def finish(self, ctx: Context) -> None:
         self._check.finish(ctx)

@@ -56,7 +56,7 @@ class OverlappingCollector(Collector):
     def _order(self, ctx: Context) -> None:
         self._player.acting.load_state_dict(ctx.policy.acting.state_dict())
         self._player.exploration = copy.deepcopy(ctx.policy.exploration)
-        play = functools.partial(self._rollouts.play, ctx.env_step, conditions_of(ctx))
+        play = functools.partial(self._rollouts.play, ctx.env_step, conditions=conditions_of(ctx))
         self._ahead = self._thread.submit(play) if self._in_workers else play()
 
     def _awaited(self) -> Any:

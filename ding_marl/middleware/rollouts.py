@@ -71,12 +71,13 @@ class Rollouts:
         self._running = False  # episodes are under way
         self._allocate(quota.first_length)
 
-    def play(self, env_step: int, conditions: Conditions, pace: float = 1) -> Played:
+    def play(self, env_step: int, pace: float = 1, conditions: Conditions | None = None) -> Played:
         """In arrays that the next call overwrites. The run takes `pace` steps for each one here."""
         runner, player, (copies, length, n_episode) = self._runner, self.player, self._quota
         player.refresh()
-        runner.env.set_variants(conditions.variants)
-        runner.env.set_opponents(conditions.opponents)
+        variants, opponents = conditions or Conditions()
+        runner.env.set_variants(variants)
+        runner.env.set_opponents(opponents)
         active = np.arange(copies) < (n_episode or copies)
         to_start = n_episode - int(active.sum()) if n_episode else None
         if n_episode or not self._running or runner.abandoned:

@@ -29,7 +29,15 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize(("example", "line"), list(zip(EXPECTED, COMMANDS, strict=True)), ids=EXPECTED)
+@pytest.mark.parametrize(
+    ("example", "line"),
+    [
+        pytest.param(
+            name, line, id=name, marks=[pytest.mark.slow] * (name in ("policy", "reward_model", "team_model"))
+        )
+        for name, line in zip(EXPECTED, COMMANDS, strict=True)
+    ],
+)
 def test_an_example_learns(cli, example, line):
     assert f"{example}.py]" in line
     words = [
@@ -49,12 +57,13 @@ def test_an_example_learns(cli, example, line):
         assert export("run", "team.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "settings", "needed"),
     [
         ("model", {"policy.model.type": "small"}, True),
-        pytest.param("policy", {"policy.type": "huber_qmix"}, True, marks=pytest.mark.slow),
-        pytest.param("stage", {"stages": [{"type": "patience"}]}, False, marks=pytest.mark.slow),
+        ("policy", {"policy.type": "huber_qmix"}, True),
+        ("stage", {"stages": [{"type": "patience"}]}, False),
     ],
 )
 def test_a_fresh_process_exports_registered_parts_and_imports_no_others(tmp_path, example, settings, needed):
@@ -77,6 +86,7 @@ def test_a_mixer_takes_under_30_lines():
     assert len((EXAMPLES / "mixer.py").read_text(encoding="utf-8").splitlines()) < 30
 
 
+@pytest.mark.slow
 def test_an_installed_plug_in_needs_no_import_names(tmp_path):
     package, record = tmp_path / "my_package", tmp_path / "my_package-1.0.dist-info"
     package.mkdir()

@@ -67,6 +67,7 @@ def test_the_hash_seed_changes_nothing(tmp_path):
     assert "\x1b" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_fresh_process_plays_as_the_evaluator_did(tmp_path):
     """Case R4: load, reset and act, with nothing else of the library."""
     serial_pipeline(
@@ -103,6 +104,7 @@ def test_a_zoo_config_runs_as_a_script(tmp_path):
     assert json.loads(result.stdout)["returns"] == [7, 7, 7]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     import pty

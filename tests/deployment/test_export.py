@@ -88,7 +88,10 @@ def assert_same(ours, theirs):
 
 
 @pytest.mark.parametrize("deterministic", [True, False])
-@pytest.mark.parametrize("policy", CASES)
+@pytest.mark.parametrize(
+    "policy",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in ("mat", "iql", "ippo"))) for name in CASES],
+)
 def test_same_actions_and_memory_as_the_actor(exported, policy, deterministic):
     folder, env = exported(policy), CASES[policy][0]
     ours = play(standalone(folder / "team.py"), env(), deterministic)

@@ -50,6 +50,7 @@ class Witness:
         return torch.allclose(outputs[0], batch.output[0][1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_rollouts_stay_on_policy_and_whole_when_a_worker_dies(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     file, trigger, witness = tmp_path / "mine.py", tmp_path / "trigger", Witness()

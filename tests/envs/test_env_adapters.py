@@ -154,7 +154,7 @@ def test_a_batched_environment_may_not_replace_its_arrays(tmp_path):
         def step(self, actions, active):
             self.observed.obs[0][0] = np.ones((self.num_envs, 3, 1), np.float32)
 
-    with pytest.raises(EnvError, match="Replacing replaced an array"):
+    with pytest.raises(EnvError, match="environment replaced an array"):
         train(tmp_path, Replacing)
 
 

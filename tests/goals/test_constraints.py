@@ -63,6 +63,7 @@ def test_the_constrained_optimum_is_found(tmp_path, policy, seed):
     assert price == pytest.approx(5, rel=0.3)
 
 
+@pytest.mark.slow
 def test_without_the_limit_it_is_broken(tmp_path):
     assert hauled(tmp_path, "mappo", 211, 6000, None)[1] > 4
 

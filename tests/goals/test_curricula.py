@@ -81,6 +81,7 @@ def test_scenarios_are_drawn_by_weight_and_each_is_evaluated(tmp_path, place):
     assert row["eval/worst_return"] == row["eval/scenario/low/mean_return"]
 
 
+@pytest.mark.slow
 def test_workers_draw_the_same_scenarios(tmp_path):
     scenarios = {"env.scenarios": {"low": {"mark": 2}, "high": {"mark": 5}}}
     here, there = (

@@ -178,6 +178,7 @@ def test_step_rates_are_printed_for_the_tasks_that_exist(capsys):
     assert out.splitlines()[-1].startswith("| `mpe/simple_tag` | ") and "Skipping mpe/nothing" in err
 
 
+@pytest.mark.slow
 def test_default_settings_are_timed_with_their_own_number_of_updates():
     found = speed.measure(speed.our_jobs()["mappo defaults"], 0.01)
     assert found["steps_per_second"] > 0 and found["updates_per_step"] == 4 * 4 / 1024

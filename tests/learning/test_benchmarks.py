@@ -20,7 +20,10 @@ def best_return(run):
     return max(row.get("eval/mean_return", -1e9) for row in load_metrics(run))
 
 
-@pytest.mark.parametrize("name", ["switch_door_happo_icm", "switch_door_qmix_icm", "lake_ippo_icm"])
+@pytest.mark.parametrize(
+    "name",
+    ["switch_door_happo_icm", pytest.param("switch_door_qmix_icm", marks=pytest.mark.slow), "lake_ippo_icm"],
+)
 def test_curiosity_finds_a_sparse_reward(tmp_path, name):
     serial_pipeline(
         load_config(name, {"env": {"stop_value": 1}, "log": {"quiet": True}}).as_dict(), out_dir=tmp_path

@@ -96,7 +96,8 @@ def test_rows_written_after_the_last_checkpoint_are_not_duplicated(tmp_path):
     steps = [128, 192, 256, 384, 512, 576, 640, 768]
     assert [row["env_step"] for row in load_metrics(tmp_path)] == steps
     assert [
-        event.step for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train_iter")
+        event.step
+        for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("progress/train_iter")
     ] == steps
 
 
@@ -291,6 +292,7 @@ def test_memory_is_flat_once_the_replay_is_full(tmp_path):
     assert held[64000] < 1.05 * held[6400]
 
 
+@pytest.mark.slow
 def test_the_command_resumes_from_another_folder(tmp_path):
     shutil.copy(tasks.__file__, tmp_path / "my env.py")
     words = ["--env", "my env.py:Task", "--policy", "vdn", "--max-env-step", 128, "--out", "run"]

@@ -87,6 +87,7 @@ def docs_block(language):
     return block
 
 
+@pytest.mark.slow
 def test_the_three_commands_of_the_docs(command):
     shutil.copy(DOCS / "examples" / "study_crews.py", ".")
     results = [command(*shlex.split(line)[1:]) for line in docs_block("sh").splitlines()]

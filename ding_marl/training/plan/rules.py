@@ -139,6 +139,11 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> 
 
 def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
     _explore(planner)
+    if planner["init_from"] is not None:
+        planner.decide(
+            "trained values should be refined, and not buried under random play",
+            {"policy.other.eps.start": 0.2, "policy.learn.learning_rate": 5e-4},
+        )
     planner.decide(
         "layer norm keeps values from running away",
         {"policy.model.norm_type": "LN", "policy.model.hidden_size_list": [128, 64]},
