@@ -130,7 +130,6 @@ def cost(folder: Path, seed: int) -> Figures:
 
 TRIALS: dict[str, Callable[[Path, int], Figures]] = {
     "spread": spread,
-    "spread_flat": one_spread(SPREAD, 100_000, FLAT),
     "spread_long": one_spread(SPREAD, 1_000_000),
     "mpe2": one_spread(MPE2, 100_000, entities=SimpleSpread.metadata["entities"]),
     **{

@@ -93,6 +93,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"Default: all of {', '.join(TASKS)}")
     parser.add_argument("--learners", nargs="+", default=["random", "sb3", "auto"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--flat", action="store_true", help="read no task's entities; spread never does")
     parser.add_argument("--pogema", metavar="PYTHON", help="an interpreter that has pogema")
     parser.add_argument("--out", type=Path, default=Path("runs/first_try"))
     arguments = parser.parse_args()
@@ -100,16 +101,17 @@ def main() -> None:
         parser.error(f"There is no task {unknown[0]}. Choose from: {', '.join(TASKS)}.")
     for name in arguments.tasks or TASKS:
         python = arguments.pogema if name == "pathfinding" else None
+        task = TASKS[name]._replace(flat=TASKS[name].flat or arguments.flat)
         for learner in arguments.learners:
             files = [
-                arguments.out / name / learner / f"seed_{seed}.json"
+                arguments.out / (name + "_flat" * task.flat) / learner / f"seed_{seed}.json"
                 for seed in arguments.seeds[: 1 if learner == "random" else None]
             ]
             try:
                 for seed, file in zip(arguments.seeds, files):
                     if not file.exists():
                         file.parent.mkdir(parents=True, exist_ok=True)
-                        result = try_once(TASKS[name], learner, seed, file.with_suffix(""), python)
+                        result = try_once(task, learner, seed, file.with_suffix(""), python)
                         file.write_text(json.dumps(result), encoding="utf-8")
                 words = _in_words([json.loads(file.read_bytes()) for file in files])
             except ConfigError as error:  # a simulator that is not installed, or actions that do not fit

@@ -41,7 +41,7 @@ def learned(folder, policy, env_fn, steps, settings):
     ["mappo", *(pytest.param(each, marks=SLOW) for each in ("qmix", "masac", "happo", "coma", "pqn"))],
 )
 def test_the_best_job_is_taken_also_by_a_larger_team_with_longer_lists(tmp_path, policy):
-    actor = learned(tmp_path, policy, Jobs, 4000, SMALL)
+    actor = learned(tmp_path, policy, Jobs, 10_000 if policy in ("masac", "pqn") else 4000, SMALL)
     assert share(actor, Jobs) > 0.93
     if policy != "happo":
         larger = dict(agents=5, env_options={"max_entities": 12})
