@@ -95,7 +95,7 @@ def highway(entities: dict[str, Any], folder: Path, seed: int) -> Figures:
         folder,
         seed,
         HIGHWAY,
-        6000,
+        4000,
         "policy.eval.every_steps=0",
         "env.n_evaluator_episode=1",
         entities=entities,
