@@ -92,12 +92,14 @@ class Evaluator:
             state["sampling"] = dataclasses.asdict(self._sampling)
         if self._ranking.in_use:
             state |= {"standing": self._best_standing, "latest_metric": self._ranking.latest}
+            state["training_costs"] = self._ranking.training_costs
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._longest, self._best_cut, self._resumed = state["longest"], state.get("best_cut"), True
         self._best_standing = Standing(*state["standing"]) if state.get("standing") else None
         self._ranking.latest = state.get("latest_metric")
+        self._ranking.training_costs = state.get("training_costs", {})
         if self._sampling is not None:
             self._sampling = SamplingCheck(**state["sampling"])
         if self._budget is not None and "record" in state:  # the share may have been set since
@@ -154,7 +156,8 @@ class Evaluator:
         played, cut = self._play_better_way(ctx)
         ctx.evaluation, ctx.last_eval_return, ctx.last_eval_step = played, _score(played), ctx.env_step
         score, best = self._comparable_scores(played, ctx.best_eval_return)
-        ranking, standing = self._ranking, self._ranking.standing(played, ctx, self._ranking.latest)
+        ranking = self._ranking
+        standing = ranking.with_training_costs(ranking.standing(played, ctx, ranking.latest))
         if ranking.order(standing, score) >= ranking.order(self._best_standing or standing, best):
             if ctx.best_eval_step == ctx.env_step:  # a team from before a resume, of this very step
                 self._trainer.best_team = None

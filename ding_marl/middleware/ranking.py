@@ -1,5 +1,7 @@
 """What makes one evaluated team better than another, beside its return."""
 
+import math
+from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ding_marl.envs import EnvSpec
@@ -11,9 +13,12 @@ from ding_marl.runs.metrics import episode_metrics, evaluation_metrics
 if TYPE_CHECKING:
     from ding_marl.training.config import Config
 
+_OTHER_IN_TRAINING = ("eval_kwargs", "schedule", "scenarios", "eval_scenarios")
+_MOST_EPISODES = 1000
+
 
 class Standing(NamedTuple):
-    costs: dict[str, float]  # the mean of each limited one
+    costs: dict[str, float]  # the mean of each limited one, or what training suggests if that is higher
     metric: float | None  # of `policy.eval.best_by`
 
 
@@ -27,9 +32,18 @@ class Ranking:
         self._prefers_latest = config.env.others == "pool" and self._best_by is None
         self.in_use = bool(self._limits or self._best_by or self._prefers_latest)
         self.latest: float | None = None  # of a metric of training, which not every iteration has
+        # The best of many scores on a few fixed episodes is lucky, and training has played many more.
+        self._trains_alike = config.policy.eval.actions == "sampled" and not any(
+            getattr(config.env, key) for key in _OTHER_IN_TRAINING
+        )
+        self.training_costs: dict[str, list[float]] = {}  # by episode, since the last evaluation
         self._told = False
 
     def note(self, ctx: Context) -> None:
+        for name in self._limits if self._trains_alike else ():
+            if ctx.episodes is not None:
+                costs = [*self.training_costs.get(name, ()), *ctx.episodes.costs(name).tolist()]
+                self.training_costs[name] = costs[-_MOST_EPISODES:]
         if self._best_by is not None:
             self.latest = self._training_metrics(ctx).get(self._best_by.metric, self.latest)
 
@@ -46,6 +60,13 @@ class Ranking:
                 f"one has it, the return chooses the best team. There are: {', '.join(known)}."
             )
         return Standing(costs, found[names[0]] if names else metric_of_training)
+
+    def with_training_costs(self, standing: Standing) -> Standing:
+        """Of the team that has just been evaluated."""
+        trained, self.training_costs = self.training_costs, {}
+        likely = {name: fmean(each) + pstdev(each) / math.sqrt(len(each)) for name, each in trained.items()}
+        costs = {name: max(cost, likely.get(name, cost)) for name, cost in standing.costs.items()}
+        return standing._replace(costs=costs)
 
     def order(self, standing: Standing, score: float) -> tuple[float, ...]:
         """Larger is better. `score` is the team's return."""

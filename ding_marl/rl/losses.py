@@ -29,6 +29,24 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
+def floor_shortfall(
+    output: Tensor, mask: Tensor | None, branches: Sequence[int], floor: Tensor | float
+) -> Tensor:
+    """[...] the mean over n legal choices of max(log(floor / n) - log pi, 0), summed over the branches.
+
+    It is a hinged log barrier (Agarwal et al., 2021). Unlike entropy, it still pulls on a choice whose
+    probability is almost 0.
+    """
+    scores = output[..., : sum(branches)].movedim(-1, 0).contiguous()
+    legal = torch.ones_like(scores, dtype=torch.bool) if mask is None else mask.movedim(-1, 0)
+    terms = []
+    for logits, allowed in zip(scores.split(list(branches)), legal.split(list(branches))):
+        count = allowed.sum(0).clamp(min=1)
+        shortfall = (floor / count).log() - mask_scores(logits, allowed).log_softmax(0)
+        terms.append(torch.where(allowed, shortfall.relu(), 0.0).sum(0) / count)
+    return sum(terms[1:], terms[0])
+
+
 def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
     """Half the squared error; with `clip`, the worse of that and the error of a value kept near the old."""
     error = (value - target).square()

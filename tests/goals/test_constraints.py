@@ -219,3 +219,9 @@ def test_a_report_keeps_limits_apart_and_names_those_that_were_broken(tmp_path, 
         scripted(tmp_path / str(limit), [(3.0, 2.0)], {"constraints.cost.limit": limit})
     assert [row["task"].rpartition(" ")[2] for row in report(tmp_path).table] == ["limit=1.0", "limit=9.0"]
     assert capsys.readouterr().err.count("no team kept the limits") == 1
+
+
+@pytest.mark.parametrize(("settings", "keeps"), [({}, False), ({"policy.eval.actions": "greedy"}, True)])
+def test_a_lucky_evaluation_does_not_hide_what_the_same_team_cost_in_training(tmp_path, settings, keeps):
+    scripted(tmp_path, [(1.0, 0.0)], {"constraints.cost.limit": 0.5} | settings)
+    assert json.loads((tmp_path / "summary.json").read_text())["keeps_limits"] == keeps
