@@ -90,6 +90,7 @@ MIXER_REGISTRY = Registry("mixer", "ding_marl.model")
 POLICY_REGISTRY = Registry("policy", "ding_marl.policy")
 EXPLORATION_REGISTRY = Registry("exploration", "ding_marl.exploration")
 REWARD_MODEL_REGISTRY = Registry("reward_model", "ding_marl.reward_model")
+WORLD_MODEL_REGISTRY = Registry("world_model", "ding_marl.world_model")
 BUFFER_REGISTRY = Registry("buffer", "ding_marl.data.replay")
 STAGE_REGISTRY = Registry("stage")
 SINK_REGISTRY = Registry("sink", "ding_marl.runs.sinks")
@@ -103,6 +104,7 @@ REGISTRIES = (
     POLICY_REGISTRY,
     EXPLORATION_REGISTRY,
     REWARD_MODEL_REGISTRY,
+    WORLD_MODEL_REGISTRY,
     BUFFER_REGISTRY,
     STAGE_REGISTRY,
     SINK_REGISTRY,

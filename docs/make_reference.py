@@ -40,13 +40,16 @@ _ADVICE = {
         "matd3": "As `masac`, with deterministic actors",
         "maddpg": "You need it as a baseline for `matd3`",
     },
+    "teacher.md": {"bc": "You only want a network that acts as your controller or your logs do"},
 }
-_ON_POLICY, _VALUE, _ACTOR_CRITIC = map(tuple, _ADVICE.values())
+_ON_POLICY, _VALUE, _ACTOR_CRITIC, _IMITATING = map(tuple, _ADVICE.values())
 # Each table: its title, where its keys go, the registry, and the entries that it covers.
 PARTS = (
     ("On-policy algorithms", "policy", registry.POLICY_REGISTRY, _ON_POLICY),
     ("Value-based algorithms", "policy", registry.POLICY_REGISTRY, _VALUE),
     ("Off-policy actor-critics", "policy", registry.POLICY_REGISTRY, _ACTOR_CRITIC),
+    ("Imitation", "policy", registry.POLICY_REGISTRY, _IMITATING),
+    ("World models", "world_model", registry.WORLD_MODEL_REGISTRY, ("ensemble",)),
     ("Models", "policy.model", registry.MODEL_REGISTRY, ("q_agent", "havac", "maqac", "coma", "mat")),
     ("Mixers", "policy.mixer", registry.MIXER_REGISTRY, ("qmix", "vdn", "attention")),
     ("Exploration", "policy.other.exploration", registry.EXPLORATION_REGISTRY, ("eps_greedy", "soft_q")),
@@ -133,7 +136,7 @@ def policy_table() -> str:
             (
                 f"[`{name}`]({page})",
                 "Any" if len(policy.action_kinds) == 3 else kinds,
-                "Each agent's" if policy.own_rewards else "The team's",
+                "None" if policy.needs_teacher else "Each agent's" if policy.own_rewards else "The team's",
                 "Yes" if policy.off_policy else "No",
                 "Yes" if policy.Options.model_fields["share_params"].default else "No",
                 when,

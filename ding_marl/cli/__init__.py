@@ -16,6 +16,7 @@ from ding_marl.cli import (
     evaluate,
     export,
     list_names,
+    record,
     report,
     resume,
     show_config,
@@ -37,6 +38,7 @@ app = typer.Typer(
 app.command("train")(train.command)
 app.command("resume")(resume.command)
 app.command("eval")(evaluate.command)
+app.command("record")(record.command)
 app.command("cross-play")(cross_play.command)
 app.command("diagnose")(diagnose.command)
 app.command("export")(export.command)

@@ -65,6 +65,7 @@ class Batch(NamedTuple):
     final: Observed | None = None  # rollouts; [F], one for each True in `steps.done`, in row-major order
     weight: Array = None  # replay; [B] importance weights
     burn_in: Array = None  # replay; [B] leading steps that belong to the chunk before
+    advice: list[Array] | None = None  # rollouts with a teacher; per group [T, B, n, K]: what it would do
 
     def with_bonus(self, bonus: Array) -> "Batch":
         """With `bonus` added to the rewards: [T, B] for all, or [T, B, N], whose mean the team gets."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ding_marl.config.files import merge
+from ding_marl.deploy.episode_files import EpisodeFiles, require_empty
 from ding_marl.deploy.mixed_team import Mixed
 from ding_marl.deploy.recording import Trace, Video
 from ding_marl.envs import BatchedEnv
@@ -54,6 +55,7 @@ def evaluate(
     video: PathLike | None = None,
     trace: PathLike | None = None,
     sample: bool | None = None,
+    record: PathLike | None = None,
 ) -> Evaluation:
     """Play `episodes` with `actor`: a trained one, "random", or a controller.
 
@@ -62,9 +64,9 @@ def evaluate(
     for every actor. `env_options` are keys of a config's `env` section; a trained actor brings its own
     `team_reward`, `time_limit`, `action_bins`, `image_size`, `image_layout`, `entities`, `max_entities`,
     `respawn`, `seed_globals`, `info_metrics`, `info_keys`, `team`, `others` and `pool`.
-    It is seated for a team of another size
-    if its weights allow that. `sample` chooses whether a trained actor draws its actions; by default it
-    plays as its run scored it.
+    It is seated for a team of another size if its weights allow that. `sample` chooses whether a trained
+    actor draws its actions; by default it plays as its run scored it. `record` is a new folder in which to
+    save the episodes, for `teacher.data`.
     """
     return score(
         playing(actor, sample),
@@ -74,6 +76,7 @@ def evaluate(
         seed,
         video,
         trace,
+        record,
     )
 
 
@@ -98,16 +101,23 @@ def score(
     seed: int,
     video: PathLike | None,
     trace: PathLike | None,
+    record: PathLike | None = None,
 ) -> Evaluation:
     """With scenarios, each gets `episodes`, and a video and a trace whose names end with its own."""
+    if record is not None:
+        require_empty(Path(record))
+        if options.others == "pool":  # whose copies swap sides
+            options = EnvOptions.parse(options.model_dump() | {"others": "random", "pool": {}})
     if not (scenarios := options.evaluated_scenarios()):
-        return _summarized(*_play(actor, options, env_fn, episodes, seed, video, trace))
+        return _summarized(*_play(actor, options, env_fn, episodes, seed, video, trace, record))
     parts = {}
     for name, arguments in scenarios.items():
         alone = dict(eval_kwargs=merge(arguments, options.eval_kwargs), scenarios={}, eval_scenarios={})
         ending = re.sub(r"[^\w-]", "_", name)
         files = [file and Path(file).with_stem(f"{Path(file).stem}-{ending}") for file in (video, trace)]
-        parts[name] = _play(actor, options.model_copy(update=alone), env_fn, episodes, seed, *files)
+        parts[name] = _play(
+            actor, options.model_copy(update=alone), env_fn, episodes, seed, files[0], files[1], record
+        )
     played, teams = zip(*parts.values())
     if any(team != teams[0] for team in teams):
         played, teams = (
@@ -126,12 +136,13 @@ def _play(
     seed: int,
     video: PathLike | None,
     trace: PathLike | None,
+    record: PathLike | None,
 ) -> tuple[Episodes, list[Any]]:
     """The episodes, and the agents that played them."""
     for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
         if not isinstance(value, int | np.integer) or value < least:
             raise ConfigError(f"{name} must be a whole number of {least} or more, got {value!r}.")
-    batchable = isinstance(actor, Actor | Mixed | str) and video is None and trace is None
+    batchable = isinstance(actor, Actor | Mixed | str) and (video, trace, record) == (None,) * 3
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded_globals(seed))
         if isinstance(actor, Actor | Mixed):
@@ -153,7 +164,9 @@ def _play(
             env, options, options.time_limit or max(_LONGEST_EPISODE, 2 * (env.spec.time_limit or 0))
         )
         recorders = [
-            kind(Path(path), runner) for kind, path in ((Video, video), (Trace, trace)) if path is not None
+            kind(Path(path), runner)
+            for kind, path in ((Video, video), (Trace, trace), (EpisodeFiles, record))
+            if path is not None
         ]
 
         def watch(*moment: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from ding_marl.config.files import merge, to_yaml
 from ding_marl.config.imports import absolute, load_module, load_object
 from ding_marl.deploy.evaluation import Evaluation, playing, score
+from ding_marl.envs.controllers import names_a_controller
 from ding_marl.envs.options import EnvOnly, EnvOptions
 from ding_marl.errors import ConfigError, notice, table
 from ding_marl.policy import Actor
@@ -50,6 +51,28 @@ def run_eval(
         name = Path(str(run)).name if actor_name is None else actor_name.rpartition(":")[2]
         _keep(folder, name, options, seed, result, time.perf_counter() - began)
     return json.dumps(dataclasses.asdict(result)) if as_json else _in_words(result)
+
+
+def run_record(
+    actor_name: str,
+    env: str | None,
+    stray: str | None,
+    overrides: dict[str, Any],
+    episodes: int,
+    seed: int,
+    out: Path,
+) -> str:
+    if stray is not None:
+        raise ConfigError(f"'{stray}' is not a KEY=VALUE. To record a run, write --actor {stray}.")
+    run = None if actor_name == "random" or names_a_controller(actor_name) else actor_name
+    if run is None and env is None and not overrides:
+        raise ConfigError("Give --env, which only a run brings with it.")
+    options, load = named_options(run, "best", env, overrides)
+    result = score(
+        load() if run else _named_actor(actor_name), options, None, episodes, seed, None, None, out
+    )
+    saved = f"{len(result.lengths):,} episodes of {sum(result.lengths):,} steps in all, in {out}"
+    return table([("mean return", _mean_in_words(result)), ("saved", saved)])
 
 
 def named_options(

@@ -87,6 +87,9 @@ class AdaptedEnvs(BatchedEnv):
     def simulator(self, index: int) -> Any:
         return self.adapters[index].env
 
+    def own_observations(self, index: int) -> Mapping[Any, Any]:
+        return self.ticks[index].observations
+
     def native(self, index: int) -> tuple[Any, Any]:
         tick = self.ticks[index]
         if self.spec.language == "dict":

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_marl.envs.players import Player
 from ding_marl.envs.spec import EnvSpec
 from ding_marl.envs.variants import Mixture
 from ding_marl.errors import ConfigError
@@ -79,6 +80,16 @@ class BatchedEnv(ABC):
                 infos[agent] = {} if mask is None else {"action_mask": mask[index, member].astype(np.int8)}
         return self.spec.in_language(observations), self.spec.in_language(infos)
 
+    def own_observations(self, index: int) -> Mapping[Any, Any] | None:
+        """Those of one copy by agent, as the environment gave them; None if it only has `observed`."""
+        return None
+
+    def controlled_by(self, name: str, agents: Sequence[Any]) -> Player:
+        """The controller FILE.py:CLASS as a player of `agents`, beside the copies wherever they are."""
+        from ding_marl.envs.controllers import ControllerPlayer, load_controller  # which import this
+
+        return ControllerPlayer(load_controller(name), self, agents)
+
     def simulator(self, index: int) -> Any:
         """One copy as the user's factory made it, for a controller that asks for it."""
         raise ConfigError(
@@ -113,6 +124,9 @@ class BatchedWrapper(BatchedEnv):
 
     def native(self, index: int) -> tuple[Any, Any]:
         return self._env.native(index)
+
+    def own_observations(self, index: int) -> Mapping[Any, Any] | None:
+        return self._env.own_observations(index)
 
     def simulator(self, index: int) -> Any:
         return self._env.simulator(index)

@@ -42,9 +42,11 @@ class ControllerPlayer:
         self._wants_env = not self._is_made and _asks_for_env(controller)
         self._simulators = [self._simulator(copy) for copy in range(env.num_envs)]
         self._controllers = [self._make(simulator) for simulator in self._simulators]
+        self._seeds = np.zeros(env.num_envs, np.int64)
         self._takes_infos = _takes_two(self._controllers[0].act)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self._seeds[indices] = seeds
         for copy in indices.tolist():
             if (simulator := self._simulator(copy)) is not self._simulators[copy]:  # rebuilt after a crash
                 self._simulators[copy], self._controllers[copy] = simulator, self._make(simulator)
@@ -70,8 +72,10 @@ class ControllerPlayer:
                             raise ValueError(f"there is no action for agent {agent!r}")
                         actions[number][copy, member] = spec.groups[number].action.encode(chosen[agent])
             except ValueError as error:
-                step = observed.clock[copy]
-                raise RunError(f"The actor's answer at step {step} is unusable: {error}.") from None
+                raise RunError(
+                    f"The actor's answer at step {observed.clock[copy]} is unusable: {error}. The episode's "
+                    f"seed was {self._seeds[copy]}."
+                ) from None
         return actions
 
     def _simulator(self, copy: int) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.envs.batched import BatchedWrapper
+from ding_marl.envs.players import Player
 from ding_marl.errors import DingMarlError, EnvError, notice
 
 ADVICE = "To rebuild a copy that crashes and go on, set env_manager.max_restarts."
@@ -70,6 +71,9 @@ class Restarting(BatchedWrapper):
         self._mend()
         self.rebuilt_copies = active & self._without_episode
         return info
+
+    def controlled_by(self, name: str, agents: Sequence[Any]) -> Player:
+        return self._env.controlled_by(name, agents)
 
     def _playable(self, seed: int) -> int:
         """The same stand-in each time, so that evaluations stay comparable."""

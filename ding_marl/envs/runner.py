@@ -60,6 +60,16 @@ class Episodes(NamedTuple):
         places = np.arange(len(self.returns))
         return {name: self.in_order(places[first :: len(names)]) for first, name in enumerate(names)}
 
+    def summary(self) -> dict[str, Any]:
+        """A reference team's score, as a run records it."""
+        count = len(self.returns)
+        return {
+            "mean_return": float(self.returns.mean()),
+            "standard_error": float(self.returns.std(ddof=1)) / count**0.5 if count > 1 else None,
+            "episodes": count,
+            "info": self.info_means(),
+        }
+
     def info_counts(self) -> dict[str, int]:
         """How many episodes reported each."""
         return {name: int(np.count_nonzero(~np.isnan(each))) for name, each in self.info.items()}

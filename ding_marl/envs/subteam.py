@@ -37,6 +37,7 @@ class View:
         """`whole` with the agents of `part` filled in, and no others acting."""
         whole.acts[:] = False
         whole.acts[:, self.places] = part.acts
+        whole.clock[:] = part.clock
         for (number, members), obs, mask in zip(self._groups, part.obs, part.mask):
             tree.assign(whole.obs[number], (slice(None), members), obs)
             if mask is not None:
@@ -122,6 +123,9 @@ class Subteam(BatchedWrapper):
     def set_opponents(self, lineup: Any) -> None:
         if hasattr(self.others, "lineup"):
             self.others.lineup = lineup
+
+    def controlled_by(self, name: str, agents: Sequence[Any]) -> Player:
+        return NarrowedPlayer(self._env.spec, self.spec, self._env.controlled_by(name, agents), self.num_envs)
 
     def native(self, index: int) -> tuple[Any, Any]:
         observations, infos = self._env.native(index)

@@ -1,7 +1,6 @@
 """What random play shows of a task."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -44,12 +43,7 @@ class Traits:
         """The random team's score, as a run records it."""
         if (played := self.episodes) is None or len(played.returns) < 2 or self.zero_sum:
             return None
-        return {
-            "mean_return": float(played.returns.mean()),
-            "standard_error": float(played.returns.std(ddof=1) / math.sqrt(len(played.returns))),
-            "episodes": len(played.returns),
-            "info": played.info_means(),
-        }
+        return played.summary()
 
 
 class PlayRecord:

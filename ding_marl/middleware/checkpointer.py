@@ -134,6 +134,7 @@ def summary_of(trainer: "Trainer") -> dict[str, Any]:
         "final_eval_return": ctx.last_eval_return,
         "stop_reason": ctx.stop_reason,
         **trainer.stages.built_in["evaluator"].summary(),
+        **(teacher.summary() if (teacher := trainer.stages.built_in.get("teacher")) else {}),
     } | ({"random": random_score} if (random_score := trainer.header["random"]) else {})
 
 

@@ -77,23 +77,23 @@ class Collector:
             trainer.seed_for("collector"),
             policy.backend,
         )
-        self._rollouts = Rollouts(player, trainer.training_envs, self.quota)
+        self.rollouts = Rollouts(player, trainer.training_envs, self.quota)
 
     def __call__(self, ctx: Context) -> None:
         hand_over(self.play(ctx), ctx)
         self._check(ctx)
 
     def play(self, ctx: Context) -> Played:
-        return self._rollouts.play(ctx.env_step, conditions=conditions_of(ctx))
+        return self.rollouts.play(ctx.env_step, conditions=conditions_of(ctx))
 
     def finish(self, ctx: Context) -> None:
         self._check.finish(ctx)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._rollouts.state_dict()
+        return self.rollouts.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._rollouts.load_state_dict(state)
+        self.rollouts.load_state_dict(state)
         note_restarts([state])
 
 

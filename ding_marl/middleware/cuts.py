@@ -16,9 +16,15 @@ from ding_marl.policy.acting import NetworkPlayer
 class Cuts:
     """Those of one rollout."""
 
-    def __init__(self, runner: Runner, player: NetworkPlayer, begin: Callable[[np.ndarray], None]) -> None:
-        """`begin` starts new episodes in some copies."""
-        self._runner, self._player, self._begin = runner, player, begin
+    def __init__(
+        self,
+        runner: Runner,
+        player: NetworkPlayer,
+        begin: Callable[[np.ndarray], None],
+        act: Callable[[int, Observed, np.ndarray], list[np.ndarray]],
+    ) -> None:
+        """`begin` starts new episodes in some copies, and `act` chooses their actions for a row."""
+        self._runner, self._player, self._begin, self._act = runner, player, begin, act
         self._finals: dict[tuple[int, int], Observed] = {}  # by step and copy
 
     def start_over(self, storage: Batch, t: int, actions: list[np.ndarray], lost: np.ndarray) -> None:
@@ -33,7 +39,7 @@ class Cuts:
         storage.memory[t, copies] = player.memory[copies]
         outputs = tree.map_arrays(np.copy, player.outputs)
         # The other copies have taken this step, and a memory moves only for agents that act.
-        again = player.act(observed._replace(acts=observed.acts & lost[:, None]))
+        again = self._act(t, observed._replace(acts=observed.acts & lost[:, None]), lost)
         tree.assign((actions, outputs), copies, tree.index((again, player.outputs), copies))
         player.outputs = outputs
 

@@ -47,8 +47,11 @@ class Evaluator:
         self._longest = 0  # of the training episodes
         share, episodes = config.policy.eval.share, config.env.n_evaluator_episode
         self._variants = evaluated_variants(config.env)
+        plays = 2 if config.policy.eval.actions == "better" else 1
         self._budget = (
-            EvaluationBudget(share, config.max_env_step, episodes, len(self._variants)) if share else None
+            EvaluationBudget(share, config.max_env_step, episodes, len(self._variants), plays)
+            if share
+            else None
         )
         self._ranking = Ranking(config, trainer.evaluation_network.spec)
         self._best_standing: Standing | None = None  # kept only if more than the return ranks teams
@@ -68,7 +71,7 @@ class Evaluator:
             if self._sampling is not None:
                 self._sampling.note_training(ctx.episodes)
         due = self._every_steps and ctx.passed_multiple_of(self._every_steps)
-        if due and (budget is None or budget.allows(ctx.env_step, self._cut(), 2 if self._sampling else 1)):
+        if due and (budget is None or budget.allows(ctx.env_step, self._cut())):
             self._evaluate(ctx)
 
     def finish(self, ctx: Context) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from ding_marl.data import Batch
 from ding_marl.data.meter import Meter
 from ding_marl.data.replay import Replay
@@ -11,10 +13,12 @@ from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollouts import allocate_rollout
 from ding_marl.middleware.scales import ScaleWatch
+from ding_marl.middleware.stages import Stages
 from ding_marl.model.auxiliary import collecting_losses
 from ding_marl.model.precision import in_float32
 from ding_marl.policy import OffPolicyOptions
 from ding_marl.policy.acting import to_device
+from ding_marl.policy.base import Update
 from ding_marl.policy.parts.replay import make_replay
 
 if TYPE_CHECKING:
@@ -49,7 +53,6 @@ class Learner:
         if ctx.rollout is None:
             return
         policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
-        transformers = self._stages.with_hook("transform_batch")
         if (scales := self._scales) is not None:
             if scales.before_updates(ctx.rollout, ctx.env_step):
                 self._forget()
@@ -58,19 +61,22 @@ class Learner:
             self.replay.add(ctx.rollout)
         policy.before_updates(rollout)
         for batch in [rollout] if self.replay is None else self._samples(self.replay, ctx):
-            for name, stage in transformers:
-                if not isinstance(batch := stage.transform_batch(batch, ctx), Batch):
-                    raise RunError(f"In the stage '{name}', transform_batch must return the batch.")
-            with collecting_losses(meter):
-                update = policy.update(batch)
+            update = update_on(batch, self._stages, ctx, meter)
             if self.replay is not None:
                 self.replay.report(update.errors)
             ctx.train_iter += update.gradient_steps
-            meter.add(**update.metrics)
         policy.after_updates(rollout)
         if scales is not None and scales.after_updates(ctx.env_step):
             self._forget()
         ctx.metrics.update(meter.take() | policy.meter.take())
+
+    def take_in(self, recorded: Batch) -> None:
+        """Episodes from before the run, for the replay and the policy's statistics."""
+        if self.replay is not None:
+            self.replay.add(recorded)
+        rollout = to_device(recorded, self._policy.device)
+        self._policy.before_updates(rollout)
+        self._policy.after_updates(rollout)
 
     def _forget(self) -> None:
         if self.replay is not None and hasattr(self.replay, "clear"):
@@ -92,6 +98,21 @@ class Learner:
         learn = self._learn
         if len(replay) and ctx.env_step >= learn.learning_starts:
             for _ in range(learn.update_per_collect):
-                batch = replay.sample(learn.batch_size, ctx.env_step)
-                batch = to_device(batch, self._policy.device) if self._policy.device.type == "cpu" else batch
+                batch = on_device(replay.sample(learn.batch_size, ctx.env_step), self._policy.device)
                 yield batch if self._scales is None else self._scales.limit(batch)
+
+
+def update_on(batch: Batch, stages: Stages, ctx: Context, meter: Meter) -> Update:
+    """Pass `batch` through the stages' `transform_batch`, and update the policy."""
+    for name, stage in stages.with_hook("transform_batch"):
+        if not isinstance(batch := stage.transform_batch(batch, ctx), Batch):
+            raise RunError(f"In the stage '{name}', transform_batch must return the batch.")
+    with collecting_losses(meter):
+        update = ctx.policy.update(batch)
+    meter.add(**update.metrics)
+    return update
+
+
+def on_device(sample: Batch, device: torch.device) -> Batch:
+    """A replay for a GPU keeps its rows there already."""
+    return to_device(sample, device) if device.type == "cpu" else sample

@@ -88,10 +88,10 @@ class Logger:
         self._show(lambda display: display(ctx))
 
     def finish(self, ctx: Context) -> None:
-        if not ctx.interrupted and ctx.env_step > self._last["env_step"]:
+        if not ctx.interrupted and (ctx.env_step > self._last["env_step"] or not self._last["rows"]):
             self._write_row(ctx)
         self._show(lambda display: display.finish(ctx))
-        if not ctx.interrupted:
+        if not ctx.interrupted and ctx.env_step:
             self._told.clear()  # the last word should stand at the end
             self._diagnose(ended=True)
 

@@ -26,7 +26,7 @@ class OverlappingCollector(Collector):
 
     def __init__(self, trainer: "Trainer") -> None:
         super().__init__(trainer)
-        policy, self._player = trainer.policy, self._rollouts.player
+        policy, self._player = trainer.policy, self.rollouts.player
         self._player.acting = policy.actor().network.to(policy.device)
         policy.backend.accelerate(self._player.acting)
         self._in_workers = trainer.training_envs.in_workers
@@ -51,12 +51,12 @@ class OverlappingCollector(Collector):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if state["ahead"] is not None:
-            self._ahead = played_from_state(state["ahead"], self._rollouts.storage)
+            self._ahead = played_from_state(state["ahead"], self.rollouts.storage)
 
     def _order(self, ctx: Context) -> None:
         self._player.acting.load_state_dict(ctx.policy.acting.state_dict())
         self._player.exploration = copy.deepcopy(ctx.policy.exploration)
-        play = functools.partial(self._rollouts.play, ctx.env_step, conditions=conditions_of(ctx))
+        play = functools.partial(self.rollouts.play, ctx.env_step, conditions=conditions_of(ctx))
         self._ahead = self._thread.submit(play) if self._in_workers else play()
 
     def _awaited(self) -> Any:

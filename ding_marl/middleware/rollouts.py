@@ -10,6 +10,7 @@ from ding_marl.data import Batch, Observed, Steps, tree
 from ding_marl.data.record import StepInfo
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.episodes import SEED_BOUND
+from ding_marl.envs.players import Player
 from ding_marl.envs.runner import Episodes, Runner
 from ding_marl.envs.variants import Mixture
 from ding_marl.errors import ConfigError, EnvError
@@ -57,7 +58,7 @@ def played_as_state(played: Played) -> dict[str, Any]:
 
 def played_from_state(state: dict[str, Any], like: Batch) -> Played:
     episodes = None if state["episodes"] is None else Episodes(**state["episodes"])
-    shape = like._replace(final=None)
+    shape = like = like._replace(final=None, advice=None)
     if len(state["rollout"]) > len(tree.arrays(shape)):
         shape = like._replace(final=like.observed)
     return Played(tree.refill(shape, [np.array(array) for array in state["rollout"]]), episodes)
@@ -69,6 +70,8 @@ class Rollouts:
     def __init__(self, player: NetworkPlayer, runner: Runner, quota: Quota) -> None:
         self.player, self._runner, self._quota = player, runner, quota
         self._running = False  # episodes are under way
+        self.advisor: Player | None = None  # is asked at every step
+        self.obeys = False  # its actions are taken, in place of the player's
         self._allocate(quota.first_length)
 
     def play(self, env_step: int, pace: float = 1, conditions: Conditions | None = None) -> Played:
@@ -84,19 +87,21 @@ class Rollouts:
             self._begin_episodes(np.flatnonzero(active))
         finals: list[Observed] = []
         ended: list[Episodes] = []
-        cuts = Cuts(runner, player, self._begin_episodes)
+        cuts = Cuts(runner, player, self._begin_episodes, self._act)
         t = taken = 0
         while active.any() if n_episode else t < length:
             if t == len(self.storage.steps.done):
                 self._grow(t)
             self._store_row(t)
             player.env_step = env_step + round(pace * taken)
-            actions = player.act(runner.observed)
+            actions = self._act(t, runner.observed, active)
             try:
                 runner.step(actions, active, functools.partial(cuts.start_over, self.storage, t, actions))
                 self._store_step(t, actions, active)
                 if runner.joined is not None:
                     player.forget(runner.joined)
+                    if self.advisor is not None:
+                        self.advisor.forget(runner.joined)
                 taken += int(np.count_nonzero(active)) if n_episode else copies
                 if len(done := runner.outcome.done.nonzero()[0]):
                     finals.append(tree.index(runner.observed, done))
@@ -120,6 +125,7 @@ class Rollouts:
             stored.memory[: t + 1],
             tree.index(stored.output, slice(t)),
             tree.map_arrays(lambda *parts: np.concatenate(parts), *finals) if finals else None,
+            advice=None if self.advisor is None else tree.index(stored.advice, slice(t)),
         )
         return Played(cuts.added_to(rollout), Episodes.join(ended) if ended else None)
 
@@ -139,10 +145,21 @@ class Rollouts:
         if self._running:
             self._runner.load_state_dict(state["runner"])
 
+    def _act(self, t: int, observed: Observed, active: np.ndarray) -> list[np.ndarray]:
+        actions = self.player.act(observed)
+        if self.advisor is None:
+            return actions
+        advice = self.advisor.act(observed._replace(acts=observed.acts & active[:, None]))
+        tree.assign(self.storage.advice, (t, active), tree.index(advice, active))
+        return tree.map_arrays(np.copy, tree.index(self.storage.advice or [], t)) if self.obeys else actions
+
     def _begin_episodes(self, copies: np.ndarray) -> None:
         if len(copies):
-            self._runner.reset(copies, self.player.rng.integers(SEED_BOUND, size=len(copies)))
+            seeds = self.player.rng.integers(SEED_BOUND, size=len(copies))
+            self._runner.reset(copies, seeds)
             self.player.reset(copies)
+            if self.advisor is not None:
+                self.advisor.reset(copies, seeds)
         self._running = True
 
     def _store_row(self, t: int) -> None:
@@ -167,7 +184,7 @@ class Rollouts:
     def _allocate(self, length: int) -> None:
         self.storage = allocate_rollout(
             self.player.acting, length, self._quota.copies, self._runner.info_keys
-        )
+        )._replace(advice=self.player.acting.spec.allocate_actions(length, self._quota.copies))
         self._row_pairs = list(zip(tree.arrays(self.storage.observed), tree.arrays(self._runner.observed)))
 
     def _grow(self, filled: int) -> None:

@@ -6,6 +6,7 @@ from ding_marl.policy.actor_critic.isac import ISAC
 from ding_marl.policy.actor_critic.maddpg import MADDPG, MATD3
 from ding_marl.policy.actor_critic.masac import MASAC
 from ding_marl.policy.base import Behavior, Policy, Update
+from ding_marl.policy.bc import BC
 from ding_marl.policy.on_policy.base import ActorSamples, log_probs, log_ratios
 from ding_marl.policy.on_policy.coma import COMA
 from ding_marl.policy.on_policy.happo import HAPPO
@@ -23,6 +24,7 @@ from ding_marl.policy.value.qtran import QTRAN
 from ding_marl.policy.value.wqmix import WQMIX
 
 __all__ = [
+    "BC",
     "COMA",
     "HAPPO",
     "HASAC",

@@ -85,6 +85,21 @@ class ActingNetwork(nn.Module):
         )
         return self.decide(obs, acts, memory, lambda number, members, _: action[number][:, members])[2]
 
+    def replayed_inputs(self, batch: Batch, obs: list[list[Tensor]]) -> tuple[TeamInput, Tensor]:
+        """The network's inputs [T + 1, B] and first state, for a sample whose normalised `obs` these are."""
+        acts = batch.observed.acts
+        hidden, last = batch.memory[0].split([self.hidden_size, self.action_size], -1)
+        # Pausing is slower, and an agent that has left for good needs none.
+        waits = bool((~acts[:-1] & batch.observed.alive[1:]).any())
+        joined = batch.joined() if self.memory_size else None
+        if self.action_size:
+            lasts = [last]
+            for t, (acted, action) in enumerate(zip(acts, self.encode_actions(batch.steps.action)), 1):
+                last = torch.where(acted[..., None], action, lasts[-1])
+                lasts.append(last if joined is None else last.masked_fill(joined[t, ..., None], 0))
+            obs = self.with_last_action(obs, torch.stack(lasts))
+        return TeamInput(obs, acts, joined, ~acts if waits else None), hidden
+
     def encode_actions(self, actions: Sequence[Tensor]) -> Tensor:
         """[..., N, action_size]"""
         hot = [one_hot(action, group.action.branches) for group, action in zip(self.spec.groups, actions)]

@@ -1,10 +1,11 @@
 """The contract between an algorithm and the stages that train it."""
 
+import contextlib
 import copy
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -66,6 +67,8 @@ class Policy(ABC):
     own_rewards: ClassVar[bool] = False  # each agent learns from its own reward, not the team's
     reads_state: ClassVar[bool] = True  # `state`, whose statistics are then kept and saved
     default_n_sample: ClassVar[int] = 1024
+    needs_teacher: ClassVar[bool] = False  # it learns nothing by itself
+    score_unit: ClassVar[float] = 1.0  # a gap between two choices' scores that is like 1 between logits
     off_policy: ClassVar[bool] = False  # follows from `Options`
     tapeable: ClassVar[bool] = False  # a subclass that sets it keeps the rules of `model/tape.py`
     run_dir: Path
@@ -102,6 +105,7 @@ class Policy(ABC):
         self._tapes: dict[tuple[str, int], Any] = {}
         self.optimizers: dict[str, Optimizer] = {}
         self._attributes: dict[str, tuple[Any, str]] = {"env_step": (self, "env_step")}
+        self._at_first: dict[str, Any] = {}
         with_clock = options.critic_clock or env_options.time_limit_is_terminal
         self.state = (
             TeamAsSet(spec, options.obs_norm, with_clock, options.entities.attention())
@@ -198,10 +202,25 @@ class Policy(ABC):
         self.add_state(f"copied_at.{name}".rstrip("."), target, "copied_at")
         return target
 
-    def add_state(self, name: str, owner: Any, attribute: str) -> None:
-        """Save an attribute that holds numbers, tensors or None, or a list of those."""
+    def add_state(self, name: str, owner: Any, attribute: str, per_copy: bool = False) -> None:
+        """Save an attribute that holds numbers, tensors or None, or a list of those.
+
+        With `per_copy`, it carries something over from one rollout of the training copies to their next.
+        """
         _require_new(name, [*self._attributes, "modules", "optimizers", "rng"])
         self._attributes[name] = owner, attribute
+        if per_copy:
+            self._at_first[name] = copy.deepcopy(getattr(owner, attribute))
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """For learning from a rollout that does not go on from the last, and that no other goes on from."""
+        carried = {name: getattr(*self._attributes[name]) for name in self._at_first}
+        for name, value in self._at_first.items():
+            setattr(*self._attributes[name], copy.deepcopy(value))
+        yield
+        for name, value in carried.items():
+            setattr(*self._attributes[name], value)
 
     def descend(self, optimizer: str, loss: Tensor) -> float:
         """Take a step at the annealed rate. Gives the gradient's norm before clipping."""
@@ -309,7 +328,10 @@ class Policy(ABC):
     def check_fits(cls, spec: EnvSpec, name: str) -> None:
         if (group := cls.misfit(spec)) is None:
             return
-        able = [other for other in POLICY_REGISTRY.names() if POLICY_REGISTRY.get(other).misfit(spec) is None]
+        kinds = {other: POLICY_REGISTRY.get(other) for other in POLICY_REGISTRY.names()}
+        able = [
+            other for other, kind in kinds.items() if kind.misfit(spec) is None and not kind.needs_teacher
+        ]
         bins = ", or set env.action_bins=5 to discretise it" if group.action.continuous else ""
         why = cls.why_unsupported(group) or f"is {group.action.kind}. Use one of {', '.join(able)}{bins}"
         raise ConfigError(

@@ -48,6 +48,20 @@ def banner(
         lines.append(("workers", f"{count}, {timing}{why}" if count else f"none{why}"))
     if config.reward_model is not None:
         lines.append(("curiosity", config.reward_model.type))
+    if (model := config.world_model) is not None:
+        amount = f"{getattr(model, 'ratio', 0):.3g} imagined steps for each real one"
+        lines.append(("world model", f"{model.type}; {amount}, once it has earned trust"))
+    if (teacher := config.teacher) is not None:
+        until = (
+            f"for {teacher.updates:,} updates"
+            if config.takes_no_steps
+            else f"until step {teacher.fade_steps:,}"
+        )
+        lines.append(
+            ("teacher", f"{' and '.join(filter(None, (teacher.actor, teacher.data)))}, imitated {until}")
+        )
+    if config.takes_no_steps:
+        return table(lines)
     lines += [
         ("limit", f"{name} of at most {each.limit:g} an episode") for name, each in config.constraints.items()
     ]

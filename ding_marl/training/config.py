@@ -24,9 +24,17 @@ from ding_marl.middleware.collector import CollectorOptions
 from ding_marl.middleware.constraints import Constraint
 from ding_marl.middleware.logger import LogOptions
 from ding_marl.middleware.stages import StageSection
+from ding_marl.middleware.teacher import TeacherOptions
 from ding_marl.policy import OffPolicyLearnOptions, PolicyOptions
-from ding_marl.registry import CONFIG_REGISTRY, ENV_MANAGER_REGISTRY, POLICY_REGISTRY, REWARD_MODEL_REGISTRY
+from ding_marl.registry import (
+    CONFIG_REGISTRY,
+    ENV_MANAGER_REGISTRY,
+    POLICY_REGISTRY,
+    REWARD_MODEL_REGISTRY,
+    WORLD_MODEL_REGISTRY,
+)
 from ding_marl.runs.folder import RunFolder
+from ding_marl.world_model import WorldModelOptions
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 EVALUATION_SHARE = 0.2
@@ -36,6 +44,12 @@ _IN_A_FULL_LISTING = {"policy.fused", "collector.placement_timeout", "checkpoint
 class Decision(Options):
     keys: list[str] = option([], "The keys that the plan set.")
     reason: str = option("", "Why it did.")
+
+
+class PolicyOnly(Options):
+    """All of a config that a trained team needs, beside its environment."""
+
+    policy: PolicyOptions = choice(POLICY_REGISTRY, None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +97,8 @@ class Config(Options):
     collector: CollectorOptions = option({}, "")
     policy: PolicyOptions = choice(POLICY_REGISTRY, None)
     reward_model: Component | None = choice(REWARD_MODEL_REGISTRY, None, optional=True)
+    world_model: Component | None = choice(WORLD_MODEL_REGISTRY, None, optional=True)
+    teacher: TeacherOptions | None = option(None, "A controller or a recording to imitate at first.")
     constraints: dict[str, Constraint] = option({}, "Limits on numbers in `info`, by name.")
     stages: list[StageSection] = editable(
         [],
@@ -108,6 +124,42 @@ class Config(Options):
     def _interpreter_reaches_env(self) -> Self:
         self.env.run_in(self.env_manager)
         return self
+
+    @model_validator(mode="after")
+    def _world_model_fits(self) -> Self:
+        env = self.env
+        obstacles = {
+            "constraints, or env.info_keys, since it predicts no `info`": self.constraints or env.info_keys,
+            "env.schedule, since it takes the task to stay the same": env.schedule,
+            "env.others=pool, since it takes the task to stay the same": env.others == "pool",
+        }
+        for obstacle in (words for words, found in obstacles.items() if found and self.world_model):
+            raise ConfigError(f"A world model cannot be used with {obstacle}. Remove one of them.")
+        return self
+
+    @model_validator(mode="after")
+    def _teacher_fits(self) -> Self:
+        if self.teacher is None and POLICY_REGISTRY.get(self.policy.type).needs_teacher:
+            raise ConfigError(f"'{self.policy.type}' only imitates. Set teacher.data or teacher.actor.")
+        if self.teacher is not None and self.teacher.actor is not None:
+            obstacles = {
+                "collector.type=ray": self.collector.type == "ray",
+                "collector.overlap": self.collector.overlap,
+                "env.others=pool": self.env.others == "pool",
+            }
+            for obstacle in (words for words, found in obstacles.items() if found):
+                raise ConfigError(
+                    f"teacher.actor cannot follow the training copies with {obstacle}. Remove that, or use "
+                    "`ding-marl record` and teacher.data."
+                )
+        return self
+
+    @property
+    def takes_no_steps(self) -> bool:
+        """The run only imitates a recording."""
+        return POLICY_REGISTRY.get(self.policy.type).needs_teacher and not (
+            self.teacher and self.teacher.actor
+        )
 
     def changed(self, values: Mapping[str, Any]) -> "Config":
         """With these dotted keys set."""
@@ -149,8 +201,14 @@ class Config(Options):
         episodes, share = self.env.n_evaluator_episode, policy.eval.share
         if episodes is None and policy.eval.every_steps is None:
             share = share or EVALUATION_SHARE
+        kind, of_sections = POLICY_REGISTRY.get(policy.type), dict[str, Any]()
+        if isinstance(self.world_model, WorldModelOptions):
+            of_sections["world_model"] = self.world_model.horizons(budget, kind.off_policy)
+        if self.teacher is not None:
+            of_sections["teacher"] = self.teacher.horizons(budget, kind.needs_teacher)
         return self.changed(
-            {
+            of_sections
+            | {
                 "policy.eval.share": share,
                 "env.n_evaluator_episode": episodes or (None if share else EVALUATION_EPISODES),
                 "policy.eval.every_steps": max(budget // 20, 1)
@@ -294,11 +352,14 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     env = values["env"] if isinstance(values.get("env"), dict) else {}
     if isinstance(env.get("env_id"), str):
         env["env_id"] = absolute(env["env_id"], folder)
-    runs = [(values, "init_from"), (env, "others")]
-    if isinstance(others := env.get("others"), str) and names_a_controller(others):
-        env["others"] = absolute(others, folder)
-        runs.pop()
-    for section, key in runs:
+    teacher = values["teacher"] if isinstance(values.get("teacher"), dict) else {}
+    folders = [(values, "init_from"), (teacher, "data")]
+    for section, key in ((env, "others"), (teacher, "actor")):
+        if isinstance(name := section.get(key), str) and names_a_controller(name):
+            section[key] = absolute(name, folder)
+        else:
+            folders.append((section, key))
+    for section, key in folders:
         if isinstance(run := section.get(key), str | os.PathLike) and run not in ("random", "None"):
             if (key, run) == ("others", "pool") and not RunFolder(folder / run).holds_a_run():
                 continue

@@ -13,7 +13,7 @@ from ding_marl.policy import Actor
 from ding_marl.policy.base import load_weights
 from ding_marl.runs.checkpoint import DamagedCheckpoint, read_checkpoint
 from ding_marl.runs.folder import NoCheckpoint, PathLike, RunFolder
-from ding_marl.training.config import Config
+from ding_marl.training.config import PolicyOnly
 from ding_marl.training.moving import announce_code, with_mended_paths
 from ding_marl.training.seating import build_policy, options_to_play, seated_in
 
@@ -49,7 +49,7 @@ def load_actor_with_imports(run: PathLike, which: str) -> Actor:
     header, team = read_team(folder, which)
     values = with_mended_paths(folder, header)
     try:
-        Config.parse({"policy": values["policy"]})
+        PolicyOnly.parse({"policy": values["policy"]})
     except ConfigError:
         announce_code(folder, {"import_names": values["import_names"]})
         for name in values["import_names"]:
@@ -63,7 +63,7 @@ def build_actor(
     """`values` are the run's config."""
     require_again(header, model=model)
     try:
-        options = Config.parse({"policy": values["policy"] | {"cuda": False, "device": None}}).policy
+        options = PolicyOnly.parse({"policy": values["policy"] | {"cuda": False, "device": None}}).policy
     except ConfigError as error:
         if not values["import_names"]:
             raise

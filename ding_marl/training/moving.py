@@ -12,7 +12,7 @@ from ding_marl.errors import ConfigError, notice
 from ding_marl.runs.folder import RunFolder
 from ding_marl.training.config import read_config
 
-_PATHS = ("import_names", "env.env_id", "env.others", "env_manager.python")
+_PATHS = ("import_names", "env.env_id", "env.others", "env_manager.python", "teacher.actor")
 
 
 def with_mended_paths(folder: RunFolder, header: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,10 +52,10 @@ def _same_names(then: Any, now: Any) -> bool:
 def announce_code(folder: RunFolder, values: Mapping[str, Any]) -> None:
     """Call this before anything that `values` name is imported."""
     flat = dict(flatten(values))
-    imports, env_id, others, python = (flat.get(key) for key in _PATHS)
+    imports, env_id, others, python, teacher = (flat.get(key) for key in _PATHS)
     code = [*imports] if isinstance(imports, list) else []
     code += [env_id] if ":" in str(env_id) else []
-    code += [others] if names_a_controller(str(others)) else []
+    code += [each for each in (others, teacher) if names_a_controller(str(each))]
     code += [python] if python else []
     if code:
         notice(

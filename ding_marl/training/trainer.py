@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 import time
 import weakref
@@ -24,6 +25,7 @@ from ding_marl.middleware import (
     Curiosity,
     Curriculum,
     Evaluator,
+    Imagination,
     Learner,
     Logger,
     Pool,
@@ -67,6 +69,7 @@ from ding_marl.training.resuming import (
     start_from_weights,
 )
 from ding_marl.training.rival import Rival
+from ding_marl.training.teaching import open_teacher
 
 _TRIAL_PROBE_STEPS = 300
 _STREAMS = ("policy", "collector", "replay", "curiosity")  # a stream's place here decides its draws
@@ -115,6 +118,8 @@ class Trainer:
                 start_from_weights(self.policy, self.config, config.init_from)
                 if self.rival is not None:
                     self.rival.start_from(config.init_from, self.config)
+            if config.teacher is not None:
+                self.stages.built_in["teacher"].read_recording(self.stages.built_in["learner"])
             # Only now, so that a refused run leaves no folder.
             self.folder = RunFolder.numbered(str(config.exp_name)) if out_dir is None else RunFolder(out_dir)
             self.resources.enter_context(self.folder.locked())
@@ -233,7 +238,8 @@ class Trainer:
         self.make_training_envs = envs.make_training  # from a number of copies and a seed
         self.evaluation_network = held_out_network(policy, envs.held_out.spec, envs.source.spec, model)
         built_in: dict[str, Stage] = {"curriculum": Curriculum(self)} if config.env.schedule else {}
-        built_in["collector"] = _collector_class(config)(self)
+        if not config.takes_no_steps:
+            built_in["collector"] = _collector_class(config)(self)
         self.evaluation_envs = envs.open_evaluation()
         self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
         self.header["random"] = traits.baseline()
@@ -245,6 +251,8 @@ class Trainer:
             "constraints": config.constraints and Constraints,
             "learner": Learner,
             "curiosity": config.reward_model and Curiosity,
+            "world_model": config.world_model and Imagination,
+            "teacher": config.teacher and functools.partial(open_teacher, resumed=saved is not None),
             "evaluator": Evaluator,
             "logger": Logger,
             "checkpointer": Checkpointer,
@@ -265,7 +273,8 @@ class Trainer:
         return Rival(policy, runner, header, seeds.__getitem__)
 
     def _steps_to_probe(self) -> int:
-        return steps_to_probe(self.config.max_env_step)
+        only_imitates = POLICY_REGISTRY.get(self.config.policy.type).needs_teacher
+        return 0 if only_imitates else steps_to_probe(self.config.max_env_step)
 
     def _with_horizons(self, config: Config) -> Config:
         config = config.with_fixed_horizons()

@@ -9,6 +9,7 @@ import pytest
 from ding_marl import Trainer, load_metrics, resume, serial_pipeline
 from ding_marl.envs.runner import Episodes
 from ding_marl.middleware import Evaluator
+from ding_marl.middleware.evaluation_budget import EvaluationBudget
 from ding_marl.middleware.progress import where_time_went
 from tests.helpers import config
 from tests.runs.test_resume import untimed
@@ -138,3 +139,16 @@ def test_the_end_of_a_run_says_where_its_time_went(tmp_path, capsys):
     train(tmp_path, lambda *_: 2, {"log.quiet": False}, 400)
     last = capsys.readouterr().err.splitlines()[-1]
     assert all(word in last for word in ("simulator and acting", "learning", "evaluation"))
+
+
+@pytest.mark.parametrize("affordable", [4, 9, 10, 16, 40])
+def test_a_run_that_may_play_twice_still_gets_a_curve(affordable):
+    budget, points = EvaluationBudget(0.2, 5000 * affordable, None, plays=2), 1
+    for step in range(0, 5000 * affordable, 250 * affordable):
+        if budget.allows(step, 1000):
+            budget.record.steps += 1000 * budget.episodes(1000)
+            points += 1
+    assert (
+        points >= min(affordable - 2, 3)
+        and budget.record.steps + 2000 * budget.episodes(1000) <= 1000 * affordable
+    )

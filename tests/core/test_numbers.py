@@ -1,6 +1,7 @@
 """Distributions, losses, normalisers and the optimiser, against literals and PyTorch's own."""
 
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from torch.distributions import Categorical, Normal
 from ding_marl import RunError
 from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.rl.distributions import chosen_value, greedy, log_prob_and_entropy
-from ding_marl.rl.losses import clipped_surrogate, clipped_value_error, standardize
+from ding_marl.rl.losses import clipped_surrogate, clipped_value_error, floor_shortfall, standardize
 from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
 
 
@@ -101,3 +102,12 @@ def test_a_non_finite_gradient_never_reaches_the_weights():
     with pytest.raises(RunError, match="not finite"):
         Optimizer([weight], 0.1, None).step((weight * float("inf")).sum())
     assert weight.item() == 1
+
+
+def test_the_floor_pulls_only_on_legal_choices_that_are_under_it():
+    logits = torch.tensor([[0.0, -100.0, -200.0, math.log(0.98), math.log(0.02)]], requires_grad=True)
+    mask = torch.tensor([[True, True, False, True, True]])
+    shortfall = floor_shortfall(logits, mask, (3, 2), 0.1)
+    assert shortfall.item() == pytest.approx((math.log(0.05) + 100) / 2 + math.log(0.05 / 0.02) / 2)
+    assert torch.autograd.grad(shortfall, logits)[0][0].tolist() == pytest.approx([0.5, -0.5, 0, 0.49, -0.49])
+    assert floor_shortfall(logits[:, 3:], None, (2,), 0.03).item() == 0

@@ -224,7 +224,7 @@ def test_our_own_configs_take_none_of_these_keys(key):
 
 
 def test_every_key_of_ours_on_the_page_exists():
-    choices = [{"policy": {"type": name}} for name in POLICY_REGISTRY.names()]
+    choices = [{"policy": {"type": name}} for name in POLICY_REGISTRY.names() if name != "bc"]
     choices += [
         parse_overrides(["policy.type=qmix", word])
         for word in (

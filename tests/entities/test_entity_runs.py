@@ -73,7 +73,9 @@ def quick_only(names, quick):
     return [name if name in quick else pytest.param(name, marks=SLOW) for name in names]
 
 
-@pytest.mark.parametrize("policy", quick_only(POLICY_REGISTRY.names(), ("qmix", "hatrpo", "masac")))
+@pytest.mark.parametrize(
+    "policy", quick_only(sorted({*POLICY_REGISTRY.names()} - {"bc"}), ("qmix", "hatrpo", "masac"))
+)
 def test_every_policy_reads_sets_and_resumes_exactly(tmp_path, policy):
     settings = {"env.env_id": "smax/3m", "policy.entities.use": True}
     if "discrete" not in POLICY_REGISTRY.get(policy).action_kinds:

@@ -105,11 +105,7 @@ def test_no_harm_lasts(tmp_path, policy, event, plan, seed):
 
 @RUNS
 @pytest.mark.parametrize("policy", ["mappo", pytest.param("qmix", marks=SLOW)])
-def test_new_answers_are_learned_as_fast_in_new_units(request, tmp_path, policy, plan, seed):
-    if plan and policy == "mappo":
-        reason = "the plan's many epochs make it certain of the old answers, in any units"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-
+def test_new_answers_are_learned_as_fast_in_new_units(tmp_path, policy, plan, seed):
     def steps_needed(event):
         found = curve(
             tmp_path / event, policy, event, seed, {"mappo": 5200, "qmix": 11_000}[policy], plan=plan

@@ -22,6 +22,7 @@ SLACK = {"discrete": 0.1, "multi_discrete": 0.1, "continuous": 1.0}
 BUILT_IN = [
     name for name in POLICY_REGISTRY.names() if POLICY_REGISTRY.get(name).__module__.startswith("ding_marl.")
 ]
+BUILT_IN.remove("bc")  # which learns nothing from rewards
 CASES = [(name, kind) for name in BUILT_IN for kind in POLICY_REGISTRY.get(name).action_kinds]
 FIRST_KINDS = [(name, POLICY_REGISTRY.get(name).action_kinds[0]) for name in BUILT_IN]
 CONTINUOUS = [(name, "continuous") for name in ("mappo", "happo", "masac")]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from ding_marl.children import Child, ChildExited, ChildFailed, ChildSilent
 from ding_marl.config import option
 from ding_marl.config.options import incidental
-from ding_marl.data import tree
+from ding_marl.data import Observed, tree
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.managers import shared
 from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.managers.sending import pack
 from ding_marl.envs.managers.worker import main
+from ding_marl.envs.players import Player
 from ding_marl.envs.restarts import ADVICE, Crash
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.variants import Mixture
@@ -102,6 +103,15 @@ class SubprocessEnvs(BatchedEnv):
                 info.setdefault(name, np.full(self.num_envs, np.nan))[worker.span] = values
         return info
 
+    def controlled_by(self, name: str, agents: Sequence[Any]) -> Player:
+        return _InWorkers(self, (name, list(agents)))
+
+    def ask_each(self, request: Callable[[slice], tuple]) -> list[Any]:
+        """Each worker's answer to the `request` for its copies."""
+        for worker in self._workers:
+            worker.send(request(worker.span))
+        return [worker.reply(self._timeout)[0] for worker in self._workers]
+
     def rebuild(self, copy: int) -> slice:
         worker = next(each for each in self._workers if copy < each.span.stop)
         # A copy that has a process to itself gets a new one, since a library's state may be spoiled.
@@ -163,6 +173,33 @@ class SubprocessEnvs(BatchedEnv):
         if self.crashes is not None:
             self.crashes += [crash._replace(copy=first + crash.copy) for crash in crashes]
         return info
+
+
+class _InWorkers:
+    """A controller that each worker makes for its own copies."""
+
+    def __init__(self, envs: SubprocessEnvs, controller: tuple[str, list[Any]]) -> None:
+        self._envs, self._controller = envs, controller
+        self._seeds = np.full(envs.num_envs, -1)  # of the episodes that have begun since the last step
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self._seeds[indices] = seeds
+
+    def forget(self, agents: np.ndarray) -> None:
+        pass
+
+    def act(self, observed: Observed) -> list[np.ndarray]:
+        parts = self._envs.ask_each(
+            lambda span: (
+                "control",
+                False,
+                self._controller,
+                self._seeds[span].tolist(),
+                observed.acts[span].tolist(),
+            )
+        )
+        self._seeds[:] = -1
+        return [np.concatenate(group) for group in zip(*parts)]
 
 
 class _Lost(EnvError):

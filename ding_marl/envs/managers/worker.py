@@ -32,6 +32,7 @@ def main(parent: Parent) -> None:
         observed, outcome, actions, active, envs.busy = tree.index(shared.attach(memory, whole), span)
         envs.write_into(observed, outcome)
         parent.send(None)
+        player = None
         for command, survives, *arguments in parent:
             info: Any = {}
             envs.crashes = [] if survives else None
@@ -40,6 +41,12 @@ def main(parent: Parent) -> None:
             elif command == "reset":
                 envs.set_variants(Mixture(*arguments[0]))
                 envs.reset(*map(np.array, arguments[1:]))
+            elif command == "control":
+                controller, seeds, acts = arguments
+                player = player or envs.controlled_by(*controller)
+                begun = np.flatnonzero(np.array(seeds) >= 0)
+                player.reset(begun, np.array(seeds)[begun])
+                info = player.act(observed._replace(acts=np.array(acts)))
             else:
                 envs.rebuild(*arguments)
             parent.send((info, envs.crashes or ()))

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ding_marl.model.kernels.linears import fused_linears
 from ding_marl.model.kernels.mixing import fused_mix
 from ding_marl.model.kernels.sets import FusedSets
 from ding_marl.model.kernels.stack import Memory, Stack
 from ding_marl.model.kernels.statistics import fused_update
 from ding_marl.model.layers import MLP, Encoder, Network
+from ding_marl.model.members import Linears
 from ding_marl.model.mixers import QMixer
 from ding_marl.model.sets import SetAttention
 from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, inputs_of
@@ -30,6 +32,8 @@ def fuse(root: nn.Module) -> None:
             module.fused = None if any(map(may_have_hooks, module.layers)) else FusedSets(module)
         elif isinstance(module, QMixer):
             module.fused = fused_mix
+        elif type(module) is Linears:
+            module.fused = fused_linears
         elif type(module) is Standardizer:
             module.fused = fused_update
         elif isinstance(module, AgentNetworks):

@@ -33,11 +33,13 @@ from ding_marl.rl.losses import (
     clipped_surrogate,
     clipped_value_error,
     explained_variance,
+    floor_shortfall,
     masked_mean,
     standardize,
 )
 
 _ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
+_FLOOR_WEIGHT = 0.3  # beside advantages whose deviation is 1
 
 
 class OnPolicyLearnOptions(LearnOptions):
@@ -56,6 +58,13 @@ class OnPolicyLearnOptions(LearnOptions):
 class PPOLearnOptions(OnPolicyLearnOptions):
     critic_learning_rate: float | None = option(None, "Of the critics. Default: the actors'.", gt=0)
     clip_ratio: float = option(0.2, "How far from 1 a probability ratio is rewarded for moving.", gt=0)
+    probability_floor: float = option(
+        0.0,
+        "Each legal choice is pulled up to this share of its probability in a uniform draw, so that it is "
+        "still tried. `anneal` lowers it.",
+        ge=0,
+        lt=1,
+    )
     value_clip: float | None = option(
         None, "How far from its old prediction a critic is rewarded for moving.", gt=0
     )
@@ -152,7 +161,7 @@ class OnPolicy(Policy):
         self._further: dict[str, FurtherReward] = {}
         actor, self.critic = self.build_actor_critic()
         self.pending = PendingDecisions(self.spec)
-        self.add_state("pending", self.pending, "held")
+        self.add_state("pending", self.pending, "held", per_copy=True)
         return Behavior(actor, Sampling())
 
     def build_actor_critic(self) -> tuple[TeamNetwork, Critic]:
@@ -173,7 +182,7 @@ class OnPolicy(Policy):
             raise ConfigError(f"A critic cannot be called '{name}'. Choose a new name that has no dot.")
         self._add_critic(name)
         self._further[name] = FurtherReward(name, reward)
-        self.add_state(f"held_{name}", self._further[name], "held")
+        self.add_state(f"held_{name}", self._further[name], "held", per_copy=True)
 
     def add_cost(self, name: str) -> None:
         self.add_critic(_of_cost(name), lambda rollout: rollout.steps.info[name])  # type: ignore[index]
@@ -281,12 +290,22 @@ class OnPolicy(Policy):
     def clipped_loss(
         self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group], clip: float
     ) -> Tensor:
-        """PPO's loss, with its entropy bonus. Logs its metrics."""
-        entropy_weight = self.fresh(lambda: self.annealing * self.options.learn.entropy_weight)
+        """PPO's loss, with its entropy bonus and its floor. Logs its metrics."""
+        learn = self.options.learn
+        entropy_weight = self.fresh(lambda: self.annealing * learn.entropy_weight)
         arguments = outputs, samples, groups, clip, entropy_weight
         loss, metrics = self.backend.ppo_loss(functools.partial(ppo_loss, *arguments), *arguments)
         self.meter.add(**dict(zip(_ACTOR_METRICS, metrics)))
-        return loss
+        if not (isinstance(learn, PPOLearnOptions) and learn.probability_floor):
+            return loss
+        floor = self.fresh(lambda: self.annealing * learn.probability_floor)
+        shortfalls = [
+            floor_shortfall(output, mask, group.action.branches, floor)
+            if group.action.branches
+            else torch.zeros_like(output[..., 0])
+            for output, mask, group in zip(outputs, samples.mask, groups)
+        ]
+        return loss + _FLOOR_WEIGHT * masked_mean(join(shortfalls, 2), samples.counted)
 
     def update_critic(self, name: str, samples: CriticSamples, rng: np.random.Generator) -> None:
         for part in minibatches(samples, self.minibatch_count, self.options.learn.epoch_per_collect, rng):
@@ -307,7 +326,7 @@ class OnPolicy(Policy):
         network = self.networks.critic("local" if self.own_rewards else self.options.critic_kind())
         self.critics[name] = critic = Critic.around(network, self.state, self.own_rewards, learn.value_norm)
         self.add_optimizer(key, self.add_module(key, critic), learn.for_critics()[0], learn.grad_clip_value)
-        self.add_state(f"{key}_hidden", critic, "hidden")
+        self.add_state(f"{key}_hidden", critic, "hidden", per_copy=True)
         return critic
 
     def _note(self, critic: str, **metrics: Any) -> None:

@@ -92,7 +92,7 @@ class MAT(OnPolicy):
         self.add_optimizer(
             "team", self.add_module("critic", critic), learn.learning_rate, learn.grad_clip_value
         )
-        self.add_state("critic_hidden", critic, "hidden")
+        self.add_state("critic_hidden", critic, "hidden", per_copy=True)
         return self.transformer, critic
 
     def add_cost(self, name: str) -> None:

@@ -111,6 +111,7 @@ class QLearning(Policy):
     options: QOptions
     action_kinds = ("discrete", "multi_discrete")
     default_n_sample = 128
+    score_unit = 0.1
 
     def build(self) -> Behavior:
         options, learn = self.options, self.options.learn
@@ -210,17 +211,7 @@ class QLearning(Policy):
         everywhere = TeamState(
             observed.mask, acts, self.state(observed, obs) if self._mixes_by_state else None
         )
-        hidden, last = batch.memory[0].split([acting.hidden_size, acting.action_size], -1)
-        # Pausing is slower, and an agent that has left for good needs none.
-        waits = bool((~acts[:-1] & observed.alive[1:]).any())
-        joined = batch.joined() if acting.memory_size else None
-        if acting.action_size:
-            lasts = [last]
-            for t, (acted, action) in enumerate(zip(acts, acting.encode_actions(batch.steps.action)), 1):
-                last = torch.where(acted[..., None], action, lasts[-1])
-                lasts.append(last if joined is None else last.masked_fill(joined[t, ..., None], 0))
-            obs = acting.with_last_action(obs, torch.stack(lasts))
-        inputs = TeamInput(obs, acts, joined, ~acts if waits else None)
+        inputs, hidden = acting.replayed_inputs(batch, obs)
         q, _ = acting.network(inputs, hidden)
         return Unrolled(
             batch,

@@ -56,12 +56,13 @@ class PQN(Policy):
     action_kinds = ("discrete", "multi_discrete")
     reads_state = False
     default_n_sample = 512
+    score_unit = 0.1
 
     def build(self) -> Behavior:
         learn, agents = self.options.learn, self.networks.actor("q")
         self.scale = self.add_module("scale", ValueNormalizer(1, 0.9, learn.value_norm))
         self.pending = PendingDecisions(self.spec)
-        self.add_state("pending", self.pending, "held")
+        self.add_state("pending", self.pending, "held", per_copy=True)
         self.add_optimizer("q", agents, learn.learning_rate, learn.grad_clip_value)
         return Behavior(agents, self.options.other.make_exploration())
 

@@ -69,11 +69,11 @@ class Section:
             (trained[0], entry, improvement(scores[0], own)) for entry, own in zip(trained[1:], scores[1:])
         ]
 
-    def random_score(self, metric: str) -> float | None:
-        """Over the random episodes with which the runs began; None if they played none like evaluation's."""
-        runs = [run for entry in self.entries for run in entry.runs if run.summary.get("random")]
+    def reference_score(self, metric: str, team: str) -> float | None:
+        """Of the "random" team or the "teacher", as the runs began; None if not as evaluation plays."""
+        runs = [run for entry in self.entries for run in entry.runs if run.summary.get(team)]
         held_out = ("eval_kwargs", "scenarios", "eval_scenarios")
-        probes = [run.summary["random"] for run in runs if not any(map(run.config["env"].get, held_out))]
+        probes = [run.summary[team] for run in runs if not any(map(run.config["env"].get, held_out))]
         info = metric.removeprefix("eval/info/")
         scores = [each["mean_return"] if metric == RETURN else each["info"].get(info) for each in probes]
         return float(np.mean(scores)) if scores and all(map(is_number, scores)) else None

@@ -160,10 +160,11 @@ def _draw(axes: Axes, comparison: Comparison, section: Section, metric: str, aga
     for entry in section.entries:
         if entry.reference:
             axes.axhline(float(entry.final.value), zorder=1.9, **pen_of[entry.label].line(1.2))
-    if (random := section.random_score(comparison.metric)) is not None:
-        axes.axhline(random, zorder=1.9, **Pen(_GREYS[1], (1, 1)).line(1))
-        place = axes.get_yaxis_transform()
-        axes.text(1, random, "random team", transform=place, ha="right", va="bottom", color=_GREYS[1], size=8)
+    for team, label, dashes in (("random", "random team", (1, 1)), ("teacher", "teacher", (4, 2))):
+        if (score := section.reference_score(comparison.metric, team)) is not None:
+            axes.axhline(score, zorder=1.9, **Pen(_GREYS[1], dashes).line(1))
+            place = axes.get_yaxis_transform()
+            axes.text(1, score, label, transform=place, ha="right", va="bottom", color=_GREYS[1], size=8)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     if against == STEPS:

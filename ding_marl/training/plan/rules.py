@@ -56,6 +56,11 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         )
     if issubclass(kind, OnPolicy):
         _on_policy(planner, traits, kind, with_sets)
+        if any(group.action.branches for group in spec.groups):
+            planner.decide(
+                "a choice that is never tried again cannot be found to be better",
+                {"policy.learn.probability_floor": 0.1},
+            )
         changes = planner["env.schedule"] or planner["env.others"] == "pool"
         if changes and not any(group.action.continuous for group in spec.groups):
             planner.decide(
@@ -210,6 +215,11 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
 
 
 def _explore(planner: Planner) -> None:
+    if planner["teacher"] is not None:
+        planner.decide(
+            "what a teacher has shown should not be buried under random play",
+            {"policy.other.eps.start": 0.1},
+        )
     if ends := [int(points[-1][0]) for points in planner["env.schedule"].values()]:
         planner.decide(
             "exploration should last while the task changes", {"policy.other.eps.decay": max(*ends, 1)}

@@ -33,8 +33,11 @@ def before_playing(config: Config, source: EnvSource, has_own_model: bool) -> Pl
     planner = Planner(config, own_networks or config.init_from is not None)
     if config.init_from is not None:
         _follow(planner, config.init_from, NETWORK_KEYS, config.is_auto)
-    if config.env.others not in ("random", "pool") and not names_a_controller(config.env.others):
-        _follow(planner, config.env.others, ("env.image_layout",), False)
+    players: Any = (config.env.others, config.teacher and config.teacher.actor)
+    if runs := [
+        each for each in players if each not in ("random", "pool", None) and not names_a_controller(each)
+    ]:
+        _follow(planner, runs[0], ("env.image_layout",), False)
     elif config.is_auto and source.title != "batched" and _has_only_small_images(source.spec):
         planner.decide("small grids are learned sooner as flat vectors", {"env.image_layout": "flat"})
     rules.copies(planner, source.batched)

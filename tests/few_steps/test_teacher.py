@@ -1,0 +1,282 @@
+"""Recordings, and learning from a teacher."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from ding_marl import (
+    ConfigError,
+    RunError,
+    Trainer,
+    evaluate,
+    load_actor,
+    load_metrics,
+    report,
+    resume,
+    serial_pipeline,
+)
+from ding_marl.data import tree
+from ding_marl.envs.recordings import episode_files
+from ding_marl.middleware.demonstrations import played_back
+from ding_marl.policy.parts.imitation import _judge
+from ding_marl.registry import POLICY_REGISTRY
+from tests import tasks
+from tests.helpers import ROOT, brief, planned, same_weights
+
+SLOW = pytest.mark.slow
+LOCKS, LOCKSMITH = (f"{ROOT / 'docs' / 'examples' / 'teacher.py'}:{name}" for name in ("Locks", "Locksmith"))
+HERE = "tests.few_steps.test_teacher"
+
+
+class Reader:
+    """Names the cue, from the environment itself."""
+
+    def __init__(self, env):
+        self.env = env
+
+    def reset(self):
+        pass
+
+    def act(self, observations):
+        return {agent: self.env.cue[agent] for agent in observations}
+
+
+class Stubborn(Reader):
+    def act(self, observations):
+        masked = {agent: int(seen["action_mask"].argmin()) for agent, seen in observations.items()}
+        return masked if self.env.t == 2 else super().act(observations)
+
+
+class Shaky(tasks.Task):
+    """Crashes in some episodes."""
+
+    def step(self, actions):
+        if self.t == 1 and self.rng.random() < 0.1:
+            raise RuntimeError("a crash")
+        return super().step(actions)
+
+
+def test_the_loss_of_a_choice_and_of_a_continuous_value():
+    output = torch.tensor([[0.0, math.log(3), 9.0, 0.5, 0.0]])  # three scores, a mean and a log deviation
+    mask = torch.tensor([[True, True, False]])
+    loss, agrees = _judge(output, mask, torch.tensor([[1.0, 0.1]]), (3,), 1.0)
+    choice = -(0.99 * math.log(0.75) + 0.01 * math.log(0.25))
+    assert loss.item() == pytest.approx(choice + 0.16 / 0.08 + 0.2 / 2) and agrees.item() == 0
+    assert _judge(output, mask, torch.tensor([[1.0, 0.4]]), (3,), 1.0)[1].item() == 1
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *(
+            f"tests.tasks:{name}"
+            for name in ("Nested", "Mortal", "Ragged", "Steering", "Branches", "Pictures", "Nim")
+        ),
+        "smax/3m",
+        "mpe/simple_speaker_listener",
+    ],
+)
+def test_a_recording_is_read_back_as_the_collector_would_have_stored_it(tmp_path, monkeypatch, env):
+    """The same greedy team plays the same episode live."""
+    values = brief(
+        "mappo",
+        {
+            "env.env_id": env,
+            "env.collector_env_num": 1,
+            "policy.collect.n_sample": None,
+            "policy.collect.n_episode": 1,
+        },
+    )
+    with Trainer(values, out_dir=tmp_path / "run") as run:
+        policy, rollouts = run.policy, run.stages["collector"].rollouts
+        rollouts.player.exploration, seeds = policy.actor()._greedy, []
+        monkeypatch.setattr(
+            rollouts._runner,
+            "reset",
+            lambda *given, reset=rollouts._runner.reset: (seeds.append(given[1]), reset(*given)),
+        )
+        live = rollouts.play(0)
+        monkeypatch.setattr("ding_marl.envs.episodes.episode_seeds", lambda *_: seeds[0])
+        evaluate(policy.actor(), env, 1, record=tmp_path / "data")
+        ((read, lacks),) = played_back(episode_files(tmp_path / "data", policy.spec, False), policy)
+    assert not lacks
+
+    def what_counts(played):
+        steps, observed = played.rollout.steps, tree.index(played.rollout.observed, slice(-1))
+        acting = [observed.acts[..., group.span] for group in policy.spec.groups]
+        actions = [
+            each[acts].clip(-1 if each.dtype.kind == "f" else 0, 1 if each.dtype.kind == "f" else 99)
+            for each, acts in zip(steps.action, acting)
+        ]
+        masks = [tree.index(mask, acts) for mask, acts in zip(observed.mask, acting)]
+        final = played.rollout.final if steps.truncated.any() else None
+        return observed._replace(mask=masks), steps._replace(action=actions), final, played.episodes.returns
+
+    for found, wanted in zip(*map(tree.arrays, map(what_counts, (read, live))), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def log(folder, change=lambda lines: lines):
+    """Three episodes as a user would write them, with no rewards. `change` edits the lines of the second."""
+    folder.mkdir()
+    (folder / "recording.json").write_text('{"format": 1}')
+    for episode in range(3):
+        cues = [{"a": (episode + t) % 3, "b": (episode + 2 * t) % 3} for t in range(3)]
+        steps = [
+            {"observations": {k: np.eye(3)[v].tolist() for k, v in cue.items()}, "actions": cue}
+            for cue in cues
+        ]
+        lines = [*map(json.dumps, steps), '{"end": "terminated"}']
+        (folder / f"day {episode}.jsonl").write_text("\n".join(change(lines) if episode == 1 else lines))
+    return {"teacher.data": str(folder), "teacher.updates": 60}
+
+
+def test_a_users_own_logs_are_cloned_with_no_training_steps(tmp_path):
+    settings = log(tmp_path / "logs")
+    for path in (tmp_path / "logs").iterdir():  # as Windows saves them
+        path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig") + b"\r\n\r\n")
+    policy = serial_pipeline(planned("bc", settings), env_fn=tasks.Task, out_dir=tmp_path / "run")
+    assert policy.env_step == 0 and evaluate(load_actor(tmp_path / "run"), tasks.Task, 10).mean_return == 6
+    assert load_metrics(tmp_path / "run")[-1]["eval/mean_return"] == 6
+    assert "teacher" not in json.loads((tmp_path / "run" / "summary.json").read_text())
+
+
+def edit(step, old, new):
+    return lambda lines: [line.replace(old, new, 1) if t == step else line for t, line in enumerate(lines)]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda lines: [*lines[:2], lines[2][:30]], "Step 2 .*day 1.* not whole JSON"),
+        (lambda lines: lines[:2], 'Step 2 .*day 1.* stops before a line with "end"'),
+        (lambda lines: [], "Step 0 .*day 1.* stops before"),
+        (lambda lines: lines * 2, "Step 3 .*day 1.* belongs on the last line"),
+        (edit(1, "[", "[0, "), r"Step 1 .*day 1.* agent 'a'.* shape \(4,\), but its space has \(3,\)"),
+        (edit(1, "0.0", "NaN"), "Step 1 .*day 1.* not finite"),
+        (edit(2, '"a": 0', '"a": 3'), "Step 2 .*day 1.* action is 3, outside its space"),
+        (edit(0, '"b"', '"c"'), "Step 0 .*day 1.* names the agent 'c'"),
+        (edit(0, '"actions"', '"action"'), "Step 0 .*day 1.* Did you mean 'actions'"),
+        (edit(0, "{", '{"action_masks": {"a": [1, 0, 1]}, '), "Step 0 .*day 1.* action 1 is not legal"),
+        (edit(0, "{", '{"rewards": {"a": "1"}, '), "Step 0 .*day 1.* reward of agent 'a' is '1'"),
+    ],
+)
+def test_a_bad_recording_is_refused_by_episode_and_step(tmp_path, change, words):
+    with pytest.raises(ConfigError, match=words):
+        serial_pipeline(
+            brief("bc", log(tmp_path / "logs", change)), env_fn=tasks.Task, out_dir=tmp_path / "run"
+        )
+    assert not (tmp_path / "run").exists()
+
+
+def test_recording_and_its_refusals_on_the_command_line(cli):
+    record = (
+        "record",
+        "--actor",
+        f"{HERE}:Reader",
+        "--env",
+        "tests.tasks:Task",
+        "--episodes",
+        2,
+        "--out",
+        "data",
+    )
+    assert "2 episodes of 6 steps" in cli(*record).out
+    assert "is in use" in cli(*record).err
+    wider = cli("train", "--env", "tests.tasks:Branches", "--policy", "bc", "teacher.data=data")
+    assert wider.status == 2 and "agent 'a' has the actions Discrete(3)" in wider.err
+    assert "only imitates" in cli("train", "--env", "tests.tasks:Task", "--policy", "bc").err
+    stubborn = cli("record", "--actor", f"{HERE}:Stubborn", "--env", "tests.tasks:Nested", "--out", "other")
+    assert stubborn.status == 1 and "At step 2 of episode 0" in stubborn.err
+
+
+def test_a_teachers_illegal_action_is_refused(tmp_path):
+    with pytest.raises(RunError, match=r"At step 2 of the episode with seed \d+, the teacher gave agent 'a'"):
+        values = brief("mappo", {"teacher.actor": f"{HERE}:Stubborn"})
+        serial_pipeline(values, env_fn=tasks.Nested, max_env_step=640, out_dir=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env.env_id": "tests.tasks:Task", "env.team": ["b"]},
+        {"env.env_id": f"{HERE}:Shaky", "env_manager.max_restarts": 99},
+        {
+            "env.env_id": f"{HERE}:Shaky",
+            "env_manager": {"type": "subprocess", "worker_num": 2, "max_restarts": 99},
+        },
+    ],
+)
+def test_the_teacher_leads_then_advises_on_the_teams_own_steps_then_leaves(tmp_path, settings):
+    teacher = {
+        "actor": f"{HERE}:Reader",
+        "lead_steps": 64,
+        "fade_steps": 192,
+        "updates": 3,
+        "learning_rate": 1e-9,
+    }
+    with Trainer(brief("mappo", settings | {"teacher": teacher}), out_dir=tmp_path) as run:
+        for iteration in range(4):
+            rollout = run.step().rollout
+            cues = rollout.observed.obs[0][0][:-1].argmax(-1)[..., None]
+            assert (rollout.steps.action[0] == cues).all() == (iteration == 0)
+            assert rollout.advice is None if iteration == 3 else (rollout.advice[0] == cues).all()
+        assert run.stages["teacher"].summary()["teacher"]["mean_return"] == 3 * run.policy.spec.agent_num
+
+
+def test_a_recording_fills_the_replay_and_the_statistics_and_is_drawn_in_the_report(tmp_path):
+    evaluate(Reader, tasks.Mortal, 5, record=tmp_path / "data")
+    values = brief("qmix", {"teacher.data": str(tmp_path / "data"), "teacher.updates": 100})
+    with Trainer(values, env_fn=tasks.Mortal, max_env_step=64, out_dir=tmp_path / "run") as run:
+        assert len(run.stages["learner"].replay) == 5
+        assert run.policy.acting.normalizers[0].parts[0].count == 5 * 23
+        assert evaluate(run.run().actor(), tasks.Mortal, 5).mean_return == 23
+    report([tmp_path / "run"], tmp_path / "report.svg")
+    assert "teacher" in (tmp_path / "report.svg").read_text(encoding="utf-8")
+    assert json.loads((tmp_path / "run" / "summary.json").read_text())["teacher"]["mean_return"] == 23
+
+
+def test_a_pupil_learns_what_must_be_remembered(tmp_path):
+    values = brief("bc", {"teacher.actor": f"{HERE}:Reader", "teacher.updates": 150})
+    policy = serial_pipeline(values, env_fn=tasks.Memory, max_env_step=320, out_dir=tmp_path)
+    assert evaluate(policy.actor(), tasks.Memory, 20).mean_return == 2
+
+
+PUPILS = [
+    name
+    for name in POLICY_REGISTRY.names()
+    if name != "mat" and "ding_marl." in str(POLICY_REGISTRY.get(name))
+]
+
+
+@pytest.mark.parametrize(
+    "policy", [each if each in ("qmix", "masac") else pytest.param(each, marks=SLOW) for each in PUPILS]
+)
+def test_every_policy_takes_a_run_and_its_recording_as_teachers_and_resumes_exactly(tmp_path, policy):
+    kwargs = {"continuous_actions": "continuous" in POLICY_REGISTRY.get(policy).action_kinds}
+    task = {"env.env_id": "mpe/simple_spread", "env.kwargs": kwargs}
+    sampling = brief("mappo", task | {"policy.eval.actions": "sampled"})
+    actor = serial_pipeline(sampling, max_env_step=64, out_dir=tmp_path / "teacher").actor()
+    evaluate(actor, "mpe/simple_spread", 5, env_options={"kwargs": kwargs}, record=tmp_path / "data")
+    teacher = {"actor": str(tmp_path / "teacher"), "data": str(tmp_path / "data"), "updates": 12}
+    values = brief(policy, task | {"teacher": teacher | {"lead_steps": 64, "fade_steps": 320}})
+    whole = serial_pipeline(values, max_env_step=384, out_dir=tmp_path / "whole")
+    serial_pipeline(values, max_env_step=192, out_dir=tmp_path / "halves")
+    (tmp_path / "data").rename(tmp_path / "gone")
+    assert same_weights(resume(tmp_path / "halves", 384).modules, whole.modules)
+
+
+@SLOW
+@pytest.mark.parametrize("seed", [221, 222, 223])
+@pytest.mark.parametrize("policy", ["mappo", "qmix", "masac"])
+def test_a_task_that_chance_never_solves_is_learned_beyond_its_teacher(tmp_path, policy, seed):
+    task, found = {"kwargs": {"continuous": policy == "masac"}}, {}
+    for name, teacher in {"control": {}, "taught": {"teacher.actor": LOCKSMITH}}.items():
+        values = planned(policy, {"env": task | {"env_id": LOCKS}} | teacher)
+        serial_pipeline(values, seed, max_env_step=30_000, out_dir=tmp_path / name)
+        found[name] = evaluate(load_actor(tmp_path / name), LOCKS, 300, env_options=task).mean_return
+    print(policy, seed, found)
+    assert found["taught"] > 0.9 and found["control"] == 0
