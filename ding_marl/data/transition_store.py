@@ -75,6 +75,8 @@ class TransitionStore(Store):
         self.links["next"][here % self.size], self.links["previous"][after % self.size] = after, here
 
         begins = decides[:-1] if self._length == 1 else observed.clock[:-1] % self._length == 0
+        if self._length > 1:  # an imagined episode begins at any clock
+            begins[0] |= ~resumes
         self._add_items(start=np.sort(rows[:-1][stepped & begins]))
         self.counts["decisions"] += int((stepped & decides[:-1]).sum())
 

@@ -69,7 +69,9 @@ class EpisodeFiles:
         line["waiting"] = self._names(observed.alive & ~observed.acts)
         if self._spec.state and len(observed.state) == 1:  # images might be read in another layout
             line["state"] = _encoded(self._spec.state, observed.state)
-        return {key: value for key, value in line.items() if value}
+        return {
+            key: value for key, value in line.items() if value or (key == "waiting" and self._spec.turn_based)
+        }
 
     def _decoded(self, actions: Sequence[np.ndarray]) -> dict[str, Any]:
         decoded = {}

@@ -32,6 +32,7 @@ from ding_marl.training.seating import options_to_play, seated_if_needed
 
 _LONGEST_EPISODE = 10_000
 _BATCHED_COPIES = 64
+_RECORDING_SEEDS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def evaluate(
     `respawn`, `seed_globals`, `info_metrics`, `info_keys`, `team`, `others` and `pool`.
     It is seated for a team of another size if its weights allow that. `sample` chooses whether a trained
     actor draws its actions; by default it plays as its run scored it. `record` is a new folder in which to
-    save the episodes, for `teacher.data`.
+    save the episodes, for `teacher.data`. Those are other episodes than the same seed scores.
     """
     return score(
         playing(actor, sample),
@@ -106,6 +107,9 @@ def score(
     """With scenarios, each gets `episodes`, and a video and a trace whose names end with its own."""
     if record is not None:
         require_empty(Path(record))
+        # Neither the episodes nor the settings that a pupil will be scored on.
+        seed += _RECORDING_SEEDS
+        options = options.model_copy(update={"eval_kwargs": {}, "eval_scenarios": {}})
         if options.others == "pool":  # whose copies swap sides
             options = EnvOptions.parse(options.model_dump() | {"others": "random", "pool": {}})
     if not (scenarios := options.evaluated_scenarios()):

@@ -67,7 +67,7 @@ def run_record(
     run = None if actor_name == "random" or names_a_controller(actor_name) else actor_name
     if run is None and env is None and not overrides:
         raise ConfigError("Give --env, which only a run brings with it.")
-    options, load = named_options(run, "best", env, overrides)
+    options, load = named_options(run, "best", env, overrides, held_out=False)
     result = score(
         load() if run else _named_actor(actor_name), options, None, episodes, seed, None, None, out
     )
@@ -76,7 +76,7 @@ def run_record(
 
 
 def named_options(
-    run: str | None, which: str, env: str | None, overrides: dict[str, Any]
+    run: str | None, which: str, env: str | None, overrides: dict[str, Any], held_out: bool = True
 ) -> tuple[EnvOptions, Callable[[], Actor]]:
     """A run's environment with what was typed laid over it, and a function that loads the run's team."""
     values: dict[str, Any] = {}
@@ -93,7 +93,9 @@ def named_options(
             load_module(name)
         overrides = merge({"env_manager": {"python": recorded["env_manager"].get("python")}}, overrides)
         # Folded now, so that a typed env.kwargs value wins over all.
-        then = EnvOptions.parse(recorded["env"])
+        then = EnvOptions.parse(
+            recorded["env"] | ({} if held_out else {"eval_kwargs": {}, "eval_scenarios": {}})
+        )
         retyped = not changes.keys().isdisjoint(("scenarios", "eval_scenarios"))
         overruled = {*then.eval_kwargs, *(changes.get("kwargs") or ())}
         scenarios = {
@@ -102,13 +104,16 @@ def named_options(
         }
         values = recorded["env"] | {
             "kwargs": merge(then.kwargs, then.eval_kwargs),
-            "eval_scenarios": scenarios,
-            **{key: {} for key in ("eval_kwargs", "schedule", "scenarios", "scenario_weights")},
+            **{
+                key: {}
+                for key in ("eval_kwargs", "schedule", "scenarios", "eval_scenarios", "scenario_weights")
+            },
+            "eval_scenarios" if held_out else "scenarios": scenarios,
         }
         if changes.get("others", "pool") != "pool":
             values["pool"] = {}
     if env is not None:
-        values |= {"type": None, "env_id": env, "kwargs": {}, "eval_scenarios": {}}
+        values |= {"type": None, "env_id": env, "kwargs": {}, "scenarios": {}, "eval_scenarios": {}}
     elif "env_id" in changes:
         values["type"] = None
     options = EnvOnly.parse(merge({"env": values}, overrides)).env

@@ -93,6 +93,8 @@ class Runner:
         self.env, self.watchdog = env, watchdog or Watchdog()
         self.observed, self.outcome = env.observed, env.outcome
         self.time_limit = time_limit or options.time_limit
+        self.cut_at: int | None = None  # a length that is no part of the task, so its end is never terminal
+        self.cut: np.ndarray | None = None  # [B] the copies whose last step reached it; None if none did
         self.team_reward = np.zeros(env.num_envs)  # of the last step
         self.step_info: Mapping[str, np.ndarray] = {}
         self.info_keys = options.info_keys
@@ -142,7 +144,7 @@ class Runner:
         self._step(actions, active)
         while start_over is not None and (lost := self.lost) is not None:
             outcome, team_reward = tree.index((self.outcome, self.team_reward), ~lost)
-            info, joined = self.step_info, self.joined
+            info, joined, cut = self.step_info, self.joined, self.cut
             start_over(lost)
             self._step(actions, lost)
             tree.assign((self.outcome, self.team_reward), ~lost, (outcome, team_reward))
@@ -150,6 +152,8 @@ class Runner:
                 name: np.where(lost, self.step_info.get(name, np.nan), info.get(name, np.nan))
                 for name in {**info, **self.step_info}
             }
+            if cut is not None:
+                self.cut = cut if self.cut is None else cut | self.cut
             if joined is not None:
                 self.joined = joined if self.joined is None else joined | self.joined
 
@@ -185,6 +189,10 @@ class Runner:
             outcome.truncated[late] |= observed.alive[late]
             outcome.done[late] = True
             self.cut_short += int(late.sum())
+        self.cut = None
+        if self.cut_at is not None and _any(cut := (observed.clock >= self.cut_at) & active & ~outcome.done):
+            outcome.truncated[cut] |= observed.alive[cut]
+            outcome.done[cut], self.cut = True, cut
         eventful = (
             _any(outcome.done) or _any(outcome.terminated) or _any(outcome.truncated) or not _all(present)
         )
@@ -243,7 +251,7 @@ class Runner:
         left = was_alive & (done[:, None] | terminated | truncated | ~observed.alive)
         truncated &= (left | (done[:, None] & observed.alive)) & ~terminated  # one may join as time runs out
         if self._options.time_limit_is_terminal:
-            truncated[done] = False
+            truncated[done if self.cut is None else done & ~self.cut] = False
         terminated[:] = left & ~truncated
         # In a final observation, those that were cut short count as present: their value goes on from there.
         staying = observed.alive if self.env.spec.respawns else observed.alive & ~left

@@ -103,7 +103,9 @@ def quota_of(policy: Policy) -> Quota:
 
 
 def conditions_of(ctx: Context) -> Conditions:
-    return Conditions(training_mixture(ctx.policy.env_options, ctx.env_kwargs), ctx.opponents)
+    collect = ctx.policy.options.collect
+    cut_at = collect.early_time_limit if ctx.env_step < (collect.early_steps or 0) else None
+    return Conditions(training_mixture(ctx.policy.env_options, ctx.env_kwargs), ctx.opponents, cut_at)
 
 
 def hand_over(played: Played, ctx: Context) -> None:

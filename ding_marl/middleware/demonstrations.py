@@ -1,6 +1,7 @@
 """Steps with a teacher's advice: where they are kept, and how a recording becomes some."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from torch import Tensor
 from ding_marl.data import Batch
 from ding_marl.data.replay import Replay, ReplayOptions
 from ding_marl.data.store import row_bytes
+from ding_marl.envs.recordings import episode_files
 from ding_marl.envs.recordings.playback import Playback, RecordedPlayer
-from ding_marl.envs.runner import Runner
-from ding_marl.errors import ConfigError
+from ding_marl.envs.runner import Episodes, Runner
+from ding_marl.errors import ConfigError, notice
 from ding_marl.machine import format_bytes, free_memory
+from ding_marl.middleware.lesson import Lesson
 from ding_marl.middleware.rollouts import Played, Quota, Rollouts, allocate_rollout
 from ding_marl.policy import Policy
 from ding_marl.policy.acting import NetworkPlayer, to_device
@@ -61,23 +64,54 @@ class Demonstrations:
         self._replay.load_state_dict(state)
 
 
-def count_lines(path: Path) -> int:
-    try:
-        return len(path.read_bytes().splitlines())
-    except OSError as error:
-        raise ConfigError(f"The recorded episode '{path}' cannot be read: {error.strerror}.") from None
+@dataclasses.dataclass
+class Survey:
+    """What a first reading of a recording found."""
+
+    steps: int = 0
+    is_whole: bool = False  # values can be learned from it
+    has_masks: bool = False  # some action was illegal
+    score: dict[str, Any] | None = None
 
 
-def played_back(files: Sequence[Path], policy: Policy) -> Iterator[tuple[Played, set[str]]]:
-    """Rollouts of whole episodes, shaped as the collector's are, and what the recording has lacked so far."""
-    copies = policy.env_options.collector_env_num
+def survey(folder: str, policy: Policy) -> Survey:
+    """Refuses a recording that cannot be learned from."""
+    found, (playback, played), episodes = Survey(), played_back(folder, policy), []
+    for rollout, ended in played:
+        found.steps += int(rollout.steps.valid.sum())
+        found.has_masks |= has_masks(rollout)
+        episodes += [] if ended is None else [ended]
+    if idle := [agent for agent, has in zip(policy.spec.agents, playback.have_acted) if not has]:
+        raise ConfigError(
+            f"The agents {idle} never act in the recording '{folder}'. Record them too, or leave them "
+            "out of env.team."
+        )
+    lacks = [f"'{path}' lacks {what}" for what, path in playback.lacks.items()]
+    lacks += ["it holds no `info`"] * bool(policy.env_options.info_keys)
+    if lacks and policy.off_policy:
+        notice(f"The recording is imitated, but not replayed, since {' and '.join(lacks)}.")
+    found.is_whole = not lacks
+    found.score = None if "rewards" in playback.lacks else Episodes.join(episodes).summary()
+    return found
+
+
+def played_back(folder: str, policy: Policy) -> tuple[Playback, Iterator[Played]]:
+    """The recording, and its rollouts of whole episodes, which are shaped as the collector's are."""
+    options, copies = policy.env_options, policy.env_options.collector_env_num
+    files = episode_files(Path(folder), policy.spec, options.action_bins is not None)
     playback = Playback(files, policy.spec, copies)
-    playback.lacks |= {"env.info_keys"} if policy.env_options.info_keys else set()
-    runner, player = Runner(playback, policy.env_options), NetworkPlayer(policy.acting, copies)
-    for first in range(0, len(files), copies):
+    runner, player = Runner(playback, options), NetworkPlayer(policy.acting, copies)
+
+    def play(first: int) -> Played:
         rollouts = Rollouts(player, runner, Quota(copies, 32, min(copies, len(files) - first)))
-        rollouts.advisor, rollouts.obeys = RecordedPlayer(playback), True
-        yield rollouts.play(0), playback.lacks
+        rollouts.lesson = Lesson(RecordedPlayer(playback), copies)
+        return rollouts.play(0)
+
+    return playback, map(play, range(0, len(files), copies))
+
+
+def has_masks(rollout: Batch) -> bool:
+    return not all(mask[:-1][rollout.steps.valid].all() for mask in rollout.observed.mask if mask is not None)
 
 
 def _with_advice(rollout: Batch) -> Batch:

@@ -65,7 +65,7 @@ class Dreamer:
         self._policy = policy = trainer.policy
         self._stages, self._rng = trainer.stages, rng
         self._env = env = ImaginedEnv(model, experience, _COPIES)
-        runner = Runner(env, EnvOptions.parse({"team_reward": policy.env_options.team_reward}))
+        runner = Runner(env, EnvOptions.parse({"team_reward": "sum"}))
         quota = Quota(_COPIES, model.options.rollout_length, _COPIES)
         self._rollouts = Rollouts(_Recalling(policy, env, rng), runner, quota)
         self._usual = self._with_plenty = options = policy.options
@@ -78,9 +78,6 @@ class Dreamer:
         """A horizon of 0 puts the policy back as it was configured."""
         self._env.horizon, self._env.most_doubt, self.horizon = horizon, most_doubt, horizon
         self._policy.options = self._with_plenty if horizon else self._usual
-        known = self._env.experience.known
-        own, team = known.steps.reward[known.valid], known.team_reward[known.valid]
-        self._env.shares_reward = not np.allclose(own.sum(-1), team, 1e-3, 1e-3 * np.abs(own).max(initial=0))
 
     def learn(self, ctx: Context, meter: Meter) -> int:
         """From one rollout. Gives its steps."""

@@ -55,7 +55,8 @@ class Imagination:
         self._optimizer = Optimizer(
             self.model.parameters(), options.learning_rate, 10.0, backend=policy.backend
         )
-        self._experience = Experience(layout, allocate_rollout(policy.acting, 1, quota_of(policy).copies))
+        template = allocate_rollout(policy.acting, 1, quota_of(policy).copies)
+        self._experience = Experience(layout, template, policy.own_rewards)
         self._dreamer = Dreamer(trainer, self.model, self._experience, self._rng)
         self._errors, self._failures = np.zeros((2, 2, options.rollout_length)), 0
         self._to_beat = math.inf  # the error under which an untrusted model counts as improving
@@ -81,7 +82,7 @@ class Imagination:
             self._policy.options.learn, "learning_starts", 0
         ):
             meter = Meter()
-            self._owed += (self._options.ratio or 1) * int(ctx.rollout.steps.valid.sum())
+            self._owed += self._options.ratio_at(ctx.env_step) * int(ctx.rollout.steps.valid.sum())
             while self._owed > 0:
                 self._owed -= self._dreamer.learn(ctx, meter)
             ctx.metrics |= {f"imagined/{name}": mean for name, mean in meter.take().items()}

@@ -55,7 +55,7 @@ class Learner:
         policy, rollout, meter = self._policy, to_device(ctx.rollout, self._policy.device), Meter()
         if (scales := self._scales) is not None:
             if scales.before_updates(ctx.rollout, ctx.env_step):
-                self._forget()
+                self.forget()
             rollout = scales.limit(rollout)
         if self.replay is not None:
             self.replay.add(ctx.rollout)
@@ -67,7 +67,7 @@ class Learner:
             ctx.train_iter += update.gradient_steps
         policy.after_updates(rollout)
         if scales is not None and scales.after_updates(ctx.env_step):
-            self._forget()
+            self.forget()
         ctx.metrics.update(meter.take() | policy.meter.take())
 
     def take_in(self, recorded: Batch) -> None:
@@ -78,7 +78,7 @@ class Learner:
         self._policy.before_updates(rollout)
         self._policy.after_updates(rollout)
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         if self.replay is not None and hasattr(self.replay, "clear"):
             self.replay.clear()
         elif self.replay is not None:

@@ -88,7 +88,9 @@ class Logger:
         self._show(lambda display: display(ctx))
 
     def finish(self, ctx: Context) -> None:
-        if not ctx.interrupted and (ctx.env_step > self._last["env_step"] or not self._last["rows"]):
+        if not ctx.interrupted and (
+            ctx.env_step > self._last["env_step"] or (ctx.evaluation and not ctx.env_step)
+        ):
             self._write_row(ctx)
         self._show(lambda display: display.finish(ctx))
         if not ctx.interrupted and ctx.env_step:

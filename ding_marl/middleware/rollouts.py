@@ -10,12 +10,12 @@ from ding_marl.data import Batch, Observed, Steps, tree
 from ding_marl.data.record import StepInfo
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.episodes import SEED_BOUND
-from ding_marl.envs.players import Player
 from ding_marl.envs.runner import Episodes, Runner
 from ding_marl.envs.variants import Mixture
 from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import format_bytes, free_memory
 from ding_marl.middleware.cuts import Cuts
+from ding_marl.middleware.lesson import Lesson
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 from ding_marl.policy.opponents import Lineup
 
@@ -44,11 +44,12 @@ class Conditions(NamedTuple):
 
     variants: Mixture = Mixture()
     opponents: Lineup | None = None
+    cut_at: int | None = None  # a length at which they are truncated, and not scored
 
 
 class Played(NamedTuple):
     rollout: Batch
-    episodes: Episodes | None  # those that ended, in the order of `rollout.final`; not those that crashed
+    episodes: Episodes | None  # those that ended, in the order of `rollout.final`; not those cut short by us
 
 
 def played_as_state(played: Played) -> dict[str, Any]:
@@ -70,15 +71,14 @@ class Rollouts:
     def __init__(self, player: NetworkPlayer, runner: Runner, quota: Quota) -> None:
         self.player, self._runner, self._quota = player, runner, quota
         self._running = False  # episodes are under way
-        self.advisor: Player | None = None  # is asked at every step
-        self.obeys = False  # its actions are taken, in place of the player's
+        self.lesson: Lesson | None = None
         self._allocate(quota.first_length)
 
     def play(self, env_step: int, pace: float = 1, conditions: Conditions | None = None) -> Played:
         """In arrays that the next call overwrites. The run takes `pace` steps for each one here."""
         runner, player, (copies, length, n_episode) = self._runner, self.player, self._quota
         player.refresh()
-        variants, opponents = conditions or Conditions()
+        variants, opponents, runner.cut_at = conditions or Conditions()
         runner.env.set_variants(variants)
         runner.env.set_opponents(opponents)
         active = np.arange(copies) < (n_episode or copies)
@@ -100,12 +100,15 @@ class Rollouts:
                 self._store_step(t, actions, active)
                 if runner.joined is not None:
                     player.forget(runner.joined)
-                    if self.advisor is not None:
-                        self.advisor.forget(runner.joined)
+                    if self.lesson is not None:
+                        self.lesson.advisor.forget(runner.joined)
                 taken += int(np.count_nonzero(active)) if n_episode else copies
                 if len(done := runner.outcome.done.nonzero()[0]):
                     finals.append(tree.index(runner.observed, done))
-                    ended.append(runner.finished(done))
+                    if len(whole := done if runner.cut is None else done[~runner.cut[done]]):
+                        ended.append(runner.finished(whole))
+                        if self.lesson is not None:
+                            self.lesson.end(whole, ended[-1])
                     restarting = done[:to_start]
                     active[done[len(restarting) :]] = False
                     to_start = None if to_start is None else to_start - len(restarting)
@@ -125,7 +128,7 @@ class Rollouts:
             stored.memory[: t + 1],
             tree.index(stored.output, slice(t)),
             tree.map_arrays(lambda *parts: np.concatenate(parts), *finals) if finals else None,
-            advice=None if self.advisor is None else tree.index(stored.advice, slice(t)),
+            advice=None if self.lesson is None else tree.index(stored.advice, slice(t)),
         )
         return Played(cuts.added_to(rollout), Episodes.join(ended) if ended else None)
 
@@ -147,19 +150,20 @@ class Rollouts:
 
     def _act(self, t: int, observed: Observed, active: np.ndarray) -> list[np.ndarray]:
         actions = self.player.act(observed)
-        if self.advisor is None:
+        if self.lesson is None:
             return actions
-        advice = self.advisor.act(observed._replace(acts=observed.acts & active[:, None]))
+        advice, led = self.lesson.advise(observed, active), self.lesson.led & active
         tree.assign(self.storage.advice, (t, active), tree.index(advice, active))
-        return tree.map_arrays(np.copy, tree.index(self.storage.advice or [], t)) if self.obeys else actions
+        tree.assign(actions, led, tree.index(advice, led))
+        return actions
 
     def _begin_episodes(self, copies: np.ndarray) -> None:
         if len(copies):
             seeds = self.player.rng.integers(SEED_BOUND, size=len(copies))
             self._runner.reset(copies, seeds)
             self.player.reset(copies)
-            if self.advisor is not None:
-                self.advisor.reset(copies, seeds)
+            if self.lesson is not None:
+                self.lesson.begin(copies, seeds)
         self._running = True
 
     def _store_row(self, t: int) -> None:

@@ -7,7 +7,8 @@
 It has an optimiser of its own, so it suits any policy, whatever the scale of that policy's loss.
 """
 
-from pathlib import Path
+import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,11 +19,11 @@ from ding_marl.config.options import editable
 from ding_marl.data import Batch, tree
 from ding_marl.data.meter import Meter
 from ding_marl.envs.players import Player
-from ding_marl.envs.recordings import episode_files
 from ding_marl.envs.runner import Episodes
-from ding_marl.errors import ConfigError, notice
+from ding_marl.errors import ConfigError, RunError, notice
 from ding_marl.middleware.context import Context
-from ding_marl.middleware.demonstrations import Demonstrations, count_lines, played_back
+from ding_marl.middleware.demonstrations import Demonstrations, Survey, has_masks, played_back, survey
+from ding_marl.middleware.lesson import Lesson
 from ding_marl.model.auxiliary import collecting_losses
 from ding_marl.model.precision import in_float32
 from ding_marl.policy.acting import NetworkPlayer, to_device
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
 
 _UPDATES_AT_ONCE = 100  # in an iteration with no steps, so that it can be stopped and saved
-_LONGEST_LEAD = 3  # times `lead_steps`, while no episode has ended
+_LONGEST_LEAD = 3  # times `lead_steps`, in which it may finish its episodes
 
 
 class TeacherOptions(Options):
@@ -42,7 +43,9 @@ class TeacherOptions(Options):
     )
     data: str | None = editable(None, "A folder of recorded episodes, such as `ding-marl record` writes.")
     lead_steps: int | None = option(
-        None, "Steps that `actor` plays itself, at first. Default: a twentieth of the budget.", ge=0
+        None,
+        "`actor` plays the episodes that begin within so many steps. Default: a twentieth of the budget.",
+        ge=0,
     )
     fade_steps: int | None = option(
         None,
@@ -67,103 +70,138 @@ class TeacherOptions(Options):
 
 
 class Teacher:
-    """Reads `ctx.rollout`, and tells the collector whether to ask the teacher, and whether to obey it."""
+    """Reads `ctx.rollout`, and gives the collector a `Lesson` while there is a controller or a run to ask."""
 
     checkpoint_key = "Teacher"
 
+    @in_float32
     def __init__(
-        self, trainer: "Trainer", options: TeacherOptions, advisor: Player | None, resumed: bool
+        self, trainer: "Trainer", options: TeacherOptions, open_advisor: Callable[[], Player], resumed: bool
     ) -> None:
+        """A `resumed` one opens only what its checkpoint turns out to need."""
         self._policy = policy = trainer.policy
         if policy.acting.autoregressive:
             raise ConfigError(
                 "Agents that choose one after another cannot imitate. Use mappo, or remove teacher."
             )
-        self._options, self._advisor, self._stages = options, advisor, trainer.stages
-        self._is_offline = policy.needs_teacher and advisor is None
+        self._options, self._open_advisor, self._stages = options, open_advisor, trainer.stages
+        self._is_offline, self._seed = trainer.config.takes_no_steps, trainer.seed_for("teacher")
         self._optimizer = Optimizer(
             policy.acting.parameters(), options.learning_rate, 10.0, backend=policy.backend
         )
-        self._seed, self._updates = trainer.seed_for("teacher"), 0
-        self._first_step = trainer.ctx.env_step
-        self._played: Episodes | None = None  # by the teacher
-        self._files: list[Path] = []
-        if options.data is not None and not resumed:  # a checkpoint holds what was read
-            self._files = episode_files(
-                Path(options.data), policy.spec, policy.env_options.action_bins is not None
-            )
-        self._recorded = sum(map(count_lines, self._files))
-        self._demonstrations = None if resumed else self._make_store()
-
-    @in_float32
-    def read_recording(self, learner: Any) -> None:
-        """Learn the statistics of the recorded episodes, and fill the replay of `learner` with them."""
-        policy, lacks = self._policy, set[str]()
-        for (rollout, episodes), lacks in played_back(self._files, policy):
-            self._keep(rollout)
-            if lacks:
-                seen = tree.index(rollout.observed, slice(-1)), rollout.steps.valid
-                policy.acting.update_normalizers(*to_device(seen, policy.device))
-            else:
-                learner.take_in(rollout)
-            self._note_played(episodes)
-        if "rewards" in lacks:
-            self._played = None
-        if lacks and policy.off_policy:
-            notice(f"The recording lacks {' and '.join(sorted(lacks))}, so it is imitated, but not replayed.")
+        self._updates, self._first_step = 0, trainer.ctx.env_step
+        self._recording = Survey() if resumed or options.data is None else survey(options.data, policy)
+        self._is_unread, self._score = options.data is not None, self._recording.score
+        self._demonstrations: Demonstrations | None = None
+        self._lesson: Lesson | None = None
+        if not resumed:
+            self._open()
 
     @in_float32
     def start(self, ctx: Context) -> None:
-        if not self._is_offline and not ctx.iteration:
-            self._imitate(ctx)  # a recording, before the first step is taken
+        if self._is_unread:
+            self._read_recording()
+            if not self._is_offline:
+                self._imitate(ctx)
+        if self._is_offline:
+            ctx.last_eval_step = None  # the step stays 0, though a resumed team changes
         self._instruct(ctx)
 
     @in_float32
     def __call__(self, ctx: Context) -> None:
-        if ctx.rollout is not None and ctx.rollout.advice is not None:
-            self._keep(ctx.rollout)
-            if self._stages.built_in["collector"].rollouts.obeys:
-                self._note_played(ctx.episodes)
+        if (rollout := ctx.rollout) is not None:
+            if self._lesson is not None and self._demonstrations is not None:
+                if rollout.advice is None:
+                    raise RunError(
+                        "The run's collector does not ask teacher.actor. Make it a subclass of Collector."
+                    )
+                self._demonstrations.add(rollout)
+            self._check_masks(rollout)
         self._imitate(ctx)
         self._instruct(ctx)
         if self._is_offline and self._updates >= self._options.updates:
             ctx.stop("teacher.updates")
 
     def summary(self) -> dict[str, Any]:
-        return {} if self._played is None else {"teacher": self._played.summary()}
+        return {} if self._score is None else {"teacher": self._score}
 
     def state_dict(self) -> dict[str, Any]:
+        lesson = self._lesson
         return {
             "optimizer": self._optimizer.state_dict(),
+            "progress": [self._updates, self._first_step, self._is_unread, self._score],
+            "recording": dataclasses.asdict(self._recording),
             "demonstrations": self._demonstrations and self._demonstrations.state_dict(),
-            "counts": [self._updates, self._first_step, self._recorded],
-            "played": self._played and self._played._asdict(),
-            "memory": getattr(self._advisor, "memory", None),
+            "lesson": lesson
+            and [
+                lesson.led,
+                [each._asdict() for each in lesson.played],
+                getattr(lesson.advisor, "memory", None),
+            ],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
-        self._updates, self._first_step, self._recorded = state["counts"]
-        self._played = state["played"] and Episodes.join([Episodes(**state["played"])])
+        self._updates, self._first_step, self._is_unread, self._score = state["progress"]
+        self._recording = Survey(**state["recording"])
         if state["demonstrations"] is not None:
-            self._demonstrations = self._make_store()
-            self._demonstrations.load_state_dict(state["demonstrations"])
-        if (advisor := self._advisor) is not None:
-            copies = np.arange(self._policy.env_options.collector_env_num)
-            advisor.reset(copies, np.zeros_like(copies))  # its copies may be in mid-episode
-            if state["memory"] is not None:
-                advisor.memory[:] = state["memory"]  # type: ignore[attr-defined]
+            self._open().load_state_dict(state["demonstrations"])
+        if (lesson := self._lesson) is not None:
+            copies = np.arange(len(lesson.led))
+            lesson.advisor.reset(copies, np.zeros_like(copies))  # its copies may be in mid-episode
+            lesson.led[:], played, memory = state["lesson"]
+            lesson.played = [Episodes.join([Episodes(**each)]) for each in played]
+            if isinstance(lesson.advisor, NetworkPlayer):
+                lesson.advisor.memory[:] = memory
+
+    def _open(self) -> Demonstrations:
+        options, relabelled = self._options, 0
+        if options.actor is not None:
+            self._lesson = Lesson(self._open_advisor(), self._policy.env_options.collector_env_num)
+            relabelled = options.fade_steps or 0
+        self._demonstrations = Demonstrations(self._policy, self._recording.steps, relabelled, self._seed)
+        return self._demonstrations
+
+    def _stage(self, name: str, with_attribute: str) -> Any:
+        """The one in the list, unless that is only a function, which calls the built-in one."""
+        listed = dict(self._stages).get(name)
+        return listed if hasattr(listed, with_attribute) else self._stages.built_in[name]
+
+    def _read_recording(self) -> None:
+        policy, self._is_unread = self._policy, False
+        for rollout, _ in played_back(str(self._options.data), policy)[1]:
+            if self._demonstrations is not None:
+                self._demonstrations.add(rollout)
+            if self._recording.is_whole:
+                self._stage("learner", "take_in").take_in(rollout)
+            else:
+                seen = tree.index(rollout.observed, slice(-1)), rollout.steps.valid
+                policy.acting.update_normalizers(*to_device(seen, policy.device))
+
+    def _check_masks(self, rollout: Batch) -> None:
+        """Targets must not count on actions that were illegal, which only live play can show there to be."""
+        recording = self._recording
+        if (
+            self._demonstrations
+            and self._policy.off_policy
+            and recording.is_whole
+            and not recording.has_masks
+        ):
+            recording.has_masks = has_masks(rollout)
+            if recording.has_masks:
+                self._stage("learner", "take_in").forget()
+                notice("The recording lacks this task's action masks, so it is imitated, but not replayed.")
 
     def _imitate(self, ctx: Context) -> None:
         options, policy, meter = self._options, self._policy, Meter()
-        at_first = 0.5 if self._recorded else 0.0
-        due = options.updates * (at_first + (1 - at_first) * self._faded(ctx))
-        due = min(self._updates + _UPDATES_AT_ONCE if self._is_offline else round(due), options.updates)
+        at_first = 0.5 if self._recording.steps else 0.0
+        faded = (ctx.env_step - self._first_step) / max((options.fade_steps or 0) - self._first_step, 1)
+        due = round(options.updates * (at_first + (1 - at_first) * faded))
+        due = min(self._updates + _UPDATES_AT_ONCE if self._is_offline else due, options.updates)
         while self._updates < due and self._demonstrations is not None and self._demonstrations.can_sample():
             with collecting_losses(meter):
-                loss, agreement = imitation_loss(
-                    policy.acting, *self._demonstrations.sample(), policy.score_unit
-                )
+                batch, advice = self._demonstrations.sample()
+                loss, agreement = imitation_loss(policy.acting, batch, advice, policy.score_unit)
                 self._optimizer.step(loss, 1 - self._updates / options.updates)
             meter.add(loss=loss.detach(), agreement=agreement)
             self._updates += 1
@@ -172,25 +210,16 @@ class Teacher:
         if self._updates >= options.updates:
             self._demonstrations = None
 
-    def _faded(self, ctx: Context) -> float:
-        return (ctx.env_step - self._first_step) / max((self._options.fade_steps or 0) - self._first_step, 1)
-
     def _instruct(self, ctx: Context) -> None:
-        if self._advisor is not None:
-            rollouts, lead = self._stages.built_in["collector"].rollouts, self._options.lead_steps or 0
-            if isinstance(self._advisor, NetworkPlayer):
-                self._advisor.rng = rollouts.player.rng  # which checkpoints hold
-            rollouts.advisor = None if self._demonstrations is None else self._advisor
-            rollouts.obeys = ctx.env_step - self._first_step < lead * (1 if self._played else _LONGEST_LEAD)
-
-    def _keep(self, rollout: Batch) -> None:
-        if self._demonstrations is not None:
-            self._demonstrations.add(rollout)
-
-    def _note_played(self, episodes: Episodes | None) -> None:
-        if episodes is not None:
-            self._played = Episodes.join([each for each in (self._played, episodes) if each is not None])
-
-    def _make_store(self) -> Demonstrations:
-        relabelled = 0 if self._advisor is None else self._options.fade_steps or 0
-        return Demonstrations(self._policy, self._recorded, relabelled, self._seed)
+        if (lesson := self._lesson) is None:
+            return
+        steps, lead = ctx.env_step - self._first_step, self._options.lead_steps or 0
+        lesson.leads = steps < lead
+        if lesson.played and not lesson.leads and not lesson.led.any():
+            self._score, lesson.played = Episodes.join(lesson.played).summary(), []
+        if steps >= _LONGEST_LEAD * lead:  # the episodes that have ended are the short ones, and no score
+            lesson.led[:], lesson.played = False, []
+        rollouts = self._stage("collector", "rollouts").rollouts
+        if isinstance(lesson.advisor, NetworkPlayer):
+            lesson.advisor.rng = rollouts.player.rng  # which checkpoints hold
+        rollouts.lesson = self._lesson = None if self._demonstrations is None else lesson

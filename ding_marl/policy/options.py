@@ -18,12 +18,23 @@ class CollectOptions(Options):
     )
     n_episode: int | None = option(None, "Whole episodes in an iteration, in place of `n_sample`.", ge=1)
     unroll_len: int = option(16, "Steps in a recurrent chunk, which is how far back gradients reach.", ge=1)
+    early_time_limit: int | None = option(
+        None,
+        "Until `early_steps`, training episodes are truncated at this length, and are then not logged. "
+        "A team that gets stuck in a long episode starts afresh more often.",
+        ge=1,
+    )
+    early_steps: int | None = option(None, "The step at which `early_time_limit` is lifted.", ge=1)
 
     @model_validator(mode="after")
     def _one_unit(self) -> Self:
         if self.n_sample is not None and self.n_episode is not None:
             raise ValueError(
                 "n_sample and n_episode are both set, and only one can be used. Set the other to null"
+            )
+        if self.early_time_limit is not None and self.early_steps is None:
+            raise ValueError(
+                "early_time_limit needs early_steps, the step at which it is lifted. Set that too"
             )
         return self
 

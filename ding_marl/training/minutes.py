@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ding_marl.errors import Interrupted, notice
+from ding_marl.errors import ConfigError, Interrupted, notice
 from ding_marl.training.config import EVALUATION_SHARE, Config
 from ding_marl.training.plan.rules import FEW_STEPS
 
@@ -30,6 +30,12 @@ def with_budget_in_steps(config: Config, open_trial: Callable[[Config, str], "Tr
     """With `max_env_step` set from a short trial, if the config has only `max_minutes`."""
     if config.max_minutes is None or not config.lacks_step_budget():
         return config
+    if config.takes_no_steps:
+        return config.changed({"max_env_step": config.max_env_step})
+    if config.world_model is not None:
+        raise ConfigError(
+            "A short trial cannot time a world model. Set max_env_step too, as --max-env-step does."
+        )
     seconds, began = 60 * config.max_minutes, time.perf_counter()
     notice(f"Timing a short trial, to find how many steps fit into {config.max_minutes:g} minutes.")
     planned_for = FEW_STEPS if config.plan else 10**9

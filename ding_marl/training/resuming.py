@@ -140,6 +140,10 @@ def start_from_weights(policy: Policy, config: Config, run: str) -> None:
     """Networks and normalisers come from `run`. Optimisers, replay, counters and schedules start afresh."""
     saved = _latest_weights(RunFolder.existing(run))
     then = EnvSpec(saved["header"]["spec"])
+    if parse_yaml(saved["header"]["config"])["policy"]["type"] == "bc" and not policy.needs_teacher:
+        raise ConfigError(
+            f"The run '{run}' only imitated, so it has no critic. Use it as teacher.actor instead."
+        )
     try:
         policy.spec.require_agents_of(then, "this environment", f"the run '{run}'")
         if policy.spec.agent_num != then.agent_num:

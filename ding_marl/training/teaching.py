@@ -1,5 +1,6 @@
 """Opening a run's teacher."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ding_marl.data import Observed
 from ding_marl.envs import BatchedEnv
 from ding_marl.envs.controllers import load_controller, names_a_controller
-from ding_marl.envs.legality import illegal
+from ding_marl.envs.legality import illegal, within_bounds
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import Player
 from ding_marl.errors import ConfigError, RunError
@@ -22,25 +23,37 @@ if TYPE_CHECKING:
 
 def open_teacher(trainer: "Trainer", resumed: bool) -> Teacher:
     options: Any = trainer.config.teacher
-    advisor = None
-    if options.actor is not None:
-        advisor = _advisor(options.actor, trainer.training_envs.env, trainer.config.env)
-    return Teacher(trainer, options, advisor, resumed)
+    # Nothing here may hold the Trainer, which is closed when it is let go.
+    env = options.actor and trainer.training_envs.env
+    return Teacher(
+        trainer, options, functools.partial(_advisor, options.actor, env, trainer.config.env), resumed
+    )
 
 
 def _advisor(name: str, env: BatchedEnv, options: EnvOptions) -> Player:
     if names_a_controller(name):
         load_controller(name)  # so that a wrong name is refused here, and not by a worker
         return _Checked(env.controlled_by(name, env.spec.agents), env)
-    actor = seated_if_needed(load_actor(name), env.spec, options.model_copy(update={"team": None}))
+    try:
+        actor = seated_if_needed(load_actor(name), env.spec, options.model_copy(update={"team": None}))
+    except ConfigError as error:
+        raise ConfigError(f"teacher.actor is neither FILE.py:CLASS nor a run that fits. {error}") from None
     if [group.agents for group in actor.spec.groups] != [group.agents for group in env.spec.groups]:
         raise ConfigError(
             f"The run '{name}' plays {actor.spec.agents}, but this team is {env.spec.agents}. Use "
             "`ding-marl record` and teacher.data."
         )
-    player = NetworkPlayer(actor.network, env.num_envs, actor.exploration if actor.sampled else None)
+    player = _WithinBounds(actor.network, env.num_envs, actor.exploration if actor.sampled else None)
     player.env_step = actor.env_step
     return player
+
+
+class _WithinBounds(NetworkPlayer):
+    """Advises what the environment would do with a draw, which a pupil behind tanh can reach."""
+
+    def act(self, observed: Observed) -> list[np.ndarray]:
+        actions = super().act(observed)
+        return [within_bounds(group.action, each) for group, each in zip(self.acting.spec.groups, actions)]
 
 
 class _Checked:

@@ -118,8 +118,6 @@ class Trainer:
                 start_from_weights(self.policy, self.config, config.init_from)
                 if self.rival is not None:
                     self.rival.start_from(config.init_from, self.config)
-            if config.teacher is not None:
-                self.stages.built_in["teacher"].read_recording(self.stages.built_in["learner"])
             # Only now, so that a refused run leaves no folder.
             self.folder = RunFolder.numbered(str(config.exp_name)) if out_dir is None else RunFolder(out_dir)
             self.resources.enter_context(self.folder.locked())

@@ -11,16 +11,22 @@ from ding_marl.data.record import Array
 from ding_marl.world_model.layout import Layout
 
 _FITS, _FEWEST_STEPS_TO_FIT = 40, 250
-_IMAGINED_STEPS, _REPLAYED_STEPS, _HIGHEST_RATIO = 4_000_000, 1_200_000, 100
+_IMAGINED_STEPS, _REPLAYED_STEPS, _HIGHEST_RATIO = 4_000_000, 700_000, 100
 
 
 class WorldModelOptions(Component):
     rollout_length: int = option(10, "The most steps in an imagined rollout.", ge=1)
     ratio: float | None = option(
         None,
-        "Imagined steps for each real one. Default: as makes 4 million in the budget, or 1.2 million for a "
+        "Imagined steps for each real one. Default: 4 million over the budget, or 700,000 for a "
         "policy with a replay; at most 100.",
         gt=0,
+    )
+    ramp_steps: int | None = option(
+        None,
+        "Real steps over which the ratio rises from 0, since a policy that has mastered a model of its first "
+        "steps seldom leaves them. Default: two fifths of the budget.",
+        ge=1,
     )
     train_freq: int | None = option(
         None, "Real steps between fits of the model. Default: a fortieth of the budget, or 250.", ge=1
@@ -38,8 +44,12 @@ class WorldModelOptions(Component):
         steps = _REPLAYED_STEPS if replays else _IMAGINED_STEPS
         return {
             "ratio": self.ratio or min(steps / budget, _HIGHEST_RATIO),
+            "ramp_steps": self.ramp_steps or max(2 * budget // 5, 1),
             "train_freq": self.train_freq or max(budget // _FITS, _FEWEST_STEPS_TO_FIT),
         }
+
+    def ratio_at(self, env_step: int) -> float:
+        return (self.ratio or 1) * min(env_step / (self.ramp_steps or 1), 1)
 
 
 class Move(NamedTuple):

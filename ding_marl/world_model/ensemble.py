@@ -30,7 +30,7 @@ _RARE_END = -4.0  # the first guess at the logit of terminating
 
 class EnsembleOptions(WorldModelOptions):
     ensemble_size: int = option(3, "Members, whose disagreement ends a rollout.", ge=2)
-    hidden_size_list: Sizes = option([64, 64], "Widths of each network's hidden layers.", min_length=1)
+    hidden_size_list: Sizes = option([128, 128], "Widths of each network's hidden layers.", min_length=1)
     lasso_weight: float = option(3e-4, "Of an L1 penalty on the first layer that predicts rewards.", ge=0)
 
 

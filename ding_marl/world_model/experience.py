@@ -15,7 +15,6 @@ class Rows(NamedTuple):
     """The leading axes are [T, B], as in a rollout."""
 
     steps: RealSteps
-    team_reward: np.ndarray
     memory: np.ndarray  # the actors', before the step
     valid: np.ndarray
     done: np.ndarray
@@ -27,9 +26,9 @@ Places = tuple[np.ndarray, np.ndarray]  # times and copies
 class Experience:
     """Steps are `fresh` until the model has been checked on them, and only then `known`."""
 
-    def __init__(self, layout: Layout, template: Batch) -> None:
-        """`template` is any rollout of this team."""
-        self._layout = layout
+    def __init__(self, layout: Layout, template: Batch, per_agent: bool) -> None:
+        """`template` is any rollout of this team. Unless rewards are `per_agent`, they sum to the team's."""
+        self._layout, self._per_agent = layout, per_agent
         self.known = tree.index(self._rows_of(template), slice(0))
         self._fresh: list[Rows] = []
         self.fresh_steps = 0
@@ -58,10 +57,12 @@ class Experience:
     def _rows_of(self, rollout: Batch) -> Rows:
         now, steps, pack = tree.index(rollout.observed, slice(-1)), rollout.steps, self._layout.pack
         before = Move(pack(now), steps.action, now.alive, now.clock)
-        real = RealSteps(before, pack(rollout.next_observed()), steps.reward, steps.terminated)
-        return tree.map_arrays(
-            np.copy, Rows(real, steps.team_reward, rollout.memory[:-1], steps.valid, steps.done)
-        )
+        reward = steps.reward * now.alive
+        if not self._per_agent:  # the team's may be shared, a mean, or shaped by a stage
+            missing = (steps.team_reward - reward.sum(-1)) / now.alive.sum(-1, np.float32).clip(1)
+            reward += missing[..., None] * now.alive
+        real = RealSteps(before, pack(rollout.next_observed()), reward, steps.terminated)
+        return tree.map_arrays(np.copy, Rows(real, rollout.memory[:-1], steps.valid, steps.done))
 
 
 def draw(rows: Rows, count: int, rng: np.random.Generator) -> Places:

@@ -22,7 +22,6 @@ class ImaginedEnv(BatchedEnv):
         super().__init__(model.layout.spec, num_envs)
         self.model, self.experience = model, experience
         self.horizon, self.most_doubt = 1, np.inf
-        self.shares_reward = False
         self.starts = (np.zeros(num_envs, np.int64), np.zeros(num_envs, np.int64))
         self._seen, self._ends_at = np.zeros((num_envs, model.layout.size), np.float32), np.zeros(num_envs)
 
@@ -34,7 +33,8 @@ class ImaginedEnv(BatchedEnv):
         self._seen[indices], observed.clock[indices] = start.seen, start.clock
         observed.alive[indices] = observed.acts[indices] = start.alive
         # No real episode has shown what lies past the longest.
-        self._ends_at[indices] = np.minimum(start.clock + self.horizon, known.steps.before.clock.max() + 1)
+        longest = known.steps.before.clock[known.valid].max() + 1
+        self._ends_at[indices] = np.minimum(start.clock + self.horizon, longest)
         self.model.layout.unpack(self._seen, observed)
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
@@ -42,7 +42,7 @@ class ImaginedEnv(BatchedEnv):
         move = tree.index(Move(self._seen, list(actions), observed.alive, observed.clock), active)
         found = predict(self.model, move, self._rng)
         self._seen[active], outcome.reward[active] = found.next_seen, found.reward
-        outcome.terminated[active], outcome.shared[active] = found.terminated, self.shares_reward
+        outcome.terminated[active] = found.terminated
         observed.alive[active] = alive = move.alive & ~found.terminated
         cut = (move.clock + 1 >= self._ends_at[active]) | (found.doubt > self.most_doubt)
         outcome.truncated[active], outcome.done[active] = alive & cut[:, None], cut | ~alive.any(1)

@@ -2,8 +2,9 @@
 
 python -m dizoo.benchmarks.first_try [TASK ...] [--learners auto sb3] [--seeds 101 102 103] [--pogema PYTHON]
 
-A learner is a policy's name, `sb3` for Stable-Baselines3, or `random`. Results are kept in --out, so a
-command that was stopped goes on where it was.
+A learner is a policy's name, `sb3` for Stable-Baselines3, or `random`. After a policy's name, `+model`
+adds a world model, and `+teacher` the task's rule. Results are kept in --out, so a command that was stopped
+goes on where it was.
 """
 
 import argparse
@@ -29,20 +30,30 @@ class Task(NamedTuple):
     episodes: int = 500
     metric: str | None = None  # a number in `info`, in place of the return
     flat: bool = False  # any entities that it declares are not used
+    rule: str | None = None
 
 
 _WAITING = "system_total_waiting_time"
 TASKS = {
     "spread": Task({"env_id": "mpe/simple_spread"}, 100_000, flat=True),
+    "mpe2_spread": Task({"env_id": "mpe2.simple_spread_v4:parallel_env"}, 100_000, flat=True),
     "speaker_listener": Task({"env_id": "mpe/simple_speaker_listener"}, 100_000),
     "foraging": Task({"env_id": "lbf/Foraging-8x8-2p-2f-v3"}, 100_000),
     "battle": Task({"env_id": "smax/2s3z"}, 100_000, metric="battle_won"),
     "corridors": Task({"env_id": "games/corridors"}, 30_000),
     "commons": Task({"env_id": "games/commons"}, 20_000),
     "joint_foraging": Task({"env_id": "lbf/Foraging-8x8-2p-2f-coop-v3"}, 200_000),
-    "traffic": Task({"env_id": "traffic/grid2x2", "info_metrics": {_WAITING: "mean"}}, 10_000, 10, _WAITING),
+    "traffic": Task(
+        {"env_id": "traffic/grid2x2", "info_metrics": {_WAITING: "mean"}},
+        10_000,
+        10,
+        _WAITING,
+        rule="dizoo.traffic.scripted:MaxPressure",
+    ),
     "wireless": Task({"env_id": "wireless/small"}, 20_000, 20),
-    "pathfinding": Task({"env_id": "pathfinding/8x8"}, 30_000, 200),
+    "pathfinding": Task(
+        {"env_id": "pathfinding/8x8"}, 30_000, 200, rule="dizoo.pathfinding.scripted:ShortestPath"
+    ),
     "balance": Task({"env_id": "vmas/balance", "team_reward": "mean"}, 70_000, 64),
     "cheetah": Task({"env_id": "dizoo.mamujoco.envs.robots:make", "team_reward": "mean"}, 100_000, 5),
     # Held out: do not tune the plan's rules on these.
@@ -63,8 +74,14 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
     actor: Any = learner
     if learner != "random":
         shutil.rmtree(folder, ignore_errors=True)
-        section = {"type": learner} | ({"entities": {"use": False}} if task.flat else {})
+        kind, _, aid = learner.partition("+")
+        section = {"type": kind} | ({"entities": {"use": False}} if task.flat else {})
         config = values | {"policy": section, "threads": 1, "log": {"quiet": True}}
+        config |= {
+            "": {},
+            "model": {"world_model": {"type": "ensemble"}},
+            "teacher": {"teacher": {"actor": task.rule}},
+        }[aid]
         policy = serial_pipeline(config, seed, max_env_step=task.steps, out_dir=folder)
         actor, run = load_actor(folder), read_run(folder)
         options = EnvOnly.parse(values | {"env": policy.env_options.model_dump()}).env
@@ -93,6 +110,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"Default: all of {', '.join(TASKS)}")
     parser.add_argument("--learners", nargs="+", default=["random", "sb3", "auto"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--steps", type=int, help="in place of each task's budget")
     parser.add_argument("--flat", action="store_true", help="read no task's entities; spread never does")
     parser.add_argument("--pogema", metavar="PYTHON", help="an interpreter that has pogema")
     parser.add_argument("--out", type=Path, default=Path("runs/first_try"))
@@ -102,9 +120,13 @@ def main() -> None:
     for name in arguments.tasks or TASKS:
         python = arguments.pogema if name == "pathfinding" else None
         task = TASKS[name]._replace(flat=TASKS[name].flat or arguments.flat)
+        task = task._replace(steps=arguments.steps or task.steps)
         for learner in arguments.learners:
             files = [
-                arguments.out / (name + "_flat" * task.flat) / learner / f"seed_{seed}.json"
+                arguments.out
+                / (name + "_flat" * task.flat + f"_{task.steps}" * bool(arguments.steps))
+                / learner
+                / f"seed_{seed}.json"
                 for seed in arguments.seeds[: 1 if learner == "random" else None]
             ]
             try:
@@ -116,7 +138,7 @@ def main() -> None:
                 words = _in_words([json.loads(file.read_bytes()) for file in files])
             except ConfigError as error:  # a simulator that is not installed, or actions that do not fit
                 words = f"not run: {error}"
-            print(f"{name:<18}{learner:<8}{words}", flush=True)
+            print(f"{name:<18}{learner:<14}{words}", flush=True)
 
 
 if __name__ == "__main__":

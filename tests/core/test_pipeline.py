@@ -11,7 +11,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ding_marl import ConfigError, EnvError, evaluate, load_actor, load_metrics, serial_pipeline
+from ding_marl import ConfigError, EnvError, Trainer, evaluate, load_actor, load_metrics, serial_pipeline
 from tests import tasks
 from tests.helpers import POLICIES, brief, config, rollouts, same_weights
 
@@ -219,3 +219,13 @@ def test_it_runs_off_the_main_thread_and_gives_back_what_it_borrows(tmp_path):
     thread.join()
     assert summary(tmp_path)["env_step"] == 64
     assert globals_() == before
+
+
+def test_early_episodes_are_truncated_and_not_scored(tmp_path):
+    early = {"policy.collect.early_time_limit": 2, "policy.collect.early_steps": 64}
+    values = brief("mappo", early | {"env.time_limit_is_terminal": True})
+    with Trainer(values, env_fn=tasks.Constant, out_dir=tmp_path) as run:
+        steps = run.step().rollout.steps
+        assert steps.team_truncated[:, 0].tolist() == [False, True] * 8 and run.ctx.episodes is None
+        steps = run.step().rollout.steps
+        assert set(run.ctx.episodes.lengths) == {5} and not steps.truncated.any()

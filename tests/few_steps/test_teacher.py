@@ -19,7 +19,7 @@ from ding_marl import (
     serial_pipeline,
 )
 from ding_marl.data import tree
-from ding_marl.envs.recordings import episode_files
+from ding_marl.middleware import Collector, Learner
 from ding_marl.middleware.demonstrations import played_back
 from ding_marl.policy.parts.imitation import _judge
 from ding_marl.registry import POLICY_REGISTRY
@@ -101,8 +101,8 @@ def test_a_recording_is_read_back_as_the_collector_would_have_stored_it(tmp_path
         live = rollouts.play(0)
         monkeypatch.setattr("ding_marl.envs.episodes.episode_seeds", lambda *_: seeds[0])
         evaluate(policy.actor(), env, 1, record=tmp_path / "data")
-        ((read, lacks),) = played_back(episode_files(tmp_path / "data", policy.spec, False), policy)
-    assert not lacks
+        playback, (read,) = played_back(tmp_path / "data", policy)
+    assert not playback.lacks
 
     def what_counts(played):
         steps, observed = played.rollout.steps, tree.index(played.rollout.observed, slice(-1))
@@ -219,21 +219,24 @@ def test_the_teacher_leads_then_advises_on_the_teams_own_steps_then_leaves(tmp_p
         "learning_rate": 1e-9,
     }
     with Trainer(brief("mappo", settings | {"teacher": teacher}), out_dir=tmp_path) as run:
+        run.stages.replace("collector", Collector(run))
         for iteration in range(4):
             rollout = run.step().rollout
             cues = rollout.observed.obs[0][0][:-1].argmax(-1)[..., None]
-            assert (rollout.steps.action[0] == cues).all() == (iteration == 0)
+            obeyed = rollout.steps.action[0] == cues
+            assert obeyed.all() == (iteration == 0)
             assert rollout.advice is None if iteration == 3 else (rollout.advice[0] == cues).all()
         assert run.stages["teacher"].summary()["teacher"]["mean_return"] == 3 * run.policy.spec.agent_num
 
 
 def test_a_recording_fills_the_replay_and_the_statistics_and_is_drawn_in_the_report(tmp_path):
     evaluate(Reader, tasks.Mortal, 5, record=tmp_path / "data")
-    values = brief("qmix", {"teacher.data": str(tmp_path / "data"), "teacher.updates": 100})
+    values, found = brief("qmix", {"teacher.data": str(tmp_path / "data"), "teacher.updates": 100}), []
     with Trainer(values, env_fn=tasks.Mortal, max_env_step=64, out_dir=tmp_path / "run") as run:
-        assert len(run.stages["learner"].replay) == 5
-        assert run.policy.acting.normalizers[0].parts[0].count == 5 * 23
+        run.stages.replace("learner", Learner(run))
+        run.stages.insert_before("collector", lambda ctx: found.append(len(run.stages["learner"].replay)))
         assert evaluate(run.run().actor(), tasks.Mortal, 5).mean_return == 23
+    assert found == [5] and run.policy.acting.normalizers[0].parts[0].count > 5 * 23 + 2 * 64
     report([tmp_path / "run"], tmp_path / "report.svg")
     assert "teacher" in (tmp_path / "report.svg").read_text(encoding="utf-8")
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["teacher"]["mean_return"] == 23
@@ -243,6 +246,65 @@ def test_a_pupil_learns_what_must_be_remembered(tmp_path):
     values = brief("bc", {"teacher.actor": f"{HERE}:Reader", "teacher.updates": 150})
     policy = serial_pipeline(values, env_fn=tasks.Memory, max_env_step=320, out_dir=tmp_path)
     assert evaluate(policy.actor(), tasks.Memory, 20).mean_return == 2
+
+
+def strip(folder, key):
+    for path in folder.glob("*.jsonl"):
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        path.write_text("\n".join(json.dumps({k: v for k, v in line.items() if k != key}) for line in lines))
+
+
+def test_in_a_log_of_turns_whoever_has_not_left_is_waiting(tmp_path):
+    evaluate("random", tasks.Nim, 1, record=tmp_path / "data")
+    strip(tmp_path / "data", "waiting")
+    with Trainer(brief("iql"), env_fn=tasks.Nim, out_dir=tmp_path / "run") as run:
+        (steps,) = (each.rollout.steps for each in played_back(tmp_path / "data", run.policy)[1])
+    assert steps.terminated[-1, 0].all() and not steps.terminated[:-1].any()
+
+
+@pytest.mark.parametrize(("key", "words"), [("action_masks", "action masks"), ("state", "lacks the state")])
+def test_a_recording_that_would_give_wrong_targets_is_not_replayed(tmp_path, capsys, key, words):
+    evaluate("random", "smax/3m", 12, record=tmp_path / "data")
+    strip(tmp_path / "data", key)
+    settings = {"env.env_id": "smax/3m", "teacher.data": str(tmp_path / "data"), "teacher.updates": 4}
+    with Trainer(
+        brief("qmix", settings | {"policy.learn.learning_starts": 999}), out_dir=tmp_path / "run"
+    ) as run:
+        assert run.step().episode >= len(run.stages["learner"].replay)
+    assert words in capsys.readouterr().err
+
+
+def test_recorded_episodes_are_not_those_that_are_scored(tmp_path):
+    scored = evaluate("random", "mpe/simple_spread", 2, env_options={"eval_kwargs": {"N": 4}})
+    options = {"eval_kwargs": {"N": 4}}
+    recorded = evaluate("random", "mpe/simple_spread", 2, env_options=options, record=tmp_path)
+    assert (len(scored.agent_returns), len(recorded.agent_returns)) == (4, 3)
+    assert not {*recorded.returns} & {*evaluate("random", "mpe/simple_spread", 2).returns}
+
+
+def test_the_teachers_score_is_not_that_of_its_short_episodes(tmp_path):
+    class Uneven(tasks.Task):
+        def reset(self, seed=None, options=None):
+            self.length = (2, 60)[seed % 2]
+            return super().reset(seed)
+
+    teacher = {"actor": f"{HERE}:Reader", "lead_steps": 128, "fade_steps": 9999}
+    with Trainer(brief("bc", {"teacher": teacher | {"updates": 1}}), env_fn=Uneven, out_dir=tmp_path) as run:
+        summaries = [(run.step(), run.stages["teacher"].summary())[1] for _ in range(6)]
+    score = summaries[-1]["teacher"]
+    assert not summaries[1] and score["mean_return"] * score["episodes"] >= 4 * 120
+
+
+def test_a_clone_that_is_resumed_is_scored_again_and_cannot_be_a_start(tmp_path):
+    values = brief("bc", log(tmp_path / "logs") | {"teacher.updates": 200, "max_minutes": 9})
+    serial_pipeline(values, env_fn=tasks.Task, max_train_iter=100, out_dir=tmp_path / "run")
+    policy = resume(tmp_path / "run", env_fn=tasks.Task, max_train_iter=200)
+    assert [row["train_iter"] for row in load_metrics(tmp_path / "run")] == [100, 200]
+    assert same_weights(load_actor(tmp_path / "run").network, policy.acting)
+    with pytest.raises(ConfigError, match=r"Use it as teacher\.actor"):
+        serial_pipeline(
+            brief("mappo", {"init_from": str(tmp_path / "run")}), env_fn=tasks.Task, out_dir=tmp_path / "next"
+        )
 
 
 PUPILS = [

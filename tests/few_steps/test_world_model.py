@@ -18,7 +18,7 @@ from tests import tasks
 from tests.helpers import brief, config, same_weights
 
 SLOW = pytest.mark.slow
-MODEL = {"world_model.type": "ensemble", "world_model.train_freq": 128}
+MODEL = {"world_model.type": "ensemble", "world_model.train_freq": 128, "world_model.ramp_steps": 256}
 TRUSTING = MODEL | {"world_model.tolerance": 1e9, "world_model.update_per_fit": 3, "world_model.ratio": 2}
 SPREAD = {"env.env_id": "mpe/simple_spread"}
 
@@ -213,6 +213,35 @@ def test_imagined_rollouts_start_from_real_steps_with_their_memory(tmp_path, few
         assert torch.equal(batch.observed.clock[0], clock[rows])
         assert len(steps.done) <= 3 and (steps.done.sum(0) == 1).all()
         assert torch.equal(steps.team_truncated, steps.done)  # a horizon is no end of the task
+
+
+@pytest.mark.parametrize("team_reward", ["sum", "mean"])
+def test_the_reward_that_is_imagined_is_the_one_that_the_team_learns_from(tmp_path, team_reward):
+    def shape(ctx):
+        ctx.rollout = ctx.rollout.with_bonus(np.full(ctx.rollout.steps.done.shape, 3, np.float32))
+
+    values = brief("mappo", TRUSTING | {"env.team_reward": team_reward})
+    with Trainer(values, env_fn=tasks.Constant, out_dir=tmp_path) as run:
+        run.stages.insert_before("learner", shape)
+        run.stages["world_model"]._options = run.config.world_model.model_copy(update={"update_per_fit": 60})
+        imagined = [run.step().metrics.get("imagined/reward") for _ in range(4)][-1]
+    assert imagined == pytest.approx({"sum": 4, "mean": 3.5}[team_reward], abs=0.1)
+
+
+def test_a_recurrent_actor_critic_replays_imagined_steps_of_every_clock(tmp_path, few_copies):
+    clocks = set()
+
+    class Watch:
+        def __call__(self, ctx):
+            pass
+
+        def transform_batch(self, batch, ctx):
+            clocks.update(batch.observed.clock[0].tolist())
+            return batch
+
+    values = brief("masac", TRUSTING | {"policy.model.use_lstm": True})
+    serial_pipeline(values, env_fn=Walk, max_env_step=320, stages=[Watch()], out_dir=tmp_path)
+    assert len(clocks) > 6
 
 
 def test_a_rollout_is_cut_where_the_members_disagree(tmp_path):

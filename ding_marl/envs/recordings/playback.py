@@ -73,7 +73,8 @@ class Playback(BatchedEnv):
         self._places = {str(agent): (agent, *place) for agent, place in spec.places.items()}
         self._known = set(map(str, spec.description["env_agents"]))
         self.actions = spec.allocate_actions(num_envs)  # those of each copy's present step
-        self.lacks: set[str] = set()  # what values could not be learned without
+        self.lacks: dict[str, Path] = {}  # what values cannot be learned without, and a file that lacks it
+        self.have_acted = np.zeros(spec.agent_num, bool)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         for copy in indices.tolist():
@@ -92,7 +93,8 @@ class Playback(BatchedEnv):
 
     def _pay(self, copy: int, line: dict[str, Any]) -> None:
         outcome = self.outcome
-        self.lacks |= set() if "rewards" in line else {"rewards"}
+        if "rewards" not in line:
+            self._lack("rewards", copy)
         for name, (_, _, _, place) in self._of_team(line, "rewards"):
             if not isinstance(reward := line["rewards"][name], int | float) or not abs(reward) < 3e38:
                 raise ValueError(f"the reward of agent '{name}' is {reward!r}")
@@ -111,11 +113,15 @@ class Playback(BatchedEnv):
                 outcome.truncated[copy] |= observed.alive[0] & ~outcome.terminated[copy]
             observed.alive[0] = outcome.truncated[copy]
             observed.acts[0] = shown & ~self._flags(line, "waiting")
-            self.lacks |= (
-                {"last observations"} if (observed.acts | observed.alive).any() and not shown.any() else set()
-            )
+            if (observed.alive[0] & ~shown & (not self.spec.turn_based or not shown.any())).any():
+                self._lack("last observations", copy)
         else:
-            observed.alive[0] = observed.acts[0] | self._flags(line, "waiting")
+            waiting = self._flags(line, "waiting")
+            if self.spec.turn_based and "waiting" not in line:  # everyone who has not left
+                left = (outcome.terminated[copy] | outcome.truncated[copy]) & (self._episodes[copy].step > 0)
+                waiting = observed.alive[0] & ~left
+            observed.alive[0] = observed.acts[0] | waiting
+            self.have_acted |= observed.acts[0]
             if "actions" not in line:
                 raise ValueError('the line has neither "actions" nor "end"')
         for name, (agent, number, member, place) in self._places.items():
@@ -136,7 +142,7 @@ class Playback(BatchedEnv):
         if self.spec.state and "state" in line:
             _read(self.spec.state, line["state"], tree.index(observed.state, 0), "state")
         elif self.spec.state and line.get("end") != "terminated":
-            self.lacks.add("the state")
+            self._lack("the state", copy)
 
     def _see(self, agent: Any, observed: Observed, line: dict[str, Any]) -> None:
         number, member, _ = self.spec.places[agent]
@@ -157,6 +163,9 @@ class Playback(BatchedEnv):
             masks[member] = given
         else:
             self.spec.mask_readers[agent].read(value, {}, masks[member], lambda *_: None)
+
+    def _lack(self, what: str, copy: int) -> None:
+        self.lacks.setdefault(what, self._episodes[copy].path)
 
     def _of_team(self, line: dict[str, Any], key: str) -> list[tuple[str, Any]]:
         """A recording may also hold the agents outside `env.team`."""

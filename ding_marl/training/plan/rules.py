@@ -15,6 +15,7 @@ from ding_marl.training.plan.planner import Planner
 FEW_STEPS = 100_000  # up to here, steps are dearer than updates
 _STEPS_FOR_A_COPY = 10_000  # with fewer, more copies cost memory and start-up, and long episodes never end
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
+_EARLY_EPISODE = 100
 _FEW_AGENTS = 4
 _EPOCHS_FOR_SETS = 3
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
@@ -61,6 +62,8 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                 "a choice that is never tried again cannot be found to be better",
                 {"policy.learn.probability_floor": 0.1},
             )
+        if planner["world_model"] is not None and traits.payoff == "steady":
+            _imagining(planner, spec)
         changes = planner["env.schedule"] or planner["env.others"] == "pool"
         if changes and not any(group.action.continuous for group in spec.groups):
             planner.decide(
@@ -142,6 +145,13 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> 
     )
 
 
+def _imagining(planner: Planner, spec: EnvSpec) -> None:
+    values: dict[str, Any] = {"policy.model.encoder_hidden_size_list": [128, 128]}
+    if not any(group.action.continuous for group in spec.groups):
+        values["policy.learn.entropy_weight"] = 0.1
+    planner.decide("imagined steps are plenty, and can fill wider networks and pay for exploring", values)
+
+
 def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
     _explore(planner)
     if planner["init_from"] is not None:
@@ -204,14 +214,28 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             planner.decide("a few actors can each afford a role of their own", {"policy.share_params": False})
     if traits.length > _LONG_EPISODE:
         planner.decide(
-            "long episodes need several rewards in a target, and targets and temperatures that move slowly",
+            "long episodes need several rewards in a target, and targets that move slowly",
+            {"policy.nstep": 3, "policy.learn.target_update_theta": 0.02},
+        )
+        planner.decide(
+            "actors that cool too soon settle for the first thing that pays",
+            # With a world model there are several times as many updates for a real step.
             {
-                "policy.nstep": 5,
-                "policy.learn.target_update_theta": 0.02,
-                "policy.learn.learning_rate_alpha": 3e-3,
+                "policy.learn.alpha": 1.0,
+                "policy.learn.learning_rate_alpha": 4e-4 if planner["world_model"] else 1e-3,
             },
         )
-    _replay(planner, 1 / 4)
+    budget, is_continuous = planner["max_env_step"], not any(group.action.branches for group in spec.groups)
+    is_long = is_continuous and traits.payoff == "steady" and traits.length > 2 * _EARLY_EPISODE
+    if is_long and planner["teacher"] is None and not planner["constraints"]:
+        planner.decide(
+            "a clumsy team gets stuck, and would spend most of a long episode there",
+            {
+                "policy.collect.early_steps": min(budget // 4, 25_000) or 1,
+                "policy.collect.early_time_limit": _EARLY_EPISODE,
+            },
+        )
+    _replay(planner, 1 / 2 if is_long and planner["world_model"] is None else 1 / 4)
 
 
 def _explore(planner: Planner) -> None:
