@@ -57,9 +57,10 @@ def test_the_deployment_page_runs(cli, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["entities.md", "goals.md"])
+@pytest.mark.parametrize("page", ["entities.md", "goals.md", "teacher.md"])
 def test_all_the_commands_on_a_page_run(cli, page):
-    shutil.copy(DOCS / "examples" / "goals.py", ".")
+    for name in ("goals.py", "teacher.py"):
+        shutil.copy(DOCS / "examples" / name, ".")
     for seed in range(3 * (page == "goals.md")):
         assert cli("train", "two_step_qmix", "--max-env-step", 64, "--out", f"runs/seed-{seed}").status == 0
     for line in "".join(blocks(page, "sh")).splitlines():
