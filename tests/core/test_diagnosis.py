@@ -100,7 +100,7 @@ def inflate(ctx):
             ["The critic explains nothing", "critic_learning_rate"],
         ),
         (
-            planned("mappo", {"policy.learn.learning_rate": 0.5}),
+            planned("mappo", {"policy.learn.learning_rate": 0.5, "policy.learn.probability_floor": 0}),
             tasks.Task,
             [],
             ["Steps far too large", "learning_rate=0.05", "Entropy collapsed", "entropy_weight=0.03"],

@@ -103,7 +103,8 @@ def test_mypy_catches_a_misspelt_option_in_each_policy(tmp_path, monkeypatch):
         "".join(
             f"from {each.__module__} import {each.__name__}\n"
             f"def read_{number}(policy: {each.__name__}) -> None:\n"
-            "    policy.options.learn.learning_rate, policy.options.learn.lerning_rate\n"
+            f"    policy.options.learn.{'anneal' if each.needs_teacher else 'learning_rate'}\n"
+            "    policy.options.learn.lerning_rate\n"
             for number, each in enumerate(policies)
         )
     )

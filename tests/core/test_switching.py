@@ -198,7 +198,7 @@ def test_other_ways_to_collect_and_keys_of_ours(changes, key, expected):
     ("changes", "words"),
     [
         ({"policy.learn.learning_rat": 0.1}, "Unknown or unused key 'policy.learn.learning_rat'"),
-        ({"world_model.type": "dreamer"}, "Unknown or unused key 'world_model.type'"),
+        ({"world_model.type": "dreamer"}, "Unknown world_model 'dreamer'. Choose from: ensemble"),
         ({"policy.learn.grad_clip_value": 1}, "'policy.learn.clip_value' and 'policy.learn.grad_clip_value'"),
         ({"policy.collect.n_sample": "many"}, "policy.collect.n_sample: Expected a positive number"),
         ({"policy.collect.unroll_len": 0}, "policy.collect.unroll_len: Expected a positive number"),

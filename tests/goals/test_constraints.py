@@ -123,9 +123,8 @@ def scripted(folder, results, settings):
 
 
 def test_best_is_the_best_team_that_keeps_the_limit(tmp_path):
-    summary = scripted(
-        tmp_path, [(9.0, 2.0), (3.0, 1.0), (2.0, 0.0), (8.0, 1.1)], {"constraints.cost.limit": 1}
-    )
+    settings = {"constraints.cost.limit": 1, "policy.eval.actions": "greedy"}  # so training does not count
+    summary = scripted(tmp_path, [(9.0, 2.0), (3.0, 1.0), (2.0, 0.0), (8.0, 1.1)], settings)
     assert (summary["best_eval_return"], summary["best_costs"], summary["keeps_limits"]) == (
         3,
         {"cost": 1},
