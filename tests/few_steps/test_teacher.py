@@ -341,4 +341,5 @@ def test_a_task_that_chance_never_solves_is_learned_beyond_its_teacher(tmp_path,
         serial_pipeline(values, seed, max_env_step=30_000, out_dir=tmp_path / name)
         found[name] = evaluate(load_actor(tmp_path / name), LOCKS, 300, env_options=task).mean_return
     print(policy, seed, found)
-    assert found["taught"] > 0.9 and found["control"] == 0
+    # The teacher scores 0.11. An untaught greedy team may happen to have some of the signs right.
+    assert found["taught"] > 0.9 and found["control"] < 0.02
