@@ -59,9 +59,9 @@ def played_as_state(played: Played) -> dict[str, Any]:
 
 def played_from_state(state: dict[str, Any], like: Batch) -> Played:
     episodes = None if state["episodes"] is None else Episodes(**state["episodes"])
-    shape = like = like._replace(final=None, advice=None)
+    shape = like._replace(final=None, advice=None)
     if len(state["rollout"]) > len(tree.arrays(shape)):
-        shape = like._replace(final=like.observed)
+        shape = shape._replace(final=like.observed)
     return Played(tree.refill(shape, [np.array(array) for array in state["rollout"]]), episodes)
 
 

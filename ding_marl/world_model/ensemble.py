@@ -40,7 +40,6 @@ class Ensemble(WorldModel):
 
     Options = EnsembleOptions
     options: EnsembleOptions
-    owners: Tensor
     any_ended: Tensor
 
     def __init__(self, layout: Layout, options: EnsembleOptions) -> None:
@@ -48,8 +47,6 @@ class Ensemble(WorldModel):
         spec, blocks = layout.spec, layout.blocks
         self.features, self.clock = Features(layout), Standardizer((1,))
         self.rewards: Any = nn.ModuleList(Standardizer((1,), limit=None) for _ in spec.groups)
-        owners = [place for place, row in enumerate(row for block in blocks for row in block) for _ in row]
-        self.register_buffer("owners", torch.tensor(owners), persistent=False)  # each column's agent
         self.register_buffer("any_ended", torch.tensor(False))
 
         # The table that `_table` makes: each group's agents and then their mean, the state, and the clock.
@@ -84,7 +81,7 @@ class Ensemble(WorldModel):
 
     def observe(self, steps: RealSteps) -> None:
         before = steps.before
-        self.features.update(before.seen, steps.next_seen, self.features.counted(steps, self.owners))
+        self.features.update(steps)
         self.clock.update(before.clock[:, None])
         self.any_ended |= steps.terminated.any()
         for group, rewards in zip(self.layout.spec.groups, self.rewards):
@@ -93,7 +90,7 @@ class Ensemble(WorldModel):
     def loss(self, steps: RealSteps) -> Tensor:
         before, features = steps.before, self.features
         output, columns, end = self._dynamics(before)
-        counted = features.counted(steps, self.owners)[:, columns]
+        counted = features.counted(steps)[:, columns]
         error = torch.where(counted, features.error(output, before.seen, steps.next_seen, columns), 0.0)
         shift, scale = self._reward_units()
         outcome = (self._rewards(steps) - (steps.reward - shift) * scale).square()
@@ -105,7 +102,7 @@ class Ensemble(WorldModel):
     def predict(self, before: Move, rng: np.random.Generator) -> Prediction:
         output, columns, end = self._dynamics(before)
         members, rows = output.shape[:2]
-        chosen = self.owners.new_tensor(rng.integers(members, size=rows))
+        chosen = columns.new_tensor(rng.integers(members, size=rows))
         next_seen = self.features.draw(output[chosen, torch.arange(rows)], before.seen, columns, rng)
         ends = torch.zeros_like(before.alive)
         if end is not None:  # one draw serves the whole team, whose agents mostly end together
@@ -114,7 +111,7 @@ class Ensemble(WorldModel):
         reward, (shift, scale) = self._rewards(steps), self._reward_units()
         expected = self.features.expected(output, columns)
         doubt = _variance(expected).sum(-1) / max(len(columns), 1) + _variance(reward).mean(-1)
-        next_seen = next_seen * self.features.counted(steps, self.owners)  # the absent see nothing
+        next_seen = next_seen * self.features.counted(steps)  # the absent see nothing
         return Prediction(next_seen, (reward.mean(0) / scale + shift) * before.alive, ends, doubt)
 
     def _dynamics(self, before: Move) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -136,7 +133,7 @@ class Ensemble(WorldModel):
     def _rewards(self, steps: RealSteps) -> Tensor:
         """[E, R, N] standardised. What an agent is shown as it terminates is not predicted, so not read."""
         before = steps.before
-        next_seen = torch.where(self.features.counted(steps, self.owners), steps.next_seen, before.seen)
+        next_seen = torch.where(self.features.counted(steps), steps.next_seen, before.seen)
         change = self.features.change(before.seen, next_seen).clamp(-10, 10)
         table = torch.cat([self._table(before._replace(seen=next_seen)), change, steps.terminated], -1)
         return torch.cat([network(table)[..., 0, 0] for network in self.outcomes], 2)

@@ -22,6 +22,7 @@ _MARGIN = 0.1  # of a feature's range, by which imagination may pass it
 class Features(nn.Module):
     """Like agents share their statistics, as they share their networks. Buffers are [F]."""
 
+    owners: Tensor
     source: Tensor
     changes: Tensor
     whole: Tensor
@@ -34,7 +35,9 @@ class Features(nn.Module):
         self.values, self.steps = (
             nn.ModuleList(Standardizer(block.shape[1:]) for block in layout.blocks) for _ in range(2)
         )
-        size = (layout.size,)
+        size, rows = (layout.size,), [row for block in layout.blocks for row in block]
+        owners = [place for place, row in enumerate(rows) for _ in row]  # an agent, or N for the state
+        self.register_buffer("owners", torch.tensor(owners), persistent=False)
         self.register_buffer("source", torch.zeros(size, dtype=torch.long))  # the first that always equals it
         self.register_buffer("changes", torch.zeros(size, dtype=torch.bool))
         self.register_buffer("whole", torch.ones(size, dtype=torch.bool))
@@ -49,8 +52,8 @@ class Features(nn.Module):
     def binary(self) -> Tensor:
         return self.whole & (self.low >= 0) & (self.high <= 1)
 
-    def update(self, seen: Tensor, next_seen: Tensor, counted: Tensor) -> None:
-        """`counted` [R, F] leaves out the agents that are absent before or after a step."""
+    def update(self, steps: RealSteps) -> None:
+        seen, next_seen, counted = steps.before.seen, steps.next_seen, self.counted(steps)
         both, change = torch.cat([seen, next_seen]), next_seen - seen
         self.changes |= ((change != 0) & counted).any(0)
         self.whole &= (both == both.round()).all(0)
@@ -58,11 +61,11 @@ class Features(nn.Module):
         first: dict[tuple[int, bytes], int] = {}
         keys = zip(self.source.tolist(), (column.tobytes() for column in both.T.cpu().numpy()))
         self.source.copy_(torch.tensor([first.setdefault(key, place) for place, key in enumerate(keys)]))
-        for block, values, steps in zip(self._blocks, self.values, self.steps):
+        for block, values, changes in zip(self._blocks, self.values, self.steps):
             if block.size:
                 present = counted[:, block[:, 0]]
                 values.update(seen[:, block][present])  # type: ignore[operator]
-                steps.update(change[:, block][present])  # type: ignore[operator]
+                changes.update(change[:, block][present])  # type: ignore[operator]
 
     def standardized(self, seen: Tensor) -> Tensor:
         shift, scale = (self._by_column(self.values, name) for name in ("shift", "scale"))
@@ -109,10 +112,10 @@ class Features(nn.Module):
         margin = torch.where(self.whole, 0.0, _MARGIN * (self.high - self.low))
         return drawn.clamp(self.low - margin, self.high + margin)[:, self.source]
 
-    def counted(self, steps: RealSteps, owners: Tensor) -> Tensor:
-        """[R, F] given each column's agent `owners`, which is N for the state."""
+    def counted(self, steps: RealSteps) -> Tensor:
+        """[R, F] the features of agents that are present before and after each step."""
         stays = steps.before.alive & ~steps.terminated
-        return torch.cat([stays, stays.any(1, keepdim=True)], 1)[:, owners]
+        return torch.cat([stays, stays.any(1, keepdim=True)], 1)[:, self.owners]
 
     def _by_column(self, statistics: nn.ModuleList, name: str) -> Tensor:
         return torch.cat([getattr(each, name).repeat(len(b)) for each, b in zip(statistics, self._blocks)])
