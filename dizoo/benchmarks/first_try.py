@@ -77,12 +77,12 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
         kind, _, aid = learner.partition("+")
         section = {"type": kind} | ({"entities": {"use": False}} if task.flat else {})
         config = values | {"policy": section, "threads": 1, "log": {"quiet": True}}
-        config |= {
+        aids: dict[str, dict[str, Any]] = {
             "": {},
             "model": {"world_model": {"type": "ensemble"}},
             "teacher": {"teacher": {"actor": task.rule}},
-        }[aid]
-        policy = serial_pipeline(config, seed, max_env_step=task.steps, out_dir=folder)
+        }
+        policy = serial_pipeline(config | aids[aid], seed, max_env_step=task.steps, out_dir=folder)
         actor, run = load_actor(folder), read_run(folder)
         options = EnvOnly.parse(values | {"env": policy.env_options.model_dump()}).env
         symptoms = find_symptoms(run.rows, run.config, run.summary.get("random"), ended=True)
