@@ -8,6 +8,7 @@ import numpy as np
 
 from ding_marl.data import tree
 from ding_marl.envs.runner import Episodes, Runner, sum_to_zero
+from ding_marl.envs.speakers import Speakers
 
 USUAL_LENGTH = 100  # of an episode, where nothing tells
 _MOSTLY, _RARELY = 0.5, 0.1
@@ -29,6 +30,7 @@ class Traits:
     own_rewards: bool = False  # every agent is paid, and not as the others are
     spillover: bool = False  # an agent's choice visibly moved the others' rewards, at once or soon
     binary_observations: bool = False  # nothing but 0 and 1 was observed
+    speakers: tuple[str, ...] = ()  # the agents whose choices are messages to others
 
     @property
     def payoff(self) -> Literal["last", "rare", "contest", "steady"]:
@@ -54,7 +56,7 @@ class PlayRecord:
         self._acts = runner.observed.acts.copy()
         self._rows: list[tuple[Any, ...]] = []
         self._terminated_at: list[int] = []
-        self._binary = True
+        self._binary, self._speakers = True, Speakers(runner.env.spec)
         self._longest = self.steps = 0
         self.is_cut = False  # the runner's time limit is not the task's
 
@@ -67,6 +69,7 @@ class PlayRecord:
             copy = np.arange(len(moved))
             row = outcome.reward, runner.team_reward, ended, self._acts, list(actions), copy
             self._rows.append(tree.index(row, moved))
+            self._speakers.add(self._acts, actions, observed, moved & ~outcome.done)
             self._terminated_at += observed.clock[moved & ended & ~outcome.truncated.any(1)].tolist()
             self._longest = max(self._longest, int(observed.clock[moved].max(initial=0)))
             self.steps += int(moved.sum())
@@ -101,6 +104,7 @@ class PlayRecord:
                 for discount in (0, 0.8)
             ),
             binary_observations=self._binary,
+            speakers=self._speakers.find(),
         )
 
     def _spills_over(self, reward: np.ndarray, acts: np.ndarray, actions: list[np.ndarray]) -> bool:

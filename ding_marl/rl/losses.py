@@ -37,14 +37,37 @@ def floor_shortfall(
     It is a hinged log barrier (Agarwal et al., 2021). Unlike entropy, it still pulls on a choice whose
     probability is almost 0.
     """
+    terms = []
+    for log_p, allowed in branch_log_probs(output, mask, branches):
+        count = allowed.sum(0).clamp(min=1)
+        terms.append(torch.where(allowed, ((floor / count).log() - log_p).relu(), 0.0).sum(0) / count)
+    return sum(terms[1:], terms[0])
+
+
+def signalling(output: Tensor, mask: Tensor | None, branches: Sequence[int], counted: Tensor) -> Tensor:
+    """[n] how much each agent's choice tells of what it sees, over the `counted` [L, M, n] steps.
+
+    It is the mutual information H(mean pi) - mean H(pi), summed over the branches (Eccles et al., 2019).
+    """
+    share = counted / counted.sum((0, 1)).clamp(min=1)
+    terms = []
+    for log_p, _ in branch_log_probs(output, mask, branches):
+        weighted = log_p.exp() * share  # [choices, L, M, n]
+        mean = weighted.sum((1, 2))
+        terms.append((weighted * log_p).sum((0, 1, 2)) - (mean * (mean + 1e-12).log()).sum(0))
+    return sum(terms[1:], terms[0])
+
+
+def branch_log_probs(
+    output: Tensor, mask: Tensor | None, branches: Sequence[int]
+) -> list[tuple[Tensor, Tensor]]:
+    """For each branch, the log-probabilities and which choices are legal; both [choices, ...]."""
     scores = output[..., : sum(branches)].movedim(-1, 0).contiguous()
     legal = torch.ones_like(scores, dtype=torch.bool) if mask is None else mask.movedim(-1, 0)
-    terms = []
-    for logits, allowed in zip(scores.split(list(branches)), legal.split(list(branches))):
-        count = allowed.sum(0).clamp(min=1)
-        shortfall = (floor / count).log() - mask_scores(logits, allowed).log_softmax(0)
-        terms.append(torch.where(allowed, shortfall.relu(), 0.0).sum(0) / count)
-    return sum(terms[1:], terms[0])
+    return [
+        (mask_scores(logits, allowed).log_softmax(0), allowed)
+        for logits, allowed in zip(scores.split(list(branches)), legal.split(list(branches)))
+    ]
 
 
 def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:

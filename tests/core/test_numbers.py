@@ -11,7 +11,13 @@ from torch.distributions import Categorical, Normal
 from ding_marl import RunError
 from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.rl.distributions import chosen_value, greedy, log_prob_and_entropy
-from ding_marl.rl.losses import clipped_surrogate, clipped_value_error, floor_shortfall, standardize
+from ding_marl.rl.losses import (
+    clipped_surrogate,
+    clipped_value_error,
+    floor_shortfall,
+    signalling,
+    standardize,
+)
 from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
 
 
@@ -111,3 +117,11 @@ def test_the_floor_pulls_only_on_legal_choices_that_are_under_it():
     assert shortfall.item() == pytest.approx((math.log(0.05) + 100) / 2 + math.log(0.05 / 0.02) / 2)
     assert torch.autograd.grad(shortfall, logits)[0][0].tolist() == pytest.approx([0.5, -0.5, 0, 0.49, -0.49])
     assert floor_shortfall(logits[:, 3:], None, (2,), 0.03).item() == 0
+
+
+def test_signalling_is_what_a_choice_tells_of_the_step():
+    sure = torch.eye(3) * 100
+    agents = [sure[[0, 1, 2, 0]], sure[[0, 0, 1, 2]], sure[[1, 1, 1, 0]], torch.zeros(4, 3)]
+    counted = torch.tensor([True, True, True, False])[:, None, None].expand(4, 1, 4)
+    told = signalling(torch.stack(agents, 1)[:, None], None, (3,), counted)
+    assert told.tolist() == pytest.approx([math.log(3), math.log(3) - 2 / 3 * math.log(2), 0, 0], abs=1e-6)

@@ -80,8 +80,13 @@ def plan_of(tmp_path, name, settings=None, budget=100_000, **arguments):
         (Thieves, dict(spillover=True)),
         (Unpaid, dict(own_rewards=False)),
         ("games/commons", dict(own_rewards=True, spillover=True, binary_observations=False)),
-        ("mpe/simple_speaker_listener", dict(length=25, steps=1500, own_rewards=False)),
-        ("smax/2s3z", dict(payoff="contest")),
+        (
+            "mpe/simple_speaker_listener",
+            dict(length=25, steps=1500, own_rewards=False, speakers=("speaker_0",)),
+        ),
+        ("mpe/simple_reference", dict(speakers=("agent_0", "agent_1"))),
+        ("mpe/simple_spread", dict(speakers=())),
+        ("smax/2s3z", dict(payoff="contest", speakers=())),
         ("lbf/Foraging-8x8-2p-2f-v3", dict(length=50, payoff="rare")),
     ],
 )

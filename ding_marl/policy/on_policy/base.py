@@ -35,11 +35,12 @@ from ding_marl.rl.losses import (
     explained_variance,
     floor_shortfall,
     masked_mean,
+    signalling,
     standardize,
 )
 
 _ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
-_FLOOR_WEIGHT = 0.3  # beside advantages whose deviation is 1
+_FLOOR_WEIGHT, _SIGNALLING_WEIGHT = 0.3, 0.2  # beside advantages whose deviation is 1
 
 
 class OnPolicyLearnOptions(LearnOptions):
@@ -64,6 +65,11 @@ class PPOLearnOptions(OnPolicyLearnOptions):
         "still tried. `anneal` lowers it.",
         ge=0,
         lt=1,
+    )
+    speakers: list[str | int] = option(
+        [],
+        "Agents whose discrete choices are messages. They, and those with equal spaces, get a bonus for "
+        "saying different things of different sights. `anneal` lowers it.",
     )
     value_clip: float | None = option(
         None, "How far from its old prediction a critic is rewarded for moving.", gt=0
@@ -159,6 +165,7 @@ class OnPolicy(Policy):
     def build(self) -> Behavior:
         self.critics: dict[str, Critic] = {}
         self._further: dict[str, FurtherReward] = {}
+        self._speaking = _speaking_groups(getattr(self.options.learn, "speakers", ()), self.spec.groups)
         actor, self.critic = self.build_actor_critic()
         self.pending = PendingDecisions(self.spec)
         self.add_state("pending", self.pending, "held", per_copy=True)
@@ -290,12 +297,17 @@ class OnPolicy(Policy):
     def clipped_loss(
         self, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group], clip: float
     ) -> Tensor:
-        """PPO's loss, with its entropy bonus and its floor. Logs its metrics."""
+        """PPO's loss, with its entropy bonus, its floor and the speakers' bonus. Logs its metrics."""
         learn = self.options.learn
         entropy_weight = self.fresh(lambda: self.annealing * learn.entropy_weight)
         arguments = outputs, samples, groups, clip, entropy_weight
         loss, metrics = self.backend.ppo_loss(functools.partial(ppo_loss, *arguments), *arguments)
         self.meter.add(**dict(zip(_ACTOR_METRICS, metrics)))
+        counted = samples.counted.split([output.shape[2] for output in outputs], 2) if self._speaking else ()
+        for output, mask, group, own in zip(outputs, samples.mask, groups, counted):
+            if group in self._speaking:
+                told = signalling(output, mask, group.action.branches, own).sum() / samples.counted.shape[2]
+                loss = loss - self.fresh(lambda: self.annealing * _SIGNALLING_WEIGHT) * told
         if not (isinstance(learn, PPOLearnOptions) and learn.probability_floor):
             return loss
         floor = self.fresh(lambda: self.annealing * learn.probability_floor)
@@ -332,6 +344,16 @@ class OnPolicy(Policy):
     def _note(self, critic: str, **metrics: Any) -> None:
         prefix = "" if critic == "reward" else f"{critic}/"
         self.meter.add(**{prefix + name: value for name, value in metrics.items()})
+
+
+def _speaking_groups(speakers: Sequence[str | int], groups: Sequence[Group]) -> list[Group]:
+    able = {str(agent): group for group in groups if group.action.branches for agent in group.agents}
+    if unable := [name for name in speakers if str(name) not in able]:
+        raise ConfigError(
+            f"policy.learn.speakers names {unable}, but the agents with discrete choices are {list(able)}. "
+            "Name some of those."
+        )
+    return [able[str(name)] for name in speakers]
 
 
 def _saved_as(critic: str) -> str:

@@ -62,6 +62,11 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                 "a choice that is never tried again cannot be found to be better",
                 {"policy.learn.probability_floor": 0.1},
             )
+        if traits.speakers and not traits.zero_sum:
+            planner.decide(
+                "some choices are messages, and nobody learns to listen until they mean something",
+                {"policy.learn.speakers": list(traits.speakers)},
+            )
         if planner["world_model"] is not None and traits.payoff == "steady":
             _imagining(planner, spec)
         changes = planner["env.schedule"] or planner["env.others"] == "pool"
