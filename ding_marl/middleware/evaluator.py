@@ -20,7 +20,7 @@ from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
 from ding_marl.middleware.ranking import Ranking, Standing
-from ding_marl.middleware.sampling_check import SamplingCheck
+from ding_marl.middleware.sampling_check import SamplingCheck, is_clear
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.policy.base import load_weights
 
@@ -161,7 +161,8 @@ class Evaluator:
         score, best = self._comparable_scores(played, ctx.best_eval_return)
         ranking = self._ranking
         standing = ranking.with_training_costs(ranking.standing(played, ctx, ranking.latest))
-        if ranking.order(standing, score) >= ranking.order(self._best_standing or standing, best):
+        is_better = ranking.order(standing, score) >= ranking.order(self._best_standing or standing, best)
+        if is_better or self._is_settled_and_level(ctx, played):
             if ctx.best_eval_step == ctx.env_step:  # a team from before a resume, of this very step
                 self._trainer.best_team = None
             ctx.best_eval_step = ctx.env_step
@@ -169,6 +170,14 @@ class Evaluator:
         stop_value = self._options.stop_value
         if stop_value is not None and ranking.has_reached(stop_value, standing, ctx.last_eval_return):
             ctx.stop("stop_value")
+
+    def _is_settled_and_level(self, ctx: Context, played: Episodes) -> bool:
+        """The best of many scores on a few episodes is lucky, so the last team may be a little behind it."""
+        learn = self._trainer.config.policy.learn
+        if self._ranking.in_use or not (learn.anneal and ctx.env_step >= (learn.anneal_steps or math.inf)):
+            return False
+        behind = [best - last for best, last in zip(self._best_returns, played.returns.tolist())]
+        return ctx.env_step >= self._trainer.config.max_env_step and bool(behind) and not is_clear(behind, 1)
 
     def _play_better_way(self, ctx: Context) -> tuple[Episodes, int | None]:
         policy, check = ctx.policy, self._sampling

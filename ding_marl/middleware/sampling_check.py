@@ -2,13 +2,20 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ding_marl.envs.runner import Episodes
 
 _EVALUATIONS_POOLED, _FEWEST_EPISODES = 3, 4
-_TO_SWITCH, _TO_STAY = 2.0, 1.0  # standard errors of the gain
+_TO_SWITCH = 1.5  # standard errors of the gain
+
+
+def is_clear(gains: Sequence[float], standard_errors: float) -> bool:
+    """Whether the mean of the gains, each on one episode, is above 0 by that much."""
+    error = np.std(gains, ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    return bool(np.mean(gains) > standard_errors * error)
 
 
 @dataclasses.dataclass
@@ -31,8 +38,7 @@ class SamplingCheck:
         """Both played the same episodes."""
         gains = [drawn - best for drawn, best in zip(sampled.returns.tolist(), greedy.returns.tolist())]
         self.gains = [*self.gains, gains][-_EVALUATIONS_POOLED:]
-        pooled = np.concatenate(self.gains)
-        if len(pooled) < _FEWEST_EPISODES or np.mean(gains) <= 0:
-            return False
-        error = pooled.std(ddof=1) / math.sqrt(len(pooled))
-        return bool(pooled.mean() > (_TO_STAY if so_far else _TO_SWITCH) * error)
+        pooled = [gain for each in self.gains for gain in each]
+        if so_far:  # a few episodes in which greedy play was lucky do not undo what has been found
+            return is_clear(pooled, 0) and not is_clear([-gain for gain in gains], _TO_SWITCH)
+        return len(pooled) >= _FEWEST_EPISODES and is_clear(gains, 0) and is_clear(pooled, _TO_SWITCH)

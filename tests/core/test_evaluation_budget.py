@@ -100,16 +100,26 @@ def test_a_key_that_the_user_sets_wins(tmp_path, settings, points):
     assert train(tmp_path, lambda *_: 50, settings, 4000)[1] == points
 
 
-def test_teams_are_compared_on_the_episodes_that_both_played(tmp_path, monkeypatch):
-    """Episodes 2 and 3 are easy, so the first team has the highest mean, and the second is the better."""
-    scores = iter([[1, 1, 9, 9], [2, 2], [2, 1, 9]])
+@pytest.mark.parametrize(
+    ("scores", "anneal", "best"),
+    [
+        # Episodes 2 and 3 are easy, so the first team has the highest mean, and the second is the better.
+        ([[1, 1, 9, 9], [2, 2], [2, 1, 9]], False, (400, 2)),
+        # The last team is 0.3 standard errors behind the first, and then 1.7.
+        ([[4, 1, 4, 3], [0, 0], [1, 4, 3, 3]], True, (600, 2.75)),
+        ([[4, 1, 4, 3], [0, 0], [1, 4, 3, 3]], False, (200, 3)),
+        ([[4, 1, 4, 3], [0, 0], [3, 1, 3, 3]], True, (200, 3)),
+    ],
+)
+def test_teams_are_compared_on_the_episodes_that_both_played(tmp_path, monkeypatch, scores, anneal, best):
+    scores = iter(scores)
 
     def play(self, player):
         returns = np.array(next(scores), float)
         return Episodes(returns, returns[:, None], np.ones(len(returns), int), {})
 
     monkeypatch.setattr(Evaluator, "_play_within_budget", play)
-    settings = {"policy.eval.every_steps": 200, "policy.eval.share": 1}
+    settings = {"policy.eval.every_steps": 200, "policy.eval.share": 1, "policy.learn.anneal": anneal}
     serial_pipeline(
         config("mappo", SMALL | settings),
         env_fn=lambda: Counted(lambda *_: 2),
@@ -117,7 +127,7 @@ def test_teams_are_compared_on_the_episodes_that_both_played(tmp_path, monkeypat
         out_dir=tmp_path,
     )
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert (summary["best_eval_step"], summary["best_eval_return"]) == (400, 2)
+    assert (summary["best_eval_step"], summary["best_eval_return"]) == best
 
 
 def test_a_resumed_run_evaluates_as_an_unbroken_one(tmp_path):

@@ -79,10 +79,7 @@ def test_a_gain_must_be_clear_of_the_noise():
         return Episodes(np.array(returns, float), None, None, {})
 
     check, greedy = SamplingCheck(), played(0, 0, 0, 0)
-    # Gains of 3, 1, 1 and -1 are 1.2 standard errors; three such evaluations together are 2.3.
-    assert [check.prefers_sampling(greedy, played(3, 1, 1, -1), False) for _ in range(3)] == [
-        False,
-        False,
-        True,
-    ]
-    assert not check.prefers_sampling(greedy, played(0, 0, 0, -1), True)
+    # Gains of 3, 1, 1 and -1 are 1.2 standard errors; two such evaluations together are 1.9.
+    assert [check.prefers_sampling(greedy, played(3, 1, 1, -1), False) for _ in range(2)] == [False, True]
+    assert check.prefers_sampling(greedy, played(0, 0, 0, -1), True)  # one poor episode proves nothing
+    assert not check.prefers_sampling(greedy, played(-1, -1, 0, -1), True)
