@@ -11,19 +11,21 @@ import numpy as np
 
 Cell = tuple[int, int]
 _WAIT = 0
+_NEAR, _DITHER = 2, 0.25  # the steps within which another is in the way, and the chance of a random move then
 
 
 class ShortestPath:
-    """Each agent takes a shortest path around the others, or else up to them. Nobody gives way on purpose.
+    """Each agent takes a shortest path around the others, or else up to them.
 
-    It sees the whole map, where a learned agent sees a window.
+    Near another it sometimes moves at random, or two would mirror each other for ever. It sees the whole
+    map, where a learned agent sees a window.
     """
 
     def __init__(self, env: Any) -> None:
         self._env = env
 
     def reset(self) -> None:
-        """It plans afresh at each step."""
+        self._rng = np.random.default_rng(0)
 
     def act(self, observations: Mapping[str, Any]) -> dict[str, int]:
         layout = self._env.layout()
@@ -32,6 +34,11 @@ class ShortestPath:
         for agent, place in places.items():
             way = (layout["walls"], layout["moves"], place, layout["goals"][agent])
             actions[agent] = _first_move(*way, taken=set(places.values())) or _first_move(*way, taken=())
+            near = sum(
+                abs(row - place[0]) + abs(column - place[1]) <= _NEAR for row, column in places.values()
+            )
+            if near > 1 and self._rng.random() < _DITHER:
+                actions[agent] = int(self._rng.integers(len(layout["moves"])))
         return actions
 
 
