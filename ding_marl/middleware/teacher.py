@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import torch
 from pydantic import model_validator
 
 from ding_marl.config import Options, option
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _UPDATES_AT_ONCE = 100  # in an iteration with no steps, so that it can be stopped and saved
 _LONGEST_LEAD = 3  # times `lead_steps`, in which it may finish its episodes
+_FEWEST_EPISODES, _LATEST_EPISODES = 4, 32  # that show whether the team has caught up
 
 
 class TeacherOptions(Options):
@@ -49,11 +51,20 @@ class TeacherOptions(Options):
     )
     fade_steps: int | None = option(
         None,
-        "The step at which imitation ends. Default: a quarter of the budget, or all of it for `bc`.",
+        "The step by which imitation ends. Default: a quarter of the budget, or all of it for `bc`.",
         ge=1,
     )
     updates: int = option(3000, "Gradient steps of imitation. With `data`, half come before any step.", ge=1)
     learning_rate: float = option(2e-3, "Of the first of them. It falls to 0 over the rest.", gt=0)
+    weight_decay: float = option(
+        0.3, "Of those steps. Small weights overfit less, and are easier to change afterwards.", ge=0, le=10
+    )
+    enough: float | None = option(
+        0.9,
+        "An on-policy learner stops imitating sooner, once its episodes have clearly covered this share of "
+        "the way from a random team's return to the teacher's.",
+        gt=0,
+    )
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
@@ -94,6 +105,10 @@ class Teacher:
         self._is_unread, self._score = options.data is not None, self._recording.score
         self._demonstrations: Demonstrations | None = None
         self._lesson: Lesson | None = None
+        # Values that are still wrong would undo an imitation that ended early.
+        improves_alone = not (policy.off_policy or policy.needs_teacher)
+        self._random = trainer.header["random"] if improves_alone else None
+        self._own_returns: list[float] = []
         if not resumed:
             self._open()
 
@@ -117,6 +132,12 @@ class Teacher:
                     )
                 self._demonstrations.add(rollout)
             self._check_masks(rollout)
+        if (
+            self._demonstrations is not None
+            and ctx.episodes is not None
+            and self._has_caught_up(ctx.episodes)
+        ):
+            self._updates = self._options.updates
         self._imitate(ctx)
         self._instruct(ctx)
         if self._is_offline and self._updates >= self._options.updates:
@@ -130,6 +151,7 @@ class Teacher:
         return {
             "optimizer": self._optimizer.state_dict(),
             "progress": [self._updates, self._first_step, self._is_unread, self._score],
+            "catching_up": [self._random, self._own_returns],
             "recording": dataclasses.asdict(self._recording),
             "demonstrations": self._demonstrations and self._demonstrations.state_dict(),
             "lesson": lesson
@@ -143,6 +165,7 @@ class Teacher:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
         self._updates, self._first_step, self._is_unread, self._score = state["progress"]
+        self._random, self._own_returns = state["catching_up"]
         self._recording = Survey(**state["recording"])
         if state["demonstrations"] is not None:
             self._open().load_state_dict(state["demonstrations"])
@@ -192,6 +215,20 @@ class Teacher:
                 self._stage("learner", "take_in").forget()
                 notice("The recording lacks this task's action masks, so it is imitated, but not replayed.")
 
+    def _has_caught_up(self, episodes: Episodes) -> bool:
+        enough, is_led = self._options.enough, self._lesson is not None and bool(self._lesson.played)
+        if enough is None or self._random is None or self._score is None or is_led:
+            return False
+        self._own_returns = own = [*self._own_returns, *episodes.returns.tolist()][-_LATEST_EPISODES:]
+        random, teacher = self._random["mean_return"], self._score["mean_return"]
+        if len(own) < _FEWEST_EPISODES or teacher <= random:
+            return False
+        # A few equal returns can be luck too, so the teacher's spread is the least that is assumed.
+        deviation = max(
+            np.std(own, ddof=1), (self._score["standard_error"] or 0) * self._score["episodes"] ** 0.5
+        )
+        return bool(np.mean(own) - 2 * deviation / len(own) ** 0.5 >= random + enough * (teacher - random))
+
     def _imitate(self, ctx: Context) -> None:
         options, policy, meter = self._options, self._policy, Meter()
         at_first = 0.5 if self._recording.steps else 0.0
@@ -202,7 +239,10 @@ class Teacher:
             with collecting_losses(meter):
                 batch, advice = self._demonstrations.sample()
                 loss, agreement = imitation_loss(policy.acting, batch, advice, policy.score_unit)
-                self._optimizer.step(loss, 1 - self._updates / options.updates)
+                self._optimizer.step(loss, rate_factor := 1 - self._updates / options.updates)
+            with torch.no_grad():
+                for matrix in (each for each in self._optimizer.parameters if each.ndim > 1):
+                    matrix.mul_(1 - rate_factor * options.learning_rate * options.weight_decay)
             meter.add(loss=loss.detach(), agreement=agreement)
             self._updates += 1
             ctx.train_iter += 1
@@ -211,6 +251,7 @@ class Teacher:
             self._demonstrations = None
 
     def _instruct(self, ctx: Context) -> None:
+        self._policy.imitates_until = 0 if self._demonstrations is None else self._options.fade_steps or 0
         if (lesson := self._lesson) is None:
             return
         steps, lead = ctx.env_step - self._first_step, self._options.lead_steps or 0

@@ -68,6 +68,7 @@ class Policy(ABC):
     reads_state: ClassVar[bool] = True  # `state`, whose statistics are then kept and saved
     default_n_sample: ClassVar[int] = 1024
     needs_teacher: ClassVar[bool] = False  # it learns nothing by itself
+    imitates_until = 0  # the step up to which a teacher's stage trains the acting network
     score_unit: ClassVar[float] = 1.0  # a gap between two choices' scores that is like 1 between logits
     off_policy: ClassVar[bool] = False  # follows from `Options`
     tapeable: ClassVar[bool] = False  # a subclass that sets it keeps the rules of `model/tape.py`

@@ -56,8 +56,9 @@ TASKS = {
     ),
     "balance": Task({"env_id": "vmas/balance", "team_reward": "mean"}, 70_000, 64),
     "cheetah": Task({"env_id": "dizoo.mamujoco.envs.robots:make", "team_reward": "mean"}, 100_000, 5),
-    # Held out: do not tune the plan's rules on these.
     "reference": Task({"env_id": "mpe/simple_reference"}, 100_000),
+    # Held out: do not tune the plan's rules on these.
+    "hunt": Task({"env_id": "mpe/simple_tag", "team": ["adversary_*"], "others": "random"}, 50_000),
     "warehouse": Task({"env_id": "rware/rware-tiny-2ag-easy-v2"}, 200_000, 50),
 }
 

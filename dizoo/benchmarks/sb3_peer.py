@@ -26,6 +26,7 @@ except ImportError:
     raise ConfigError("Install the peer with `pip install stable-baselines3`.") from None
 
 _ONE_COPY = np.arange(1)
+_FUSED_ADAM = {"optimizer_kwargs": {"eps": 1e-5, "fused": True}}  # its own Adam, in one call
 
 
 def _rows(observed: Observed) -> np.ndarray:
@@ -118,9 +119,12 @@ class _Player:
 def train_and_play(options: EnvOptions, steps: int, seed: int, episodes: int, scoring_seed: int) -> Episodes:
     """The episodes of its final team, greedy or sampled, whichever returned more."""
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)  # they only cost time
     with contextlib.closing(EnvSource(options)) as source, contextlib.closing(source.make_one()) as env:
         runner = Runner(env, options)
-        model = PPO("MlpPolicy", _AgentsAsCopies(runner, seed), seed=seed, device="cpu")
+        model = PPO(
+            "MlpPolicy", _AgentsAsCopies(runner, seed), seed=seed, device="cpu", policy_kwargs=_FUSED_ADAM
+        )
         model.learn(steps * env.spec.agent_num)  # it counts each agent's step
         ways = [
             play_episodes(runner, _Player(model, env.spec, greedy), episodes, scoring_seed)

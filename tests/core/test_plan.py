@@ -117,6 +117,7 @@ def test_an_episode_that_outlasts_the_probe_is_no_score():
     [
         (SPREAD, None, 100_000, "qmix"),
         ({"env.env_id": "mpe/simple_speaker_listener"}, None, 100_000, "mappo"),
+        ({"env.env_id": "mpe/simple_reference"}, None, 100_000, "qmix"),  # own rewards, but messages
         ({"env.env_id": "smax/2s3z"}, None, 100_000, "mappo"),
         (SPREAD | {"policy.learn.clip_ratio": 0.1}, None, 100_000, "mappo"),  # which qmix does not have
         ({}, tasks.Crowd, 20_000, "ippo"),

@@ -63,7 +63,7 @@ def test_the_loss_of_a_choice_and_of_a_continuous_value():
     output = torch.tensor([[0.0, math.log(3), 9.0, 0.5, 0.0]])  # three scores, a mean and a log deviation
     mask = torch.tensor([[True, True, False]])
     loss, agrees = _judge(output, mask, torch.tensor([[1.0, 0.1]]), (3,), 1.0)
-    choice = -(0.99 * math.log(0.75) + 0.01 * math.log(0.25))
+    choice = -(0.95 * math.log(0.75) + 0.05 * math.log(0.25))
     assert loss.item() == pytest.approx(choice + 0.16 / 0.08 + 0.2 / 2) and agrees.item() == 0
     assert _judge(output, mask, torch.tensor([[1.0, 0.4]]), (3,), 1.0)[1].item() == 1
 
@@ -227,6 +227,22 @@ def test_the_teacher_leads_then_advises_on_the_teams_own_steps_then_leaves(tmp_p
             assert obeyed.all() == (iteration == 0)
             assert rollout.advice is None if iteration == 3 else (rollout.advice[0] == cues).all()
         assert run.stages["teacher"].summary()["teacher"]["mean_return"] == 3 * run.policy.spec.agent_num
+
+
+def test_actors_wait_for_the_imitation_which_ends_once_the_team_has_caught_up(tmp_path):
+    def last_imitation(name, enough):
+        teacher = {"actor": f"{HERE}:Reader", "fade_steps": 2000, "updates": 1000, "enough": enough}
+        values = planned("mappo", {"env.env_id": "tests.tasks:Task", "teacher": teacher})
+        serial_pipeline(values, max_env_step=2400, out_dir=tmp_path / name)
+        rows = load_metrics(tmp_path / name)
+        imitated, improved = (
+            [row["env_step"] for row in rows if key in row] for key in ("teacher/loss", "policy_loss")
+        )
+        assert max(imitated) <= min(improved)
+        return max(imitated)
+
+    assert last_imitation("soon", 0.8) < 1000
+    assert last_imitation("never", 1.1) >= 2000
 
 
 def test_a_recording_fills_the_replay_and_the_statistics_and_is_drawn_in_the_report(tmp_path):

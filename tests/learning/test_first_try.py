@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ding_marl import evaluate, load_actor, load_metrics, serial_pipeline
+from ding_marl import ConfigError, evaluate, load_actor, load_metrics, serial_pipeline
 from dizoo.benchmarks.first_try import TASKS, try_once
 from tests import tasks
 from tests.helpers import planned
@@ -64,3 +64,16 @@ def test_the_suite_scores_a_team_that_remembers(tmp_path):
     chance, result = (try_once(TASKS["corridors"], name, 0, tmp_path, None) for name in ("random", "auto"))
     assert np.isclose(chance["score"], 1 / 9, atol=0.05)
     assert result["score"] > 0.95 and result["symptoms"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [4, 7])
+def test_a_speaker_does_not_settle_on_one_word_for_two_goals(tmp_path, seed):
+    """Without the speakers' bonus these seeds end at about -23."""
+    assert try_once(TASKS["speaker_listener"], "auto", seed, tmp_path, None)["score"] > -17
+
+
+def test_a_speaker_must_be_an_agent_with_choices(tmp_path):
+    values = planned("mappo", {"policy.learn.speakers": ["c"]})
+    with pytest.raises(ConfigError, match=r"speakers names \['c'\].*\['a', 'b'\]"):
+        serial_pipeline(values, env_fn=tasks.Task, max_env_step=100, out_dir=tmp_path)

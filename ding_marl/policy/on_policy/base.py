@@ -198,7 +198,9 @@ class OnPolicy(Policy):
         learn = self.options.learn
         self.minibatch_count = count_minibatches(int(batch.steps.valid.sum()), learn.batch_size)
         actor_samples, critic_samples = self.prepare(batch)
-        self.learn_from(actor_samples, critic_samples.pop("reward"))
+        # Beside imitation only the critics learn: the actions are partly the teacher's, and the steps noisy.
+        if self.env_step >= self.imitates_until:
+            self.learn_from(actor_samples, critic_samples.pop("reward"))
         for name, samples in critic_samples.items():
             self.update_critic(name, samples, self.rng)
         chunks = actor_samples.counted.shape[1]

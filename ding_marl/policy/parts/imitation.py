@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ding_marl.data import Batch
 from ding_marl.policy.acting import ActingNetwork
-from ding_marl.rl.distributions import join, mask_scores
-from ding_marl.rl.losses import masked_mean
+from ding_marl.rl.distributions import join
+from ding_marl.rl.losses import branch_log_probs, masked_mean
 
-_SMOOTHING, _LEAST_SIGMA = 0.02, 0.2  # so that a pupil goes on trying what its teacher never does
+_SMOOTHING, _LEAST_SIGMA = 0.1, 0.2  # so that a pupil goes on trying what its teacher never does
 
 
 def imitation_loss(
@@ -41,17 +41,13 @@ def _judge(
 ) -> tuple[Tensor, Tensor]:
     """[...] the loss of each decision, and 1 where it agrees."""
     choices, losses, agreed = sum(branches), [], []
-    if branches:
-        scores = mask_scores(output[..., :choices] / unit, mask).movedim(-1, 0).contiguous()
-        legal = torch.ones_like(scores, dtype=torch.bool) if mask is None else mask.movedim(-1, 0)
-        for branch, (logits, allowed) in enumerate(
-            zip(*(each.split(list(branches)) for each in (scores, legal)))
-        ):
-            log_p = logits.log_softmax(0)
-            taken = log_p.gather(0, action[None, ..., branch].long())[0]
-            spread = torch.where(allowed, log_p, 0.0).sum(0) / allowed.sum(0).clamp(min=1)
-            losses.append(-torch.lerp(taken, spread, _SMOOTHING))
-            agreed.append(taken >= log_p.amax(0))
+    for branch, (log_p, allowed) in enumerate(
+        branch_log_probs(output / unit, mask, branches) if branches else ()
+    ):
+        taken = log_p.gather(0, action[None, ..., branch].long())[0]
+        spread = torch.where(allowed, log_p, 0.0).sum(0) / allowed.sum(0).clamp(min=1)
+        losses.append(-torch.lerp(taken, spread, _SMOOTHING))
+        agreed.append(taken >= log_p.amax(0))
     if output.shape[-1] > choices:
         mean, log_sigma = output[..., choices:].chunk(2, -1)
         error = (mean - action[..., len(branches) :]).square()

@@ -41,7 +41,8 @@ def _candidates(planner: Planner, spec: EnvSpec, traits: Traits) -> Iterator[tup
     continuous = all(group.action.kind == "continuous" for group in spec.groups)
     has_images = planner["env.image_layout"] != "flat" and any(g.observation.parts[1:] for g in spec.groups)
     plain = not (planner.keeps_networks or spec.turn_based or has_images)
-    own = traits.own_rewards and not traits.spillover and not spec.turn_based
+    # A message helps only others, and random play cannot show it, since nobody listens yet.
+    own = traits.own_rewards and not (traits.spillover or traits.speakers or spec.turn_based)
     worth_replaying = traits.payoff == "steady" or traits.length > _LONGEST_FOR_RETURNS
     if continuous and plain and worth_replaying and planner["max_env_step"] <= _MOST_STEPS_TO_REPLAY:
         if own and spec.agent_num > _WEIGHT_OF_OTHERS + 1:

@@ -75,6 +75,11 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                 "the task keeps changing, so the team must not settle early",
                 {"policy.learn.entropy_weight": 0.3},
             )
+        if planner["teacher"] is not None and not any(group.action.continuous for group in spec.groups):
+            planner.decide(
+                "a pupil is too sure of its teacher's choices to find better ones",
+                {"policy.learn.entropy_weight": 0.05},
+            )
     elif issubclass(kind, QLearning):
         _q_learning(planner, traits, with_sets)
     elif issubclass(kind, CentralQ):
@@ -217,6 +222,8 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         )
         if spec.agent_num <= _FEW_AGENTS and not POLICY_REGISTRY.get(planner["policy.type"]).own_rewards:
             planner.decide("a few actors can each afford a role of their own", {"policy.share_params": False})
+    elif traits.payoff == "last":  # elsewhere memory is not worth several times the CPU
+        planner.decide("a late reward may depend on what was seen early", {"policy.model.use_lstm": True})
     if traits.length > _LONG_EPISODE:
         planner.decide(
             "long episodes need several rewards in a target, and targets that move slowly",
