@@ -8,7 +8,7 @@ import numpy as np
 
 from ding_marl.data import tree
 from ding_marl.envs.runner import Episodes, Runner, sum_to_zero
-from ding_marl.envs.speakers import Speakers
+from ding_marl.envs.sightings import Sightings
 
 USUAL_LENGTH = 100  # of an episode, where nothing tells
 _MOSTLY, _RARELY = 0.5, 0.1
@@ -31,6 +31,7 @@ class Traits:
     spillover: bool = False  # an agent's choice visibly moved the others' rewards, at once or soon
     binary_observations: bool = False  # nothing but 0 and 1 was observed
     speakers: tuple[str, ...] = ()  # the agents whose choices are messages to others
+    smooth: bool = False  # observations move as a body's do, a little at each step
 
     @property
     def payoff(self) -> Literal["last", "rare", "contest", "steady"]:
@@ -56,7 +57,7 @@ class PlayRecord:
         self._acts = runner.observed.acts.copy()
         self._rows: list[tuple[Any, ...]] = []
         self._terminated_at: list[int] = []
-        self._binary, self._speakers = True, Speakers(runner.env.spec)
+        self._binary, self._sightings = True, Sightings(runner.env.spec, runner.observed)
         self._longest = self.steps = 0
         self.is_cut = False  # the runner's time limit is not the task's
 
@@ -69,7 +70,7 @@ class PlayRecord:
             copy = np.arange(len(moved))
             row = outcome.reward, runner.team_reward, ended, self._acts, list(actions), copy
             self._rows.append(tree.index(row, moved))
-            self._speakers.add(self._acts, actions, observed, moved & ~outcome.done)
+            self._sightings.add(self._acts, actions, observed, moved & ~outcome.done)
             self._terminated_at += observed.clock[moved & ended & ~outcome.truncated.any(1)].tolist()
             self._longest = max(self._longest, int(observed.clock[moved].max(initial=0)))
             self.steps += int(moved.sum())
@@ -77,6 +78,7 @@ class PlayRecord:
                 ((part == 0) | (part == 1)).all() for part in tree.arrays(tree.index(observed.obs, moved))
             )
         self._clock, self._acts = observed.clock.copy(), observed.acts.copy()
+        self._sightings.begin_from(observed)
 
     def traits(self, whole: Sequence[Episodes]) -> Traits:
         """`whole` are the episodes that were played to their ends."""
@@ -104,7 +106,8 @@ class PlayRecord:
                 for discount in (0, 0.8)
             ),
             binary_observations=self._binary,
-            speakers=self._speakers.find(),
+            speakers=self._sightings.speakers(),
+            smooth=self._sightings.are_smooth(),
         )
 
     def _spills_over(self, reward: np.ndarray, acts: np.ndarray, actions: list[np.ndarray]) -> bool:

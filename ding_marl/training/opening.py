@@ -72,7 +72,7 @@ class RunEnvs:
                     traits = probe(runner, self.config.env, allowance, seed)
                 except EnvError as error:
                     self.probe_failure = error
-        self.config = after_playing(planner, self.spec, traits)
+        self.config = after_playing(planner, self.spec, traits, self.source.batched)
         return traits
 
     def place(self) -> Placement:

@@ -3,8 +3,8 @@
 python -m dizoo.benchmarks.first_try [TASK ...] [--learners auto sb3] [--seeds 101 102 103] [--pogema PYTHON]
 
 A learner is a policy's name, `sb3` for Stable-Baselines3, or `random`. After a policy's name, `+model`
-adds a world model, and `+teacher` the task's rule. Results are kept in --out, so a command that was stopped
-goes on where it was.
+adds a world model, `+plain` forbids one, and `+teacher` adds the task's rule. Results are kept in --out, so
+a command that was stopped goes on where it was.
 """
 
 import argparse
@@ -80,6 +80,7 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
         config = values | {"policy": section, "threads": 1, "log": {"quiet": True}}
         aids: dict[str, dict[str, Any]] = {
             "": {},
+            "plain": {"world_model": None},
             "model": {"world_model": {"type": "ensemble"}},
             "teacher": {"teacher": {"actor": task.rule}},
         }
@@ -88,7 +89,7 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
         options = EnvOnly.parse(values | {"env": policy.env_options.model_dump()}).env
         symptoms = find_symptoms(run.rows, run.config, run.summary.get("random"), ended=True)
         notes = {
-            "policy": policy.options.type,
+            "policy": policy.options.type + " in a world model" * bool(run.config.get("world_model")),
             "sampled": actor.sampled,
             "cpu_minutes": round((time.process_time() - began) / 60, 1),
             "symptoms": [symptom.name for symptom in symptoms],

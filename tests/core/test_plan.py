@@ -57,6 +57,11 @@ class Unpaid(tasks.Task):
         return super().pay(agent, actions) * (agent == "a")
 
 
+class Noisy(tasks.Task):
+    def show(self, agent):
+        return self.rng.random(3, np.float32)
+
+
 def traits_of(env, allowance=1500):
     options = EnvOptions(env_id=env) if isinstance(env, str) else EnvOptions()
     runner = Runner(EnvSource(options, None if isinstance(env, str) else env).make(4), options)
@@ -85,7 +90,8 @@ def plan_of(tmp_path, name, settings=None, budget=100_000, **arguments):
             dict(length=25, steps=1500, own_rewards=False, speakers=("speaker_0",)),
         ),
         ("mpe/simple_reference", dict(speakers=("agent_0", "agent_1"))),
-        ("mpe/simple_spread", dict(speakers=())),
+        ("mpe/simple_spread", dict(speakers=(), smooth=True)),
+        (Noisy, dict(smooth=False, binary_observations=False)),
         ("smax/2s3z", dict(payoff="contest", speakers=())),
         ("lbf/Foraging-8x8-2p-2f-v3", dict(length=50, payoff="rare")),
     ],
@@ -128,6 +134,23 @@ def test_an_episode_that_outlasts_the_probe_is_no_score():
 )
 def test_auto_chooses_by_what_it_finds(tmp_path, settings, env_fn, budget, name):
     assert plan_of(tmp_path, "auto", settings, budget, env_fn=env_fn)["policy.type"] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "budget", "model"),
+    [
+        ("auto", {}, 20_000, "ensemble"),
+        ("auto", {}, 60_000, None),
+        ("qmix", {}, 20_000, None),
+        ("auto", {"world_model": None}, 20_000, None),
+        ("auto", {"env.schedule": {"local_ratio": [[0, 0.0], [1000, 0.5]]}}, 20_000, None),
+        ("auto", SPREAD, 20_000, None),  # batched
+        ("auto", {"env.env_id": f"{__name__}:Noisy"}, 20_000, None),
+    ],
+)
+def test_auto_imagines_where_steps_are_dear_and_motion_is_smooth(tmp_path, name, settings, budget, model):
+    settings = {"env.env_id": "mpe2.simple_spread_v4:parallel_env"} | settings
+    assert plan_of(tmp_path, name, settings, budget).get("world_model.type") == model
 
 
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):

@@ -1,4 +1,4 @@
-"""Which algorithm `policy.type=auto` stands for."""
+"""Which algorithm `policy.type=auto` stands for, and whether it learns in a world model."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,13 @@ from ding_marl.envs import EnvSpec
 from ding_marl.envs.traits import Traits
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
+from ding_marl.world_model.layout import why_unmodelled
 
 _MOST_STEPS_TO_REPLAY = 300_000  # with more, an update for each step takes hours on a CPU
 _LONGEST_FOR_RETURNS = 200  # of episodes whose outcome on-policy returns credit better than a replayed critic
 _WEIGHT_OF_OTHERS = 3  # together, against an agent's own; their advantages are mostly noise to it
+# With fewer steps a model has little time left once it is trusted, and with more it takes many minutes.
+_STEPS_FOR_A_MODEL = range(20_000, 50_001)
 
 
 def choose_algorithm(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
@@ -32,6 +35,15 @@ def choose_algorithm(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
     if spec.has_entities:
         planner.decide("what is learned of one entity holds for its like", {"policy.entities.use": True})
     planner.decide("a greedy team can go round in circles", {"policy.eval.actions": "better"})
+
+
+def choose_world_model(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
+    """For a simulator that is not batched, and whose steps are therefore dear."""
+    is_plain = not (planner.keeps_networks or planner["teacher"] or planner["max_minutes"])
+    is_open = is_plain and not planner.is_set("world_model") and planner["world_model"] is None
+    suits = traits.smooth and traits.payoff == "steady" and not traits.zero_sum
+    if is_open and suits and planner["max_env_step"] in _STEPS_FOR_A_MODEL and not why_unmodelled(spec):
+        planner.choose_world_model("ensemble", "steps are few, and smooth motion can be learned and imagined")
 
 
 def _candidates(planner: Planner, spec: EnvSpec, traits: Traits) -> Iterator[tuple[str, str]]:

@@ -68,6 +68,12 @@ class Planner:
         self._note(reason, ["policy.type"])
         return True
 
+    def choose_world_model(self, name: str, reason: str) -> None:
+        """Unless the user's keys rule one out."""
+        with contextlib.suppress(ConfigError):
+            self.config = self.config.changed({"world_model": {"type": name}})
+            self._note(reason, ["world_model.type"])
+
     def _note(self, reason: str, keys: list[str]) -> None:
         if keys:
             self._taken |= {*keys}

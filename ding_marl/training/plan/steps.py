@@ -14,7 +14,7 @@ from ding_marl.runs.folder import RunFolder
 from ding_marl.training.config import Config, load_config
 from ding_marl.training.loading import read_team
 from ding_marl.training.plan import rules
-from ding_marl.training.plan.choice import choose_algorithm
+from ding_marl.training.plan.choice import choose_algorithm, choose_world_model
 from ding_marl.training.plan.planner import NETWORK_KEYS, Planner
 
 _SMALL_IMAGE = 1500, 11  # the most numbers, and the longest side
@@ -44,10 +44,12 @@ def before_playing(config: Config, source: EnvSource, has_own_model: bool) -> Pl
     return planner
 
 
-def after_playing(planner: Planner, spec: EnvSpec, traits: Traits) -> Config:
+def after_playing(planner: Planner, spec: EnvSpec, traits: Traits, batched: bool) -> Config:
     """Decide the algorithm and its settings, for the team of `spec`."""
     if planner.config.is_auto:
         choose_algorithm(planner, spec, traits)
+        if not batched:
+            choose_world_model(planner, spec, traits)
     if _is_ours(POLICY_REGISTRY.get(planner.config.policy.type)):
         rules.learning(planner, spec, traits)
     return planner.config
@@ -56,7 +58,7 @@ def after_playing(planner: Planner, spec: EnvSpec, traits: Traits) -> Config:
 def preview(values: dict[str, Any], source: EnvSource, traits: Traits) -> list[tuple[str, str]]:
     """The plan of a run from the config `values`, in words."""
     planner = before_playing(load_config(values), source, False)
-    return in_words(after_playing(planner, source.spec, traits))
+    return in_words(after_playing(planner, source.spec, traits, source.batched))
 
 
 def in_words(config: Config) -> list[tuple[str, str]]:
