@@ -89,12 +89,28 @@ class _Run:
         samples = [np.asarray(trained), np.concatenate([[], *_last(evaluated)])]
         scores = [(each.mean(), _standard_error(each)) for each in samples if len(each)]
         mean, error = self.random["mean_return"], self.random["standard_error"]
-        if scores and all(score - mean <= 2 * math.hypot(own, error) for score, own in scores):
+        beats_random = [score - mean > 2 * math.hypot(own, error) for score, own in scores]
+        if beats_random == [True, False]:
+            yield from self._stuck_greedy_play(*scores)
+        elif scores and not any(beats_random):
             yield Symptom(
                 "no better than random",
                 f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
                 f"(standard error {error:.2g}, {self.random['episodes']} episodes)",
                 _SELFISH if self.config["policy.type"] in _ON_OWN_REWARDS else _BLIND,
+            )
+
+    def _stuck_greedy_play(
+        self, trained: tuple[float, float], evaluated: tuple[float, float]
+    ) -> Iterator[Symptom]:
+        """From each one's mean and standard error."""
+        samples = self.config.get("policy.eval.actions", "greedy") != "greedy"
+        if not samples and trained[0] - evaluated[0] > 2 * math.hypot(trained[1], evaluated[1]):
+            yield Symptom(
+                "greedy play is stuck",
+                f"the team returns {trained[0]:.4g} in training, but {evaluated[0]:.4g} in evaluation, "
+                "which is no better than a random team",
+                "It may go round in circles. Try `ding-marl eval --sample`, and policy.eval.actions=better.",
             )
 
     def never_rose(self) -> bool:

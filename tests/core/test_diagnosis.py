@@ -47,6 +47,17 @@ def test_symptoms_in_made_up_metrics(returns, others, expected):
     assert names(returns, **others) == expected
 
 
+@pytest.mark.parametrize(
+    ("greedy", "expected"), [([0, 1, -1, 0], ["greedy play is stuck"]), ([9, 8, 9, 7], [])]
+)
+def test_a_team_that_trains_well_is_also_judged_as_it_will_play(greedy, expected):
+    rows = [
+        {"env_step": 100 * (row + 1), "train/mean_return": value, "eval/returns": greedy}
+        for row, value in enumerate(RISING)
+    ]
+    assert [symptom.name for symptom in find_symptoms(rows, CONFIG, RANDOM, True)] == expected
+
+
 def test_a_slow_start_is_given_half_of_the_budget():
     assert names(FLAT[:49], ended=False) == []
     assert names(FLAT[:50], ended=False) == ["no better than random"]
