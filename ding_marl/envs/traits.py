@@ -91,6 +91,8 @@ class PlayRecord:
         longest = 0 if episodes is None else int(episodes.lengths.max())
         # Random play often fails early, where a trained team plays on to the limit.
         length = max(self._longest, self._runner.env.spec.time_limit or 0)
+        paying = self._movers(np.broadcast_to(team[:, None], acts.shape), acts, actions)
+        spillovers = [_ahead(reward - reward.mean(0), last, copy, discount) for discount in (0, 0.8)]
         return Traits(
             length,
             self.steps,
@@ -101,29 +103,28 @@ class PlayRecord:
             final_share=float(unusual[last].sum() / max(unusual.sum(), 1e-30)),
             zero_sum=bool(reward.any()) and sum_to_zero(reward.sum(1), reward),
             own_rewards=_are_own(reward[several], acts[several]),
-            spillover=any(
-                self._spills_over(_ahead(reward - reward.mean(0), last, copy, discount), acts, actions)
-                for discount in (0, 0.8)
-            ),
+            spillover=any(self._movers(own.sum(1, keepdims=True) - own, acts, actions) for own in spillovers),
             binary_observations=self._binary,
-            speakers=self._sightings.speakers(),
+            speakers=tuple(agent for agent in self._sightings.speakers() if agent not in paying),
             smooth=self._sightings.are_smooth(),
         )
 
-    def _spills_over(self, reward: np.ndarray, acts: np.ndarray, actions: list[np.ndarray]) -> bool:
-        """Random actions are an experiment: whatever goes with one, it caused."""
-        others = reward.sum(1, keepdims=True) - reward
-        others = others - others.mean(0)
+    def _movers(self, outcome: np.ndarray, acts: np.ndarray, actions: list[np.ndarray]) -> list[str]:
+        """The agents whose choices, or those of their like, go with their column of `outcome` [R, N].
+
+        Random actions are an experiment: whatever goes with one, it caused.
+        """
+        outcome, found = outcome - outcome.mean(0), list[str]()
         for group, action in zip(self._runner.env.spec.groups, actions):
             branches = group.action.branches
             choices = [action[..., i, None] == np.arange(size) for i, size in enumerate(branches)]
             taken = np.concatenate([*choices, action[..., len(branches) :]], -1)  # [R, n, A]
             acting = acts[:, group.span, None]
             taken = acting * (taken - (taken * acting).sum(0) / np.maximum(acting.sum(0), 1))
-            terms = (taken * others[:, group.span, None]).sum(1)  # [R, A]
+            terms = (taken * outcome[:, group.span, None]).sum(1)  # [R, A]
             if (np.abs(terms.sum(0)) > _SIGNIFICANT * np.sqrt(np.square(terms).sum(0))).any():
-                return True
-        return False
+                found += map(str, group.agents)
+        return found
 
 
 def _ahead(reward: np.ndarray, last: np.ndarray, copy: np.ndarray, discount: float) -> np.ndarray:

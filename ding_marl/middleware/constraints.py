@@ -92,6 +92,8 @@ class Constraints:
             multiplier.note_steps(reward[steps.valid], steps.info[name][steps.valid])
             costs = np.zeros(0) if ctx.episodes is None else ctx.episodes.costs(name)
             price = multiplier.advance(self._options[name], int(steps.valid.sum()), costs)
+            if ctx.env_step < ctx.policy.imitates_until:  # no price moves a team that imitates
+                multiplier.integral = 0.0
             ctx.policy.multipliers[name] = ctx.metrics[f"constraints/{name}/multiplier"] = price
 
     def state_dict(self) -> dict[str, Any]:

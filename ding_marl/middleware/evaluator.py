@@ -20,7 +20,7 @@ from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
 from ding_marl.middleware.ranking import Ranking, Standing
-from ding_marl.middleware.sampling_check import SamplingCheck, is_clear
+from ding_marl.middleware.sampling_check import FEWEST_EPISODES, SamplingCheck, is_clear
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.policy.base import load_weights
 
@@ -177,7 +177,8 @@ class Evaluator:
         if self._ranking.in_use or not (learn.anneal and ctx.env_step >= (learn.anneal_steps or math.inf)):
             return False
         behind = [best - last for best, last in zip(self._best_returns, played.returns.tolist())]
-        return ctx.env_step >= self._trainer.config.max_env_step and bool(behind) and not is_clear(behind, 1)
+        is_last = ctx.env_step >= self._trainer.config.max_env_step
+        return is_last and len(behind) >= FEWEST_EPISODES and not is_clear(behind, 1)
 
     def _play_better_way(self, ctx: Context) -> tuple[Episodes, int | None]:
         policy, check = ctx.policy, self._sampling

@@ -8,7 +8,7 @@ import numpy as np
 
 from ding_marl.envs.runner import Episodes
 
-_EVALUATIONS_POOLED, _FEWEST_EPISODES = 3, 4
+_EVALUATIONS_POOLED, FEWEST_EPISODES = 3, 4
 _TO_SWITCH = 1.5  # standard errors of the gain
 
 
@@ -41,4 +41,4 @@ class SamplingCheck:
         pooled = [gain for each in self.gains for gain in each]
         if so_far:  # a few episodes in which greedy play was lucky do not undo what has been found
             return is_clear(pooled, 0) and not is_clear([-gain for gain in gains], _TO_SWITCH)
-        return len(pooled) >= _FEWEST_EPISODES and is_clear(gains, 0) and is_clear(pooled, _TO_SWITCH)
+        return len(pooled) >= FEWEST_EPISODES and is_clear(gains, 0) and is_clear(pooled, _TO_SWITCH)

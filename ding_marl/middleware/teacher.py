@@ -28,6 +28,7 @@ from ding_marl.middleware.lesson import Lesson
 from ding_marl.model.auxiliary import collecting_losses
 from ding_marl.model.precision import in_float32
 from ding_marl.policy.acting import NetworkPlayer, to_device
+from ding_marl.policy.on_policy.base import OnPolicy
 from ding_marl.policy.parts.imitation import imitation_loss
 from ding_marl.policy.parts.optimizer import Optimizer
 
@@ -61,8 +62,8 @@ class TeacherOptions(Options):
     )
     enough: float | None = option(
         0.9,
-        "An on-policy learner stops imitating sooner, once its episodes have clearly covered this share of "
-        "the way from a random team's return to the teacher's.",
+        "A learner of the PPO family stops imitating sooner, once its episodes have clearly covered this "
+        "share of the way from a random team's return to the teacher's. It needs both scores, and so a plan.",
         gt=0,
     )
 
@@ -106,8 +107,7 @@ class Teacher:
         self._demonstrations: Demonstrations | None = None
         self._lesson: Lesson | None = None
         # Values that are still wrong would undo an imitation that ended early.
-        improves_alone = not (policy.off_policy or policy.needs_teacher)
-        self._random = trainer.header["random"] if improves_alone else None
+        self._random = trainer.header["random"] if isinstance(policy, OnPolicy) else None
         self._own_returns: list[float] = []
         if not resumed:
             self._open()
@@ -165,7 +165,7 @@ class Teacher:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
         self._updates, self._first_step, self._is_unread, self._score = state["progress"]
-        self._random, self._own_returns = state["catching_up"]
+        self._random, self._own_returns = state.get("catching_up", (None, []))
         self._recording = Survey(**state["recording"])
         if state["demonstrations"] is not None:
             self._open().load_state_dict(state["demonstrations"])

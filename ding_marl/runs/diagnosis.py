@@ -104,7 +104,9 @@ class _Run:
         self, trained: tuple[float, float], evaluated: tuple[float, float]
     ) -> Iterator[Symptom]:
         """From each one's mean and standard error."""
-        samples = self.config.get("policy.eval.actions", "greedy") != "greedy"
+        samples = (
+            self.config.get("policy.eval.actions") == "sampled" or self.series("eval/sampled")[-1:].any()
+        )
         if not samples and trained[0] - evaluated[0] > 2 * math.hypot(trained[1], evaluated[1]):
             yield Symptom(
                 "greedy play is stuck",

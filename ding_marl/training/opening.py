@@ -105,7 +105,10 @@ class RunEnvs:
         env, spec = self.config.env, self.source.spec
         if env.others != "pool" or plays_both_sides(spec, env):
             return None
-        return self.config.changed({"env.team": other_agents(spec, env), "constraints": None})
+        values = {"env.team": other_agents(spec, env), "constraints": None}
+        if getattr(self.config.policy.learn, "speakers", None):  # they are of this side
+            values["policy.learn.speakers"] = []
+        return self.config.changed(values)
 
     def open_for_rival(self, env: EnvOptions, seed: int) -> Runner:
         make = runner_maker(self.config.env_manager, env, self.source.spec)

@@ -14,6 +14,7 @@ from ding_marl.errors import ConfigError, notice
 from ding_marl.model.mixers import TeamValue
 from ding_marl.policy import Policy
 from ding_marl.policy.base import load_weights
+from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import DamagedCheckpoint
 from ding_marl.runs.folder import NoCheckpoint, RunFolder
 from ding_marl.training.config import Config, build_config, read_config
@@ -140,7 +141,8 @@ def start_from_weights(policy: Policy, config: Config, run: str) -> None:
     """Networks and normalisers come from `run`. Optimisers, replay, counters and schedules start afresh."""
     saved = _latest_weights(RunFolder.existing(run))
     then = EnvSpec(saved["header"]["spec"])
-    if parse_yaml(saved["header"]["config"])["policy"]["type"] == "bc" and not policy.needs_teacher:
+    name = parse_yaml(saved["header"]["config"])["policy"]["type"]
+    if name in POLICY_REGISTRY and POLICY_REGISTRY.get(name).needs_teacher and not policy.needs_teacher:
         raise ConfigError(
             f"The run '{run}' only imitated, so it has no critic. Use it as teacher.actor instead."
         )

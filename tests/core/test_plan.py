@@ -14,6 +14,7 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.registry import CONFIG_REGISTRY
+from ding_marl.studies.report.settings import asked_settings
 from ding_marl.training.config import load_config
 from ding_marl.training.plan.probe import probe
 from tests import tasks
@@ -62,6 +63,17 @@ class Noisy(tasks.Task):
         return self.rng.random(3, np.float32)
 
 
+class Watched(tasks.Task):
+    """Each sees the other's last action, which is no message, since it is what is paid."""
+
+    def show(self, agent):
+        return tasks.one_hot(self.last["b" if agent == "a" else "a"] if self.t else 0, 3)
+
+    def pay(self, agent, actions):
+        self.last = actions
+        return float(actions[agent] == 0)
+
+
 def traits_of(env, allowance=1500):
     options = EnvOptions(env_id=env) if isinstance(env, str) else EnvOptions()
     runner = Runner(EnvSource(options, None if isinstance(env, str) else env).make(4), options)
@@ -91,6 +103,7 @@ def plan_of(tmp_path, name, settings=None, budget=100_000, **arguments):
         ),
         ("mpe/simple_reference", dict(speakers=("agent_0", "agent_1"))),
         ("mpe/simple_spread", dict(speakers=(), smooth=True)),
+        (Watched, dict(speakers=())),
         (Noisy, dict(smooth=False, binary_observations=False)),
         ("smax/2s3z", dict(payoff="contest", speakers=())),
         ("lbf/Foraging-8x8-2p-2f-v3", dict(length=50, payoff="rare")),
@@ -307,3 +320,19 @@ def test_the_banner_and_check_env_give_the_plan_with_its_reasons(cli):
     for said in (trained.err, checked.out):
         assert "Rewards may come as late as the end of episodes of up to 8 steps:" in said
         assert "policy.type=mappo" in said and "policy.learn.discount_factor=0.9" in said
+
+
+def test_a_sweep_and_its_report_know_a_world_model_that_the_plan_added(tmp_path):
+    settings = {"env.env_id": "mpe2.simple_spread_v4:parallel_env", "max_train_iter": 1}
+    values = planned("auto", HERE | settings | {"env.n_evaluator_episode": 1})
+    for _ in range(2):
+        assert not sweep(values, seeds=[1], out_dir=tmp_path, max_env_step=20_000).failed
+    recorded = read_file(next(tmp_path.glob("*/**/config.yaml")))
+    assert recorded["world_model"] and not any("world_model" in key for key in asked_settings(recorded))
+
+
+def test_the_other_side_does_not_inherit_this_sides_speakers(tmp_path):
+    env = {"env_id": "mpe2.simple_crypto_v3:parallel_env", "team": ["alice_0", "bob_0"], "others": "pool"}
+    values = planned("mappo", {"env": env, "policy.learn.speakers": ["alice_0"]})
+    with Trainer(values, max_env_step=1000, out_dir=tmp_path) as trainer:
+        assert trainer.rival.policy.options.learn.speakers == []

@@ -41,6 +41,7 @@ from ding_marl.rl.losses import (
 
 _ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
 _FLOOR_WEIGHT, _SIGNALLING_WEIGHT = 0.3, 0.2  # beside advantages whose deviation is 1
+_SIGNALLING_FADE = 8  # a message that is of use soon pays for itself, and any other must be free to go
 
 
 class OnPolicyLearnOptions(LearnOptions):
@@ -69,7 +70,8 @@ class PPOLearnOptions(OnPolicyLearnOptions):
     speakers: list[str | int] = option(
         [],
         "Agents whose discrete choices are messages. They, and those with equal spaces, get a bonus for "
-        "saying different things of different sights. `anneal` lowers it.",
+        "saying different things of different sights. With `anneal` it lasts for about a quarter of the "
+        "budget.",
     )
     value_clip: float | None = option(
         None, "How far from its old prediction a critic is rewarded for moving.", gt=0
@@ -309,7 +311,7 @@ class OnPolicy(Policy):
         for output, mask, group, own in zip(outputs, samples.mask, groups, counted):
             if group in self._speaking:
                 told = signalling(output, mask, group.action.branches, own).sum() / samples.counted.shape[2]
-                loss = loss - self.fresh(lambda: self.annealing * _SIGNALLING_WEIGHT) * told
+                loss = loss - self.fresh(lambda: self.annealing**_SIGNALLING_FADE * _SIGNALLING_WEIGHT) * told
         if not (isinstance(learn, PPOLearnOptions) and learn.probability_floor):
             return loss
         floor = self.fresh(lambda: self.annealing * learn.probability_floor)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ding_marl.config.files import merge
 from ding_marl.config.options import flatten
+from ding_marl.config.planned import planned_settings
 
 Settings = dict[str, Any]
 
@@ -73,7 +74,7 @@ def learning_settings(config: Mapping[str, Any]) -> Settings:
 
 def asked_settings(config: Mapping[str, Any]) -> Settings:
     """Without what the plan chose, which can differ between seeds, since each has a probe of its own."""
-    planned = {key for decision in config.get("planned") or () for key in decision["keys"]}
+    planned = planned_settings(config)
     settings = {key: value for key, value in learning_settings(config).items() if key not in planned}
     if "policy.type" not in planned:
         return settings

@@ -5,6 +5,7 @@ from typing import Any
 
 from ding_marl.config.files import parse_yaml, read_file
 from ding_marl.config.options import flatten
+from ding_marl.config.planned import planned_settings
 from ding_marl.errors import ConfigError
 from ding_marl.runs.folder import RunFolder
 from ding_marl.studies.report.reading import has_finished, read_summary
@@ -41,9 +42,9 @@ def require_agreement(run: PlannedRun, given: Mapping[str, Any]) -> None:
                 raise _contradiction(run, f"{'a' if value is None else 'no'} `{name}`", "the opposite")
     recorded = parse_yaml(header["config"]) if header else read_file(folder.config)
     earlier, asked = Config.parse({"plan": run.config.plan} | recorded), run.config
-    then = dict(flatten(earlier.recordable()[0]))  # with any keys that are newer than the run
-    given = dict(flatten(asked.as_given()))
-    planned = {key: then[key] for each in earlier.planned for key in each.keys if key not in given}
+    whole = earlier.recordable()[0]  # with any keys that are newer than the run
+    then, given = dict(flatten(whole)), dict(flatten(asked.as_given()))
+    planned = {key: value for key, value in planned_settings(whole).items() if key not in given}
     if asked.plan and "policy.type" in planned:
         asked = asked.replaced(
             "policy", (asked.as_given().get("policy") or {}) | {"type": planned["policy.type"]}

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from ding_marl.config.files import parse_yaml
-from ding_marl.config.options import flatten
+from ding_marl.config.planned import planned_settings
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.controllers import names_a_controller
 from ding_marl.envs.source import EnvSource
@@ -81,11 +81,10 @@ def _shown(value: Any) -> str:
 def _follow(planner: Planner, run: str, keys: tuple[str, ...], its_algorithm: bool) -> None:
     """Take over those of `keys` that another run's plan chose."""
     values = parse_yaml(read_team(RunFolder.existing(run), "best")[0]["config"])
-    reason, then = "the earlier run's weights need the same", dict(flatten(values))
     if its_algorithm:
-        planner.choose_policy(then["policy.type"], "the earlier run used it")
-    chosen = [key for decision in values.get("planned", ()) for key in decision["keys"]]
-    planner.impose(reason, {key: then[key] for key in chosen if key.startswith(keys)})
+        planner.choose_policy(values["policy"]["type"], "the earlier run used it")
+    chosen = {key: value for key, value in planned_settings(values).items() if key.startswith(keys)}
+    planner.impose("the earlier run's weights need the same", chosen)
 
 
 def _has_only_small_images(spec: EnvSpec) -> bool:
