@@ -16,6 +16,7 @@ from ding_marl.config.imports import absolute, load_module
 from ding_marl.config.lenient.text import likely_typo, members
 from ding_marl.config.options import editable, flatten, incidental
 from ding_marl.config.sent_files import relocated
+from ding_marl.envs import EnvSpec
 from ding_marl.envs.controllers import names_a_controller
 from ding_marl.envs.options import ARGUMENT_KEYS, ARGUMENTS, EVALUATION_EPISODES, EnvOptions
 from ding_marl.errors import ConfigError, notice, suggest
@@ -34,7 +35,8 @@ from ding_marl.registry import (
     WORLD_MODEL_REGISTRY,
 )
 from ding_marl.runs.folder import RunFolder
-from ding_marl.world_model import WorldModelOptions
+from ding_marl.world_model import Layout, WorldModelOptions
+from ding_marl.world_model.layout import why_unmodelled
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | tuple | list
 EVALUATION_SHARE = 0.2
@@ -195,7 +197,7 @@ class Config(Options):
     def lacks_step_budget(self) -> bool:
         return self.max_minutes is not None and "max_env_step" not in self.model_fields_set
 
-    def with_fixed_horizons(self) -> "Config":
+    def with_fixed_horizons(self, spec: EnvSpec | None = None) -> "Config":
         """With what follows from the budget written out, so that a larger budget later moves no schedule."""
         policy, budget = self.policy, self.max_env_step
         episodes, share = self.env.n_evaluator_episode, policy.eval.share
@@ -203,7 +205,8 @@ class Config(Options):
             share = share or EVALUATION_SHARE
         kind, of_sections = POLICY_REGISTRY.get(policy.type), dict[str, Any]()
         if isinstance(self.world_model, WorldModelOptions):
-            of_sections["world_model"] = self.world_model.horizons(budget, kind.off_policy)
+            observed = 0 if spec is None or why_unmodelled(spec) else Layout(spec).size
+            of_sections["world_model"] = self.world_model.horizons(budget, kind.off_policy, observed)
         if self.teacher is not None:
             of_sections["teacher"] = self.teacher.horizons(budget, kind.needs_teacher)
         return self.changed(

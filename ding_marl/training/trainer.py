@@ -275,7 +275,7 @@ class Trainer:
         return 0 if only_imitates else steps_to_probe(self.config.max_env_step)
 
     def _with_horizons(self, config: Config) -> Config:
-        config = config.with_fixed_horizons()
+        config = config.with_fixed_horizons(self._envs.spec)
         config.note_odd_horizons()
         return config
 

@@ -12,6 +12,7 @@ from ding_marl.world_model.layout import Layout
 
 _FITS, _FEWEST_STEPS_TO_FIT = 40, 250
 _IMAGINED_STEPS, _REPLAYED_STEPS, _HIGHEST_RATIO = 4_000_000, 700_000, 100
+_FEW_NUMBERS = 150  # past which an imagined step costs time in proportion to what the team observes
 
 
 class WorldModelOptions(Component):
@@ -19,7 +20,7 @@ class WorldModelOptions(Component):
     ratio: float | None = option(
         None,
         "Imagined steps for each real one. Default: 4 million over the budget, or 700,000 for a "
-        "policy with a replay; at most 100.",
+        "policy with a replay; at most 100; and less in proportion if the team observes over 150 numbers.",
         gt=0,
     )
     ramp_steps: int | None = option(
@@ -39,11 +40,11 @@ class WorldModelOptions(Component):
         0.7, "Rollouts are as long as the model misses less than this share of the rewards' variance.", gt=0
     )
 
-    def horizons(self, budget: int, replays: bool) -> dict[str, Any]:
-        """The keys whose defaults follow from the budget."""
+    def horizons(self, budget: int, replays: bool, observed: int = 0) -> dict[str, Any]:
+        """The keys whose defaults follow from the budget, and from how many numbers the team observes."""
         steps = _REPLAYED_STEPS if replays else _IMAGINED_STEPS
         return {
-            "ratio": self.ratio or min(steps / budget, _HIGHEST_RATIO),
+            "ratio": self.ratio or min(steps / budget, _HIGHEST_RATIO) / max(observed / _FEW_NUMBERS, 1),
             "ramp_steps": self.ramp_steps or max(2 * budget // 5, 1),
             "train_freq": self.train_freq or max(budget // _FITS, _FEWEST_STEPS_TO_FIT),
         }
