@@ -134,7 +134,9 @@ def cart_poles(num_envs):
 
 def test_gymnasiums_own_batched_task_passes_the_check(capsys):
     status, out, _ = command(capsys, "check-env", f"{__name__}:cart_poles", "--seconds", 2)
-    assert status == 0 and "Gymnasium vector" in out and "warning" not in out
+    warnings = [line for line in out.splitlines() if line.startswith("warning")]
+    assert status == 0 and "Gymnasium vector" in out
+    assert all("no time" in line for line in warnings)  # which depends on the computer's load
 
 
 def test_nonsense_in_a_copy_that_has_finished_is_ignored():

@@ -289,11 +289,11 @@ def test_what_it_cannot_handle_is_refused_at_the_start(tmp_path, make, settings,
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("agents", "ratio"), [(3, 40), (10, 5)])
+@pytest.mark.parametrize(("agents", "ratio"), [(3, 40), (10, 10)])
 def test_a_team_that_observes_more_imagines_less(tmp_path, agents, ratio):
-    """Ten agents and the state observe 1,200 numbers, which is eight times the most at the full ratio."""
+    """Ten agents observe 600 numbers, which is four times the most at the full ratio."""
     values = config("mappo", {"env.env_id": "mpe/simple_spread", "env.kwargs.N": agents})
     with Trainer(
         values | {"world_model": {"type": "ensemble"}}, max_env_step=100_000, out_dir=tmp_path
     ) as run:
-        assert run.config.world_model.ratio == pytest.approx(ratio, rel=0.05)
+        assert run.config.world_model.ratio == ratio
