@@ -11,7 +11,7 @@ from ding_marl.world_model.layout import why_unmodelled
 _MOST_STEPS_TO_REPLAY = 300_000  # with more, an update for each step takes hours on a CPU
 _LONGEST_FOR_RETURNS = 200  # of episodes whose outcome on-policy returns credit better than a replayed critic
 _WEIGHT_OF_OTHERS = 3  # together, against an agent's own; their advantages are mostly noise to it
-# With fewer steps a model has little time left once it is trusted, and with more it takes many minutes.
+# With fewer steps a model has little time left once it is trusted, and with more, plain learning draws near.
 _STEPS_FOR_A_MODEL = range(20_000, 50_001)
 
 
