@@ -133,10 +133,9 @@ def cart_poles(num_envs):
 
 
 def test_gymnasiums_own_batched_task_passes_the_check(capsys):
-    status, out, _ = command(capsys, "check-env", f"{__name__}:cart_poles", "--seconds", 2)
-    warnings = [line for line in out.splitlines() if line.startswith("warning")]
-    assert status == 0 and "Gymnasium vector" in out
-    assert all("no time" in line for line in warnings)  # which depends on the computer's load
+    # With less time, a pause on a busy computer leaves none for the seeds, which is a warning.
+    status, out, _ = command(capsys, "check-env", f"{__name__}:cart_poles", "--seconds", 10)
+    assert status == 0 and "Gymnasium vector" in out and "warning" not in out
 
 
 def test_nonsense_in_a_copy_that_has_finished_is_ignored():
