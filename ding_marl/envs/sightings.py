@@ -23,10 +23,12 @@ class Sightings:
     def add(self, acts: np.ndarray, actions: list[np.ndarray], then: Observed, copies: np.ndarray) -> None:
         """One step of the `copies`: who acted [B, N], how, and what it led to."""
         if self._numbers < _MOST_NUMBERS:
-            self._rows.append(tree.index((self._before, _joined(then), acts, list(actions)), copies))
+            before, self._before = self._before, _joined(then)
+            self._rows.append(tree.index((before, self._before, acts, list(actions)), copies))
             self._numbers += self._rows[-1][0].size
 
     def begin_from(self, observed: Observed) -> None:
+        """After a reset."""
         self._before = _joined(observed)
 
     def speakers(self) -> tuple[str, ...]:

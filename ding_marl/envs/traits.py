@@ -77,8 +77,9 @@ class PlayRecord:
             self._binary = self._binary and all(
                 ((part == 0) | (part == 1)).all() for part in tree.arrays(tree.index(observed.obs, moved))
             )
+        else:
+            self._sightings.begin_from(observed)
         self._clock, self._acts = observed.clock.copy(), observed.acts.copy()
-        self._sightings.begin_from(observed)
 
     def traits(self, whole: Sequence[Episodes]) -> Traits:
         """`whole` are the episodes that were played to their ends."""
@@ -92,7 +93,7 @@ class PlayRecord:
         # Random play often fails early, where a trained team plays on to the limit.
         length = max(self._longest, self._runner.env.spec.time_limit or 0)
         paying = self._movers(np.broadcast_to(team[:, None], acts.shape), acts, actions)
-        spillovers = [_ahead(reward - reward.mean(0), last, copy, discount) for discount in (0, 0.8)]
+        returns = [_ahead(reward - reward.mean(0), last, copy, discount) for discount in (0, 0.8)]
         return Traits(
             length,
             self.steps,
@@ -103,7 +104,7 @@ class PlayRecord:
             final_share=float(unusual[last].sum() / max(unusual.sum(), 1e-30)),
             zero_sum=bool(reward.any()) and sum_to_zero(reward.sum(1), reward),
             own_rewards=_are_own(reward[several], acts[several]),
-            spillover=any(self._movers(own.sum(1, keepdims=True) - own, acts, actions) for own in spillovers),
+            spillover=any(self._movers(own.sum(1, keepdims=True) - own, acts, actions) for own in returns),
             binary_observations=self._binary,
             speakers=tuple(agent for agent in self._sightings.speakers() if agent not in paying),
             smooth=self._sightings.are_smooth(),

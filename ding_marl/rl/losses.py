@@ -62,6 +62,8 @@ def branch_log_probs(
     output: Tensor, mask: Tensor | None, branches: Sequence[int]
 ) -> list[tuple[Tensor, Tensor]]:
     """For each branch, the log-probabilities and which choices are legal; both [choices, ...]."""
+    if not branches:
+        return []
     scores = output[..., : sum(branches)].movedim(-1, 0).contiguous()
     legal = torch.ones_like(scores, dtype=torch.bool) if mask is None else mask.movedim(-1, 0)
     return [

@@ -307,11 +307,8 @@ class OnPolicy(Policy):
         arguments = outputs, samples, groups, clip, entropy_weight
         loss, metrics = self.backend.ppo_loss(functools.partial(ppo_loss, *arguments), *arguments)
         self.meter.add(**dict(zip(_ACTOR_METRICS, metrics)))
-        counted = samples.counted.split([output.shape[2] for output in outputs], 2) if self._speaking else ()
-        for output, mask, group, own in zip(outputs, samples.mask, groups, counted):
-            if group in self._speaking:
-                told = signalling(output, mask, group.action.branches, own).sum() / samples.counted.shape[2]
-                loss = loss - self.fresh(lambda: self.annealing**_SIGNALLING_FADE * _SIGNALLING_WEIGHT) * told
+        if self._speaking:
+            loss = self._with_signalling(loss, outputs, samples, groups)
         if not (isinstance(learn, PPOLearnOptions) and learn.probability_floor):
             return loss
         floor = self.fresh(lambda: self.annealing * learn.probability_floor)
@@ -322,6 +319,17 @@ class OnPolicy(Policy):
             for output, mask, group in zip(outputs, samples.mask, groups)
         ]
         return loss + _FLOOR_WEIGHT * masked_mean(join(shortfalls, 2), samples.counted)
+
+    def _with_signalling(
+        self, loss: Tensor, outputs: list[Tensor], samples: ActorSamples, groups: Sequence[Group]
+    ) -> Tensor:
+        weight = self.fresh(lambda: self.annealing**_SIGNALLING_FADE * _SIGNALLING_WEIGHT)
+        counted = samples.counted.split([output.shape[2] for output in outputs], 2)
+        for output, mask, group, own in zip(outputs, samples.mask, groups, counted):
+            if group in self._speaking:
+                told = signalling(output, mask, group.action.branches, own).sum() / samples.counted.shape[2]
+                loss = loss - weight * told
+        return loss
 
     def update_critic(self, name: str, samples: CriticSamples, rng: np.random.Generator) -> None:
         for part in minibatches(samples, self.minibatch_count, self.options.learn.epoch_per_collect, rng):

@@ -41,9 +41,7 @@ def _judge(
 ) -> tuple[Tensor, Tensor]:
     """[...] the loss of each decision, and 1 where it agrees."""
     choices, losses, agreed = sum(branches), [], []
-    for branch, (log_p, allowed) in enumerate(
-        branch_log_probs(output / unit, mask, branches) if branches else ()
-    ):
+    for branch, (log_p, allowed) in enumerate(branch_log_probs(output / unit, mask, branches)):
         taken = log_p.gather(0, action[None, ..., branch].long())[0]
         spread = torch.where(allowed, log_p, 0.0).sum(0) / allowed.sum(0).clamp(min=1)
         losses.append(-torch.lerp(taken, spread, _SMOOTHING))
