@@ -53,7 +53,12 @@ class Imagination:
             )
         policy.backend.accelerate(self.model)
         self._optimizer = Optimizer(
-            self.model.parameters(), options.learning_rate, 10.0, backend=policy.backend
+            self.model.parameters(),
+            options.learning_rate,
+            10.0,
+            backend=policy.backend,
+            weight_decay=options.weight_decay,
+            decayed=[each for name, each in self.model.named_parameters() if not name.endswith("bias")],
         )
         template = allocate_rollout(policy.acting, 1, quota_of(policy).copies)
         self._experience = Experience(layout, template, policy.own_rewards)
@@ -137,7 +142,6 @@ class Imagination:
     def _fit(self, fresh: Rows, ctx: Context) -> None:
         options, known, device = self._options, self._experience.known, self._policy.device
         self.model.observe(to_device(tree.index(fresh.steps, fresh.valid), device))
-        weights = [each for name, each in self.model.named_parameters() if not name.endswith("bias")]
         drawn = draw(known, options.update_per_fit * options.batch_size, self._rng)
         for step, places in enumerate(zip(*(np.split(each, options.update_per_fit) for each in drawn))):
             loss = self.model.loss(to_device(tree.index(known.steps, places), device))
@@ -147,8 +151,6 @@ class Imagination:
             except RunError:
                 self._give_up(ctx, "its loss is not finite")
                 return
-            for each in weights:
-                each.data.mul_(math.exp(-rate * options.learning_rate * options.weight_decay))
 
     def _give_up(self, ctx: Context, reason: str) -> None:
         self._failures = _PATIENCE

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 from pydantic import model_validator
 
 from ding_marl.config import Options, option
@@ -99,7 +98,12 @@ class Teacher:
         self._options, self._open_advisor, self._stages = options, open_advisor, trainer.stages
         self._is_offline, self._seed = trainer.config.takes_no_steps, trainer.seed_for("teacher")
         self._optimizer = Optimizer(
-            policy.acting.parameters(), options.learning_rate, 10.0, backend=policy.backend
+            policy.acting.parameters(),
+            options.learning_rate,
+            10.0,
+            backend=policy.backend,
+            weight_decay=options.weight_decay,
+            decayed=[each for each in policy.acting.parameters() if each.ndim > 1],
         )
         self._updates, self._first_step = 0, trainer.ctx.env_step
         self._recording = Survey() if resumed or options.data is None else survey(options.data, policy)
@@ -239,10 +243,7 @@ class Teacher:
             with collecting_losses(meter):
                 batch, advice = self._demonstrations.sample()
                 loss, agreement = imitation_loss(policy.acting, batch, advice, policy.score_unit)
-                self._optimizer.step(loss, rate_factor := 1 - self._updates / options.updates)
-            with torch.no_grad():
-                for matrix in (each for each in self._optimizer.parameters if each.ndim > 1):
-                    matrix.mul_(1 - rate_factor * options.learning_rate * options.weight_decay)
+                self._optimizer.step(loss, 1 - self._updates / options.updates)
             meter.add(loss=loss.detach(), agreement=agreement)
             self._updates += 1
             ctx.train_iter += 1

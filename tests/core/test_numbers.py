@@ -9,6 +9,7 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from ding_marl import RunError
+from ding_marl.model.backend import Backend
 from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.rl.distributions import chosen_value, greedy, log_prob_and_entropy
 from ding_marl.rl.losses import (
@@ -125,3 +126,11 @@ def test_signalling_is_what_a_choice_tells_of_the_step():
     counted = torch.tensor([True, True, True, False])[:, None, None].expand(4, 1, 4)
     told = signalling(torch.stack(agents, 1)[:, None], None, (3,), counted)
     assert told.tolist() == pytest.approx([math.log(3), math.log(3) - 2 / 3 * math.log(2), 0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_weight_decay_shrinks_the_named_weights_by_the_rate_of_the_step(fused):
+    matrix, bias = (torch.nn.Parameter(torch.full((2,), 3.0)) for _ in range(2))
+    optimizer = Optimizer([matrix, bias], 0.5, None, "adam", Backend(False, fused), 0.8, [matrix])
+    optimizer.step(0 * (matrix + bias).sum(), rate_factor=0.25)
+    assert matrix.tolist() == pytest.approx([2.714512] * 2) and bias.tolist() == [3, 3]  # 3 / e^0.1

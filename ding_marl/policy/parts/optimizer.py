@@ -32,7 +32,11 @@ class Optimizer:
         clip: float | None,
         kind: str = "adam",
         backend: Backend | None = None,
+        weight_decay: float = 0.0,
+        decayed: Iterable[Tensor] = (),
     ) -> None:
+        """After each step, the `decayed` parameters shrink by the factor exp(-rate * `weight_decay`)."""
+        self._weight_decay, self._decayed = weight_decay, [each for each in decayed if each.requires_grad]
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self._learning_rate, self._clip, self._kind = learning_rate, clip, kind
         sizes = [parameter.numel() for parameter in self.parameters]
@@ -67,6 +71,8 @@ class Optimizer:
                     f"The gradient is not finite (the loss is {float(loss)}), so the weights were left "
                     "as they were. Lower the learning rate, or check a model of your own."
                 )
+            for each in self._decayed:
+                each.detach().mul_(math.exp(-rate * self._weight_decay))
 
         each_time(apply)
         return float(norm) if recorder.get() is None else as_tensor(norm)

@@ -56,6 +56,14 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             {"policy.model.agent_id": False, "policy.mixer.type": "attention"},
         )
     if issubclass(kind, OnPolicy):
+        changes = planner["env.schedule"] or planner["env.others"] == "pool"
+        if changes and not any(group.action.continuous for group in spec.groups):
+            planner.decide(
+                "the task keeps changing, so the team must not settle early",
+                {"policy.learn.entropy_weight": 0.3},
+            )
+        if planner["teacher"] is not None:
+            _pupil(planner, spec, traits)
         _on_policy(planner, traits, kind, with_sets)
         if any(group.action.branches for group in spec.groups):
             planner.decide(
@@ -69,17 +77,6 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             )
         if planner["world_model"] is not None and traits.payoff == "steady":
             _imagining(planner, spec)
-        changes = planner["env.schedule"] or planner["env.others"] == "pool"
-        if changes and not any(group.action.continuous for group in spec.groups):
-            planner.decide(
-                "the task keeps changing, so the team must not settle early",
-                {"policy.learn.entropy_weight": 0.3},
-            )
-        if planner["teacher"] is not None and not any(group.action.continuous for group in spec.groups):
-            planner.decide(
-                "a pupil is too sure of its teacher's choices to find better ones",
-                {"policy.learn.entropy_weight": 0.05},
-            )
     elif issubclass(kind, QLearning):
         _q_learning(planner, traits, with_sets)
     elif issubclass(kind, CentralQ):
@@ -153,6 +150,34 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> 
             "policy.learn.learning_rate": rate,
         },
     )
+
+
+def _pupil(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
+    budget, is_discrete = planner["max_env_step"], not any(group.action.continuous for group in spec.groups)
+    has_actor = planner["teacher.actor"] is not None
+    if traits.payoff == "rare":
+        planner.decide(
+            "rare rewards teach slowly, so the teacher should show much",
+            {"teacher.lead_steps": 3 * budget // 20, "teacher.fade_steps": budget // 5 or 1}
+            if has_actor
+            else {},
+        )
+        planner.decide(
+            "large steps on rare rewards would undo what the teacher has shown",
+            {"policy.learn.learning_rate": 3e-4, "policy.learn.critic_learning_rate": 2e-3},
+        )
+    elif traits.payoff == "steady":
+        planner.decide(
+            "steady rewards soon teach more than a teacher, whose habits must not sit too deep",
+            {"teacher.updates": 1000}
+            | ({"teacher.lead_steps": budget // 40} if has_actor else {})
+            | ({"policy.learn.entropy_weight": 0.25} if is_discrete else {}),
+        )
+    elif is_discrete:
+        planner.decide(
+            "a pupil is too sure of its teacher's choices to find better ones",
+            {"policy.learn.entropy_weight": 0.05},
+        )
 
 
 def _imagining(planner: Planner, spec: EnvSpec) -> None:
