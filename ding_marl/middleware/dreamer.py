@@ -72,29 +72,39 @@ class Dreamer:
         if not policy.off_policy:
             changes = {key: value for key, value in _WITH_PLENTY.items() if hasattr(options.learn, key)}
             self._with_plenty = options.model_copy(update={"learn": options.learn.model_copy(update=changes)})
-        self.horizon = self.steps = 0
+        self.horizon, self.share, self.steps = 0, 1.0, 0
 
-    def trust(self, horizon: int, most_doubt: float) -> None:
-        """A horizon of 0 puts the policy back as it was configured."""
-        self._env.horizon, self._env.most_doubt, self.horizon = horizon, most_doubt, horizon
-        self._policy.options = self._with_plenty if horizon else self._usual
+    def trust(self, horizon: int, most_doubt: float, share: float) -> None:
+        """`share` is of the full ratio. Short of all of it, real steps are learned from as configured."""
+        self._env.horizon, self._env.most_doubt, self.horizon, self.share = (
+            horizon,
+            most_doubt,
+            horizon,
+            share,
+        )
+        self._policy.options = self._with_plenty if horizon and share == 1 else self._usual
 
     def learn(self, ctx: Context, meter: Meter) -> int:
         """From one rollout. Gives its steps."""
         policy, rollout = self._policy, self._rollouts.play(ctx.env_step, pace=0).rollout
         self.steps += (steps := int(rollout.steps.valid.sum()))
-        with policy.apart():
-            for batch in self._batches(rollout, steps):
-                update_on(batch, self._stages, ctx, meter)
+        for_real_steps, policy.options = policy.options, self._with_plenty
+        try:
+            with policy.apart():
+                for batch in self._batches(rollout, steps):
+                    update_on(batch, self._stages, ctx, meter)
+        finally:
+            policy.options = for_real_steps
         meter.add(**policy.meter.take(), length=steps / _COPIES)
         meter.add(reward=float(rollout.steps.team_reward[rollout.steps.valid].mean()))
         return steps
 
     def state_dict(self) -> dict[str, Any]:
-        return {"horizon": self.horizon, "most_doubt": self._env.most_doubt, "steps": self.steps}
+        trust = {"horizon": self.horizon, "most_doubt": self._env.most_doubt, "share": self.share}
+        return trust | {"steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.trust(state["horizon"], state["most_doubt"])
+        self.trust(state["horizon"], state["most_doubt"], state.get("share", 1.0))
         self.steps = state["steps"]
 
     def _batches(self, rollout: Batch, steps: int) -> Iterator[Batch]:

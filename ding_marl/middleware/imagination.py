@@ -87,7 +87,8 @@ class Imagination:
             self._policy.options.learn, "learning_starts", 0
         ):
             meter = Meter()
-            self._owed += self._options.ratio_at(ctx.env_step) * int(ctx.rollout.steps.valid.sum())
+            ratio = self._dreamer.share * self._options.ratio_at(ctx.env_step)
+            self._owed += ratio * int(ctx.rollout.steps.valid.sum())
             while self._owed > 0:
                 self._owed -= self._dreamer.learn(ctx, meter)
             ctx.metrics |= {f"imagined/{name}": mean for name, mean in meter.take().items()}
@@ -126,7 +127,9 @@ class Imagination:
         self._errors = _MOMENTUM * self._errors + found.errors
         errors = unexplained(self._errors)
         horizon = int(np.flatnonzero(errors < options.tolerance).max(initial=-1)) + 1
-        self._dreamer.trust(horizon, found.most_doubt)
+        # Plenty of steps from a rough model would drown what the real ones say.
+        share = float(np.clip(2 - 2 * errors.min() / options.tolerance, 0, 1))
+        self._dreamer.trust(horizon, found.most_doubt, share)
         self._failures += 1
         if horizon or errors.min() < self._to_beat:
             self._failures, self._to_beat = 0, _PROGRESS * float(errors.min())
@@ -154,7 +157,7 @@ class Imagination:
 
     def _give_up(self, ctx: Context, reason: str) -> None:
         self._failures = _PATIENCE
-        self._dreamer.trust(0, math.inf)
+        self._dreamer.trust(0, math.inf, 0)
         notice(
             f"The world model cannot learn this task: {reason}. From step {ctx.env_step:,} on, the run "
             "learns from real steps alone."
