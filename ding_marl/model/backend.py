@@ -8,7 +8,7 @@ import contextvars
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,14 +19,16 @@ from ding_marl.errors import notice
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.devices import choose_device
 from ding_marl.model.layers import MLP
-from ding_marl.model.maqac import Squashed
+from ding_marl.model.maqac import JointCritics, Squashed
 from ding_marl.model.mixers import QMixer
 from ding_marl.model.sets import SetAttention
 from ding_marl.model.taped import Result, Taped
 from ding_marl.model.team import AgentNetworks
 from ding_marl.model.torch_private import may_have_hooks
-from ding_marl.rl.normalizers import Standardizer
+from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+_WITH_FUSED_PATHS = MLP, QMixer, SetAttention, AgentNetworks, JointCritics, Standardizer, ValueNormalizer
 _MOST_PIXELS_FOR_ONE_THREAD = 3000
 # A core does about this many in the time that a GPU's step spends on its transfers and launches.
 _MOST_MULTIPLICATIONS_FOR_A_CPU_STEP = 10**7
@@ -46,6 +48,14 @@ class Backend:
             from ding_marl.model.kernels import fuse
 
             fuse(root)
+
+    def faster(self, function: Function) -> Function:
+        """The fused twin of a function of `ding_marl.rl`, or else the function itself."""
+        if not self.fused:
+            return function
+        from ding_marl.model.kernels import TWINS
+
+        return TWINS.get(function, function)
 
     def acts_on_cpu(self, network: nn.Module, spec: EnvSpec, copies: int) -> bool:
         """Whether a copy on the CPU would act sooner than `network` does on its GPU.
@@ -79,9 +89,11 @@ class Backend:
     @staticmethod
     def make_plain(root: nn.Module) -> None:
         for module in root.modules():
-            if isinstance(module, MLP | QMixer | SetAttention | AgentNetworks | Standardizer):
+            if isinstance(module, _WITH_FUSED_PATHS):
                 for each in (module, *getattr(module, "singles", ())):
                     each.fused = None
+            if isinstance(module, Standardizer):
+                module.fused_forward = None
 
     @staticmethod
     def stepper(network: nn.Module, normalizers: Sequence[Any], memory: np.ndarray) -> Any:

@@ -1,6 +1,6 @@
 """MAQAC: an actor on each agent's observation, and the team's critics of the state and the joint action."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -157,6 +157,7 @@ class JointCritics(nn.Module):
             MLP([width] * options.critic_head_layer_num, 1, *style) for _ in slices
         )
         self.scale = ValueNormalizer(1, 0.99, normalize)
+        self.fused: Callable[[Tensor, Tensor], Tensor | None] | None = None
 
     def encode(self, state: Sequence[Tensor], team: TeamInput) -> Tensor:
         """[T, B, K, W] from the state's parts [T, B, 1, ...], with any memory empty at the first row."""
@@ -167,6 +168,8 @@ class JointCritics(nn.Module):
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """[K, R] from the first K encoders' `features` [K, R, W] and the joint `action` [R, A]."""
+        if self.fused is not None and (value := self.fused(features, action)) is not None:
+            return value
         return self._finish(self._add(features, action))
 
     @torch.no_grad()

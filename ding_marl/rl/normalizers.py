@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 _NARROW = 20  # a feature whose whole range is this many times under its deviation is lost to a network
 CONSTANT_BELOW = 1e-6, 1e-30  # a deviation is rounding, under this share of the mean plus this amount
+VALUE_FLOOR = 1e-5, 1e-12  # likewise the least of values, or float32 rounding would be magnified to a signal
 
 
 class Standardizer(nn.Module):
@@ -30,6 +31,7 @@ class Standardizer(nn.Module):
         super().__init__()
         self.limit, self.robust = limit, True
         self.fused: Callable[[Standardizer, Tensor], bool] | None = None
+        self.fused_forward: Callable[[Standardizer, Tensor], Tensor | None] | None = None
         self._axes = [0, *(axis + 1 for axis, size in enumerate(shape) if size == 1)]
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
@@ -40,6 +42,8 @@ class Standardizer(nn.Module):
         self.register_buffer("recent", torch.zeros(5, *shape, dtype=torch.float64), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
+        if self.fused_forward is not None and (fast := self.fused_forward(self, values)) is not None:
+            return fast
         scaled = (values - self.shift).mul_(self.scale)
         return scaled if self.limit is None else scaled.clamp_(-self.limit, self.limit)
 
@@ -138,6 +142,7 @@ class ValueNormalizer(nn.Module):
     def __init__(self, width: int, momentum: float, enabled: bool = True) -> None:
         super().__init__()
         self.momentum, self.enabled = momentum, enabled
+        self.fused: Callable[[ValueNormalizer, Tensor, Tensor], bool] | None = None
         self.register_buffer("moments", torch.zeros(3, width, dtype=torch.float64))  # of order 0, 1 and 2
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.full((width,), 1e-12 if enabled else 1.0))
@@ -158,15 +163,15 @@ class ValueNormalizer(nn.Module):
     @torch.no_grad()
     def update(self, targets: Tensor, mask: Tensor) -> None:
         """Include `targets` [T, B, width] where `mask` holds."""
-        if not self.enabled:
+        if not self.enabled or (self.fused is not None and self.fused(self, targets, mask)):
             return
         kept = torch.where(mask, targets, 0.0).double()
         sums = torch.stack([mask.sum((0, 1)), kept.sum((0, 1)), kept.square().sum((0, 1))])
         self.moments.mul_(self.momentum).add_(sums)
         mean, square = self.moments[1:] / self.moments[0].clamp(min=1e-30)
         self.mean.copy_(mean)
-        # The floor keeps float32 rounding from being magnified into a signal.
-        self.deviation.copy_((square - mean.square()).clamp(min=0).sqrt().maximum(1e-5 * mean.abs() + 1e-12))
+        floor = VALUE_FLOOR[0] * mean.abs() + VALUE_FLOOR[1]
+        self.deviation.copy_((square - mean.square()).clamp(min=0).sqrt().maximum(floor))
 
     def update_keeping_values(self, targets: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """As `update`. Gives the factor and the shift that take a normalised value from the old units to

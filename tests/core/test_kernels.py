@@ -14,11 +14,15 @@ from ding_marl.model.backend import Backend
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
 from ding_marl.model.layers import MLP
+from ding_marl.model.maqac import JointCritics, MAQACOptions
+from ding_marl.model.shapes import InputShape
 from ding_marl.model.team import AgentNetworks, AgentSlice
 from ding_marl.policy.on_policy.base import ActorSamples, ppo_loss
 from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.registry import POLICY_REGISTRY
-from ding_marl.rl.normalizers import Standardizer
+from ding_marl.rl.distributions import squashed_draw
+from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
+from ding_marl.rl.returns import lambda_returns, n_step_returns
 from dizoo.games.envs.matrix import MatrixGame
 from tests import tasks
 from tests.helpers import POLICIES, brief, command, rollouts, same_weights
@@ -279,3 +283,79 @@ def test_the_process_that_compiles_agrees_with_one_that_loads_the_cache(tmp_path
         variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         assert command(*words.split(), tmp_path / name, env=variables).returncode == 0
     assert same_weights(*(load_actor(tmp_path / name, "latest").network for name in ("cold", "warm")))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_returns_over_random_ends_and_waits(seed):
+    torch.manual_seed(seed)
+    length, faster = 1 + 3 * seed, Backend(False, True).faster
+    reward, value = torch.randn(2, length, 40, 2)
+    arguments = reward, value, *(torch.rand(length, 40, 2) < p for p in (0.1, 0.1, 0.6)), 0.9, seed % 3 / 2
+    assert faster(lambda_returns) is not lambda_returns
+    torch.testing.assert_close(faster(lambda_returns)(*arguments), lambda_returns(*arguments))
+
+    steps = torch.randint(1, length + 1, (40,))
+    time = torch.arange(length)[:, None]
+    terminated, start = (time == steps - 1) & (torch.rand(40) < 0.5), (torch.rand(40) * steps).long()
+    arguments = (
+        reward[..., 0],
+        terminated,
+        time < steps,
+        torch.rand(length + 1, 40) < 0.6,
+        start,
+        0.9,
+        1 + seed,
+    )
+    torch.testing.assert_close(faster(n_step_returns)(*arguments), n_step_returns(*arguments))
+
+
+@pytest.mark.parametrize("second_order", [False, True])
+def test_a_squashed_draw_within_and_past_its_bounds(second_order):
+    torch.manual_seed(0)
+    output = torch.randn(37, 2, 6) * torch.tensor([1, 3, 30, 1, 3, 15])
+    normal, weights, results = torch.randn(37, 2, 3), torch.randn(37, 2, 3), []
+    for draw in (squashed_draw, Backend(False, True).faster(squashed_draw)):
+        action, entropy, _ = draw(output.requires_grad_(), None, (), normal[:0], normal)
+        loss = (action * weights).sum() + (entropy * weights[..., 0]).sum()
+        (gradient,) = torch.autograd.grad(loss, output, create_graph=second_order)
+        results.append(
+            [action, entropy, *(torch.autograd.grad(gradient.sum(), output) if second_order else [gradient])]
+        )
+    torch.testing.assert_close(*results, rtol=1e-4, atol=5e-5)
+    assert results[1][0].abs().max() <= 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_critics_of_the_joint_action(seed):
+    torch.manual_seed(seed)
+    count, width, size = 1 + seed % 3, 9 + 13 * seed, 1 + 4 * seed
+    options = MAQACOptions(
+        critic_head_hidden_size=width,
+        critic_head_layer_num=1 + seed % 2,
+        norm_type="LN" if seed > 3 else None,
+    )
+    critics = JointCritics(InputShape(3, ()), size, count, options, True)
+    del critics.encoders
+    features, action = (
+        torch.randn(count, 23, width, requires_grad=True),
+        torch.randn(23, size, requires_grad=True),
+    )
+    assert_twins_agree(
+        critics, lambda each: [each(features, action)], features, action, second_order=seed == 3
+    )
+
+
+def test_normalisers_scale_and_update_as_their_twins_do():
+    torch.manual_seed(0)
+    plain = torch.nn.ModuleList([Standardizer((19,), limit=2), ValueNormalizer(3, 0.9)])
+    fused, results = copy.deepcopy(plain), []
+    fuse(fused)
+    values, mask = 5 * torch.randn(3, 4, 7, 19) + 2, torch.rand(3, 4, 7, 3) < torch.tensor([0, 0.5, 1])
+    for inputs, targets in (plain, fused):
+        inputs.shift += 1
+        inputs.scale /= 3
+        for own, counted in zip(values, mask):
+            targets.update(own[..., :3], counted)
+        results.append([inputs(values), targets.state_dict()])
+    torch.testing.assert_close(*results)
+    assert torch.equal(results[0][0], results[1][0]) and results[1][0].max() == 2

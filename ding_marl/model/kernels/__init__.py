@@ -1,8 +1,19 @@
-"""Fused CPU paths. Each stands behind an ordinary module, whose plain PyTorch code is its definition.
+"""Fused CPU paths. Each stands behind an ordinary module or function, whose plain code is its definition.
 
 Importing this package loads numba, so only the Backend does, for a policy that is about to learn.
 """
 
-from ding_marl.model.kernels.attach import fuse
+from typing import Any
 
-__all__ = ["fuse"]
+from ding_marl.model.kernels import returns, squashing
+from ding_marl.model.kernels.attach import fuse
+from ding_marl.rl.distributions import squashed_draw
+from ding_marl.rl.returns import lambda_returns, n_step_returns
+
+__all__ = ["TWINS", "fuse"]
+
+TWINS: dict[Any, Any] = {
+    lambda_returns: returns.lambda_returns,
+    n_step_returns: returns.n_step_returns,
+    squashed_draw: squashing.squashed_draw,
+}

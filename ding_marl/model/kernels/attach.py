@@ -7,23 +7,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ding_marl.model.kernels.critics import FusedCritics
 from ding_marl.model.kernels.linears import fused_linears
 from ding_marl.model.kernels.mixing import fused_mix
 from ding_marl.model.kernels.sets import FusedSets
 from ding_marl.model.kernels.stack import Memory, Stack
-from ding_marl.model.kernels.statistics import fused_update
+from ding_marl.model.kernels.statistics import fused_standardize, fused_update, fused_value_update
 from ding_marl.model.layers import MLP, Encoder, Network
+from ding_marl.model.maqac import JointCritics
 from ding_marl.model.members import Linears
 from ding_marl.model.mixers import QMixer
 from ding_marl.model.sets import SetAttention
 from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, inputs_of
 from ding_marl.model.torch_private import may_have_hooks
 from ding_marl.rl.distributions import join
-from ding_marl.rl.normalizers import Standardizer
+from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
 
 
 def fuse(root: nn.Module) -> None:
-    """Give every MLP, mixer, standardiser and team of networks in `root` its fused path, where it has one."""
+    """Give every module in `root` its fused path, where it has one."""
     for module in root.modules():
         if type(module) is MLP:
             stack = Stack.of([list(module)])
@@ -35,7 +37,12 @@ def fuse(root: nn.Module) -> None:
         elif type(module) is Linears:
             module.fused = fused_linears
         elif type(module) is Standardizer:
-            module.fused = fused_update
+            module.fused, module.fused_forward = fused_update, fused_standardize
+        elif type(module) is ValueNormalizer:
+            module.fused = fused_value_update
+        elif type(module) is JointCritics:
+            heads = Stack.of([list(head) for head in module.heads])
+            module.fused = None if heads is None else FusedCritics(module, heads)
         elif isinstance(module, AgentNetworks):
             pairs = itertools.groupby(zip(module.slices, module.networks), lambda pair: pair[0].group)
             groups = [FusedGroup.of(*zip(*members)) for _, members in pairs]

@@ -181,6 +181,8 @@ class CentralQ(Policy):
             scale.denormalize(value.detach().mean()),
             samples.target.mean()[None],
         )
+        if not self._recurrent:  # an item is one decision
+            return errors.scatter(0, samples.item, error), torch.cat(means)
         return errors.scatter_reduce_(0, samples.item, error, "mean", include_self=False), torch.cat(means)
 
     def step_cost_critics(self, name: str, loss: Tensor) -> None:
@@ -224,7 +226,7 @@ class CentralQ(Policy):
 
     def n_step_returns(self, *columns: Any) -> NStep:
         arguments: Any = *columns, self.options.learn.discount_factor, self.options.nstep
-        return n_step_returns(*arguments)
+        return self.backend.faster(n_step_returns)(*arguments)
 
     def target_value(self, rows: Rows, action: Tensor, key: str = "critics") -> Tensor:
         """[R] the lowest of the target critics' values of the joint `action`."""

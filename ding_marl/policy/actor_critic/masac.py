@@ -197,10 +197,8 @@ class SoftActorCritic(CentralQ):
         draws = []
         for group, output, mask in zip(groups, rows.outputs(actors), rows.mask):
             codec, leading = group.action, output.shape[:-1]
-            gumbel = self.gumbel(codec.choices, *leading)
-            draws.append(
-                squashed_draw(output, mask, codec.branches, gumbel, self.normal(*leading, codec.continuous))
-            )
+            noise = self.gumbel(codec.choices, *leading), self.normal(*leading, codec.continuous)
+            draws.append(self.backend.faster(squashed_draw)(output, mask, codec.branches, *noise))
         return draws
 
     def gumbel(self, *shape: int) -> Tensor:

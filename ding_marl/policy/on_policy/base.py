@@ -223,7 +223,7 @@ class OnPolicy(Policy):
             paid = reward if further is None else further.read(rollout, reward.shape)
             estimate = critic.estimate(batch, obs, self.acting.normalize)
             shape = estimate.value.shape
-            returns, known = lambda_returns(
+            returns, known = self.backend.faster(lambda_returns)(
                 paid.expand(shape),
                 estimate.next_value,
                 terminated.expand(shape),

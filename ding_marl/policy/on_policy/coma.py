@@ -116,7 +116,7 @@ class COMA(Policy):
         if batch.final is not None and steps.truncated.any():
             next_value[steps.done] = self._value_of_a_draw(batch.final, self.acting.final_memory(batch))
         reward, terminated, truncated = self.rewards(steps)
-        return lambda_returns(
+        return self.backend.faster(lambda_returns)(
             reward,
             next_value,
             terminated,

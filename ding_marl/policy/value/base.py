@@ -197,7 +197,7 @@ class QLearning(Policy):
         acts = batch.observed.acts if self.own_rewards else batch.observed.acts.any(-1, keepdim=True)
         reward, terminated, truncated = self.rewards(batch.steps)
         next_decides = acts[1:] & valid
-        target, known = lambda_returns(
+        target, known = self.backend.faster(lambda_returns)(
             reward, next_value, terminated, truncated, next_decides, learn.discount_factor, learn.td_lambda
         )
         counted = acts[:-1] & valid & known

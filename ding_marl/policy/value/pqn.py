@@ -106,7 +106,7 @@ class PQN(Policy):
 
         decides, valid = observed.acts.any(-1, keepdim=True), steps.valid[..., None]
         reward, terminated, truncated = self.rewards(steps)
-        target, known = lambda_returns(
+        target, known = self.backend.faster(lambda_returns)(
             reward,
             following,
             terminated,
