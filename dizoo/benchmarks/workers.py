@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=40)
     arguments, cores = parser.parse_args(), cpu_allowance()
-    turns = round(1000 / seconds_for(lambda: work(1_000_000)))
+    turns = round(1000 / np.median([seconds_for(lambda: work(1_000_000)) for _ in range(40)]))
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(ProcessPoolExecutor(cores))
         jobs = [

@@ -13,7 +13,7 @@ from ding_marl.config import option
 from ding_marl.config.options import incidental
 from ding_marl.data import Observed, tree
 from ding_marl.envs.batched import BatchedEnv
-from ding_marl.envs.managers import shared
+from ding_marl.envs.managers import bell, shared
 from ding_marl.envs.managers.options import ManagerOptions
 from ding_marl.envs.managers.sending import pack
 from ding_marl.envs.managers.worker import main
@@ -96,7 +96,7 @@ class SubprocessEnvs(BatchedEnv):
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         tree.assign((self._actions, self._active), ..., (list(actions), active))
         for worker in self._workers:
-            worker.send(("step", self.crashes is not None))
+            worker.step(self.crashes is not None)
         info: dict[str, np.ndarray] = {}
         for worker in self._workers:
             for name, values in self._result(worker).items():
@@ -141,8 +141,8 @@ class SubprocessEnvs(BatchedEnv):
         for worker in workers:
             # A successor draws afresh, or a crash that came from a global generator would come again.
             seed = [self._seed, worker.number] + [worker.forerunners] * (worker.forerunners > 0)
-            worker.send(
-                (self._parcel, self._numbers[worker.span], self._memory, self.num_envs, worker.span, seed)
+            worker.begin(
+                self._parcel, self._numbers[worker.span], self._memory, self.num_envs, worker.span, seed
             )
         for worker in workers:
             self._wait_until_ready(worker)
@@ -209,16 +209,43 @@ class _Lost(EnvError):
 class _Worker(Child):
     def __init__(self, number: int, span: slice, memory: int | str, forerunners: int = 0) -> None:
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        inherited = (memory,) if isinstance(memory, int) else ()
-        super().__init__(
-            main, _GRACE_SECONDS, own_group=True, env=one_thread | os.environ, pass_fds=inherited
-        )
+        ours, self._their_end = bell.wire()
+        self._bell = bell.Bell(ours)
+        inherited = [each for each in (memory, self._their_end) if isinstance(each, int)]
+        with contextlib.ExitStack() as stack:
+            if self._their_end is not None:
+                stack.callback(os.close, self._their_end)
+            super().__init__(
+                main, _GRACE_SECONDS, own_group=True, env=one_thread | os.environ, pass_fds=inherited
+            )
         self.number, self.span, self.forerunners = number, span, forerunners
         self._name = f"Worker {number} (env copies {span.start} to {span.stop - 1})"
 
+    def begin(self, *arguments: Any) -> None:
+        super().send((self._their_end, *arguments))
+
+    def send(self, request: Any) -> None:
+        super().send(request)
+        self._bell.ring(bell.MESSAGE)
+
+    def step(self, survives: bool) -> None:
+        if self._bell.is_wired:
+            self._bell.ring(bell.STEP_AND_SURVIVE if survives else bell.STEP)
+        else:
+            self.send(("step", survives))
+
+    def ask_to_stop(self) -> None:
+        self._bell.close()
+        super().ask_to_stop()
+
     def reply(self, seconds: float) -> Any:
+        if (rung := self._bell.wait(seconds)) == bell.DONE:
+            return {}, ()
         try:
-            return self.receive(seconds)
+            found = self.receive(0 if rung is None else seconds)
+            if rung is None:  # it came at the last moment
+                self._bell.wait(seconds)
+            return found
         except ChildFailed as error:
             raise EnvError(f"{self._name} failed.\n{error}") from None
         except ChildExited as error:

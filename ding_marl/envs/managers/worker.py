@@ -1,16 +1,18 @@
 """The program of a worker process: step some copies at each request."""
 
+import contextlib
 import random
 import signal
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_marl.children import Parent
 from ding_marl.data import tree
-from ding_marl.envs.managers import shared
-from ding_marl.envs.managers.sending import unpack
-from ding_marl.envs.restarts import ADVICE
+from ding_marl.envs.managers import bell, shared
+from ding_marl.envs.managers.sending import Parcel, unpack
+from ding_marl.envs.restarts import ADVICE, Crash
 from ding_marl.envs.variants import Mixture
 from ding_marl.processes import stop_signals
 
@@ -20,7 +22,44 @@ def main(parent: Parent) -> None:
     # The training process needs its workers to finish the iteration that it will save.
     for number in stop_signals():
         signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else lambda *_: None)
-    parcel, numbers, memory, num_envs, span, seed = parent.receive()
+    descriptor, *arguments = parent.receive()
+    with contextlib.closing(bell.Bell(descriptor)) as own:
+        _serve(_Line(parent, own), *arguments)
+
+
+class _Line:
+    """A step and its reply need only the bell, unless there is something to report."""
+
+    def __init__(self, parent: Parent, own: bell.Bell) -> None:
+        self._parent, self._bell = parent, own
+
+    def __iter__(self) -> Iterator[tuple]:
+        messages = iter(self._parent)
+        while (rung := self._bell.wait()) != bell.GONE:
+            if rung != bell.MESSAGE:
+                yield "step", rung == bell.STEP_AND_SURVIVE
+            elif (request := next(messages, None)) is None:
+                return
+            else:
+                yield request
+
+    def reply(self, found: Any, crashes: Sequence[Crash]) -> None:
+        if found or crashes or not self._bell.is_wired:
+            self._parent.send((found, crashes))
+            self._bell.ring(bell.MESSAGE)
+        else:
+            self._bell.ring(bell.DONE)
+
+
+def _serve(
+    line: _Line,
+    parcel: Parcel,
+    numbers: Sequence[int],
+    memory: int | str,
+    num_envs: int,
+    span: slice,
+    seed: list[int],
+) -> None:
     source = unpack(parcel, numbers)
     np.random.seed(seed)  # for environments that draw from the global generators
     random.seed(str(seed))
@@ -31,9 +70,9 @@ def main(parent: Parent) -> None:
         whole = tree.map_arrays(lambda array: np.broadcast_to(array[0], (num_envs, *array.shape[1:])), record)
         observed, outcome, actions, active, envs.busy = tree.index(shared.attach(memory, whole), span)
         envs.write_into(observed, outcome)
-        parent.send(None)
+        line.reply({}, ())
         player = None
-        for command, survives, *arguments in parent:
+        for command, survives, *arguments in line:
             info: Any = {}
             envs.crashes = [] if survives else None
             if command == "step":
@@ -49,6 +88,6 @@ def main(parent: Parent) -> None:
                 info = player.act(observed._replace(acts=np.array(acts)))
             else:
                 envs.rebuild(*arguments)
-            parent.send((info, envs.crashes or ()))
+            line.reply(info, envs.crashes or ())
     finally:
         envs.close()
