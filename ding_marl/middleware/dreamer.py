@@ -76,12 +76,8 @@ class Dreamer:
 
     def trust(self, horizon: int, most_doubt: float, share: float) -> None:
         """`share` is of the full ratio. Short of all of it, real steps are learned from as configured."""
-        self._env.horizon, self._env.most_doubt, self.horizon, self.share = (
-            horizon,
-            most_doubt,
-            horizon,
-            share,
-        )
+        self._env.horizon, self._env.most_doubt = horizon, most_doubt
+        self.horizon, self.share = horizon, share
         self._policy.options = self._with_plenty if horizon and share == 1 else self._usual
 
     def learn(self, ctx: Context, meter: Meter) -> int:

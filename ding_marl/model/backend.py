@@ -20,6 +20,7 @@ from ding_marl.machine import cpu_allowance
 from ding_marl.model.devices import choose_device
 from ding_marl.model.layers import MLP
 from ding_marl.model.maqac import JointCritics, Squashed
+from ding_marl.model.members import Linears
 from ding_marl.model.mixers import QMixer
 from ding_marl.model.sets import SetAttention
 from ding_marl.model.taped import Result, Taped
@@ -28,7 +29,16 @@ from ding_marl.model.torch_private import may_have_hooks
 from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_WITH_FUSED_PATHS = MLP, QMixer, SetAttention, AgentNetworks, JointCritics, Standardizer, ValueNormalizer
+_WITH_FUSED_PATHS = (
+    MLP,
+    QMixer,
+    SetAttention,
+    AgentNetworks,
+    JointCritics,
+    Linears,
+    Standardizer,
+    ValueNormalizer,
+)
 _MOST_PIXELS_FOR_ONE_THREAD = 3000
 # A core does about this many in the time that a GPU's step spends on its transfers and launches.
 _MOST_MULTIPLICATIONS_FOR_A_CPU_STEP = 10**7

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from ding_marl import ConfigError, Trainer, evaluate, load_metrics, resume, serial_pipeline
 from ding_marl.data import tree
-from ding_marl.middleware import dreamer
+from ding_marl.middleware import dreamer, imagination
 from ding_marl.model.backend import Backend
 from ding_marl.model.members import Linears
 from ding_marl.registry import POLICY_REGISTRY
@@ -185,6 +185,28 @@ def test_a_task_that_it_cannot_model_is_learned_as_without_it(tmp_path, capsys, 
     )
     assert "cannot learn this task: on new episodes it misses" in capsys.readouterr().err
     assert same_weights(control.modules, tried.modules)
+
+
+def test_a_rough_model_is_imagined_in_less_and_leaves_real_steps_their_epochs(
+    tmp_path, few_copies, monkeypatch
+):
+    found = {}
+    for error in (0.2, 0.6):  # full trust ends at half of the tolerance, and all trust at the whole
+        monkeypatch.setattr(imagination, "unexplained", lambda _, error=error: np.full(3, error))
+        settings = {
+            "world_model.tolerance": 0.8,
+            "world_model.ratio": 20,
+            "policy.learn.epoch_per_collect": 3,
+        }
+        with Trainer(brief("mappo", TRUSTING | SPREAD | settings), out_dir=tmp_path / str(error)) as run:
+            for _ in range(8):
+                run.step()
+            found[error] = (
+                run.stages["world_model"]._dreamer.steps,
+                run.policy.options.learn.epoch_per_collect,
+            )
+    assert found[0.6][0] / found[0.2][0] == pytest.approx(0.5, abs=0.02)
+    assert (found[0.2][1], found[0.6][1]) == (1, 3)
 
 
 def test_imagined_rollouts_start_from_real_steps_with_their_memory(tmp_path, few_copies):

@@ -1,7 +1,7 @@
 """One byte on a socket, to wake a worker or its parent.
 
 Their other messages pass through a thread on each side, and waking two more threads for each step would
-cost a quick simulator a twentieth of its speed.
+cost a quick simulator a few percent of its speed.
 """
 
 import contextlib
