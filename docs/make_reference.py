@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from ding_marl import registry
 from ding_marl.config import Options
-from ding_marl.training.config import Config
+from ding_marl.training.schema import Config
 
 DOCS = Path(__file__).parent
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}

@@ -11,7 +11,7 @@ from ding_marl.middleware.context import Context
 from ding_marl.runs.metrics import episode_metrics, evaluation_metrics
 
 if TYPE_CHECKING:
-    from ding_marl.training.config import Config
+    from ding_marl.training.schema import Config
 
 _OTHER_IN_TRAINING = ("eval_kwargs", "schedule", "scenarios", "eval_scenarios")
 _MOST_EPISODES = 1000

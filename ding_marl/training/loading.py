@@ -13,8 +13,8 @@ from ding_marl.policy import Actor
 from ding_marl.policy.base import load_weights
 from ding_marl.runs.checkpoint import DamagedCheckpoint, read_checkpoint
 from ding_marl.runs.folder import NoCheckpoint, PathLike, RunFolder
-from ding_marl.training.config import PolicyOnly
 from ding_marl.training.moving import announce_code, with_mended_paths
+from ding_marl.training.schema import PolicyOnly
 from ding_marl.training.seating import build_policy, options_to_play, seated_in
 
 

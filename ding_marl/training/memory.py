@@ -33,8 +33,8 @@ from ding_marl.policy.acting import to_device
 from ding_marl.policy.parts.chunks import count_minibatches
 from ding_marl.policy.parts.replay import TransitionOptions
 from ding_marl.registry import BUFFER_REGISTRY
-from ding_marl.training.config import Config
 from ding_marl.training.process import seeded_globals
+from ding_marl.training.schema import Config
 
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient, and the optimiser's four
 _SLACK = 8  # how many times over an update might hold each layer's inputs and outputs

@@ -17,12 +17,12 @@ from ding_marl.errors import EnvError
 from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.model.build import UserModel
 from ding_marl.registry import POLICY_REGISTRY
-from ding_marl.training.config import Config
 from ding_marl.training.environments import runner_maker, team_spec
 from ding_marl.training.placement import Placement, place_copies
 from ding_marl.training.plan.probe import probe, unplayed
 from ding_marl.training.plan.steps import after_playing, before_playing
 from ding_marl.training.process import seeded_globals
+from ding_marl.training.schema import Config
 
 EnvFn = Callable[..., Any]
 

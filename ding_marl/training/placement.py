@@ -11,7 +11,7 @@ from ding_marl.envs.managers.subprocess import SubprocessOptions
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError, notice
 from ding_marl.machine import cpu_allowance
-from ding_marl.training.config import Config
+from ding_marl.training.schema import Config
 
 _ROUND_TRIP_SECONDS, _START_SECONDS = 4e-4, 3  # what workers cost: for each step of all copies, and once
 

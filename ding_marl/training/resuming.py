@@ -17,8 +17,9 @@ from ding_marl.policy.base import load_weights
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.runs.checkpoint import DamagedCheckpoint
 from ding_marl.runs.folder import NoCheckpoint, RunFolder
-from ding_marl.training.config import Config, build_config, read_config
+from ding_marl.training.config import build_config, read_config
 from ding_marl.training.moving import accept_moved_data, announce_code
+from ding_marl.training.schema import Config
 from ding_marl.training.seating import explaining, require_transfer, why_weights_differ
 
 _INTERVALS = ("policy.eval.every_steps", "log.every_steps")

@@ -16,8 +16,8 @@ from ding_marl.runs.checkpoint import write_checkpoint
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
 from ding_marl.runs.outages import insist
-from ding_marl.training.config import Config
 from ding_marl.training.resuming import start_from_weights
+from ding_marl.training.schema import Config
 
 
 class Rival:

@@ -13,13 +13,10 @@ import numpy as np
 
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.runner import Runner
-from ding_marl.envs.source import EnvSource
 from ding_marl.envs.traits import Traits
-from ding_marl.envs.variants import configured_variants
-from ding_marl.errors import ConfigError, Interrupted, RunError, import_extra, notice, say
+from ding_marl.errors import ConfigError, Interrupted, RunError, notice, say
 from ding_marl.middleware import (
     Checkpointer,
-    Collector,
     Constraints,
     Context,
     Curiosity,
@@ -34,7 +31,6 @@ from ding_marl.middleware import (
 )
 from ding_marl.middleware.checkpointer import record_crash, restore_stages, restore_team
 from ding_marl.middleware.constraints import require_reported
-from ding_marl.middleware.overlap import OverlappingCollector
 from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
@@ -46,10 +42,10 @@ from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import PathLike, RunFolder
 from ding_marl.runs.outages import insist
 from ding_marl.training.banner import banner
-from ding_marl.training.config import Config, ConfigSource, load_config
-from ding_marl.training.environments import held_out_network, team_spec
+from ding_marl.training.building import build_policy, collector_class
+from ding_marl.training.config import ConfigSource, load_config
+from ding_marl.training.environments import held_out_network
 from ding_marl.training.loading import require_again
-from ding_marl.training.memory import within_memory
 from ding_marl.training.minutes import with_budget_in_steps
 from ding_marl.training.opening import EnvFn, RunEnvs
 from ding_marl.training.plan.probe import steps_to_probe
@@ -58,7 +54,6 @@ from ding_marl.training.process import (
     abandon,
     deferring_signals,
     fast_arithmetic,
-    seeded_globals,
     timing_compilation,
 )
 from ding_marl.training.resuming import (
@@ -69,6 +64,7 @@ from ding_marl.training.resuming import (
     start_from_weights,
 )
 from ding_marl.training.rival import Rival
+from ding_marl.training.schema import Config
 from ding_marl.training.teaching import open_teacher
 
 _TRIAL_PROBE_STEPS = 300
@@ -224,7 +220,7 @@ class Trainer:
         planning_seconds = time.perf_counter() - began if traits.steps else 0.0
         borrow(fast_arithmetic())
         borrow(seeded_device(choose_device(config.policy.cuda, config.policy.device), config.seed))
-        self.policy = policy = _build_policy(config, envs.source, model, self.seed_for("policy"), saved)
+        self.policy = policy = build_policy(config, envs.source, model, self.seed_for("policy"), saved)
         policy.backend.accelerate(policy.modules)
         threads = borrow(policy.backend.threads(config.threads, policy.acting.network, policy.spec))
         envs.config = config.changed({"threads": threads})
@@ -237,7 +233,7 @@ class Trainer:
         self.evaluation_network = held_out_network(policy, envs.held_out.spec, envs.source.spec, model)
         built_in: dict[str, Stage] = {"curriculum": Curriculum(self)} if config.env.schedule else {}
         if not config.takes_no_steps:
-            built_in["collector"] = _collector_class(config)(self)
+            built_in["collector"] = collector_class(config)(self)
         self.evaluation_envs = envs.open_evaluation()
         self.header = checkpoint_header(self.config, policy.spec, _given(model=model, env_fn=env_fn))
         self.header["random"] = traits.baseline()
@@ -263,7 +259,7 @@ class Trainer:
     def _open_rival(self, model: UserModel | None) -> Rival | None:
         if (config := self._envs.rival_config()) is None:
             return None
-        policy = _build_policy(config, self._envs.source, copy.deepcopy(model), self.seed_for("rival"))
+        policy = build_policy(config, self._envs.source, copy.deepcopy(model), self.seed_for("rival"))
         policy.backend.accelerate(policy.modules)
         runner = self._envs.open_for_rival(config.env, config.seed + 1)
         seeds = {stream: self.seed_for(f"rival {stream}") for stream in ("collector", "replay")}
@@ -403,36 +399,6 @@ class _Trial(Trainer):
         if POLICY_REGISTRY.get(config.policy.type).off_policy:
             config = config.changed({"policy.learn.learning_starts": 0})
         return config.with_fixed_horizons()
-
-
-def check_setup(config: Config, env_fn: EnvFn | None = None, model: UserModel | None = None) -> None:
-    """Raise the ConfigError that a run would for its environment, policy or model, without training."""
-    _collector_class(config)
-    with seeded_globals(config.seed), contextlib.closing(EnvSource(config.env, env_fn)) as source:
-        _build_policy(config, source, model, np.random.SeedSequence(0))
-        source.check_variants(configured_variants(config.env))
-
-
-def _collector_class(config: Config) -> type[Collector]:
-    if config.collector.type != "ray":
-        return OverlappingCollector if config.collector.overlap else Collector
-    import_extra("ray", "ray")
-    from ding_marl.distributed.collector import RayCollector
-
-    return RayCollector
-
-
-def _build_policy(
-    config: Config,
-    source: EnvSource,
-    model: UserModel | None,
-    seed: np.random.SeedSequence,
-    saved: Any = None,
-) -> Policy:
-    spec = team_spec(source.spec, config.env)
-    kind = POLICY_REGISTRY.get(config.policy.type)
-    costs = _given(costs=list(config.constraints) or None)  # a policy's own __init__ may not take them
-    return within_memory(lambda: kind(spec, config.policy, config.env, model, seed, **costs), config, saved)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from ding_marl.middleware import Context
 from ding_marl.runs.files import write_text
 from ding_marl.runs.folder import RunFolder
 from ding_marl.studies.report.reading import read_summary
-from ding_marl.training.config import Config, load_config
+from ding_marl.training.config import load_config
+from ding_marl.training.schema import Config
 from dizoo.benchmarks.references import reference_of, score_in_reference
 
 RECORD = "benchmark.json"

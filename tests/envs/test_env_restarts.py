@@ -12,7 +12,7 @@ from ding_marl.data import tree
 from ding_marl.distributed.joining import join_played
 from ding_marl.errors import EnvError
 from ding_marl.middleware.rollouts import Played, played_as_state, played_from_state
-from ding_marl.training.config import Config
+from ding_marl.training.schema import Config
 from tests.envs import heavy, toys
 from tests.envs.harness import Run, config, same, train, weights
 from tests.envs.test_env_workers import is_gone, no_worker_is_left, wait_until, workers  # noqa: F401

@@ -60,7 +60,7 @@ def defines_task(key: str) -> bool:
 def learning_settings(config: Mapping[str, Any]) -> Settings:
     """A run that is older than a key lacks it, which counts as an empty value or, in `env`, the default."""
     from ding_marl.envs.options import EnvOptions
-    from ding_marl.training.config import Config  # loads PyTorch
+    from ding_marl.training.schema import Config  # loads PyTorch
 
     return {
         key: value

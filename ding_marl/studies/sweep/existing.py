@@ -11,7 +11,7 @@ from ding_marl.runs.folder import RunFolder
 from ding_marl.studies.report.reading import has_finished, read_summary
 from ding_marl.studies.report.settings import show_value
 from ding_marl.studies.sweep.plan import PlannedRun
-from ding_marl.training.config import Config
+from ding_marl.training.schema import Config
 
 # A run writes these out when it starts, if they were left open.
 _DERIVED = (

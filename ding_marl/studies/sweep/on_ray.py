@@ -18,7 +18,7 @@ from ding_marl.studies.sweep.local import pack_job
 from ding_marl.studies.sweep.plan import PlannedRun
 from ding_marl.studies.sweep.process import start_on_node
 from ding_marl.studies.sweep.worker import GRACE_SECONDS
-from ding_marl.training.config import Config
+from ding_marl.training.schema import Config
 
 
 class RayTrainer:

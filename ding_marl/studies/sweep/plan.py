@@ -20,8 +20,10 @@ from ding_marl.errors import ConfigError
 from ding_marl.model.build import UserModel
 from ding_marl.runs.folder import RunFolder
 from ding_marl.studies.report.settings import defines_task, short_key, show_value
-from ding_marl.training.config import Config, build_config, read_config
-from ding_marl.training.trainer import EnvFn, check_setup
+from ding_marl.training.building import check_setup
+from ding_marl.training.config import build_config, read_config
+from ding_marl.training.opening import EnvFn
+from ding_marl.training.schema import Config
 
 _MOST_ERRORS = 5
 _LONGEST_FOLDER_NAME = 80  # Windows allows a whole path only 260 characters

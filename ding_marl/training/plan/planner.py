@@ -8,7 +8,7 @@ from typing import Any
 from ding_marl.config.files import merge, nest
 from ding_marl.config.options import flatten
 from ding_marl.errors import ConfigError
-from ding_marl.training.config import Config
+from ding_marl.training.schema import Config
 
 # Saved weights fit only networks that were built with the same values of these.
 NETWORK_KEYS = (

@@ -11,11 +11,12 @@ from ding_marl.envs.source import EnvSource
 from ding_marl.envs.traits import Traits
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_marl.runs.folder import RunFolder
-from ding_marl.training.config import Config, load_config
+from ding_marl.training.config import load_config
 from ding_marl.training.loading import read_team
 from ding_marl.training.plan import rules
 from ding_marl.training.plan.choice import choose_algorithm, choose_world_model
 from ding_marl.training.plan.planner import NETWORK_KEYS, Planner
+from ding_marl.training.schema import Config
 
 _SMALL_IMAGE = 1500, 11  # the most numbers, and the longest side
 
