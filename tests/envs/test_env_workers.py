@@ -1,5 +1,6 @@
 """The subprocess manager."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -179,3 +180,20 @@ def test_a_script_needs_no_main_guard_and_killing_it_leaves_nothing_behind(tmp_p
     if mapped is not None:
         files = [Path(name.removesuffix(" (deleted)")) for name in mapped if name.startswith("/dev/shm/")]
         assert len(files) == 2 and not any(file.exists() for file in files)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_of_the_simulator_may_exit_without_ending_its_worker():
+    trainer = os.getpid()
+
+    def reward(env, agent):
+        if os.getpid() != trainer:
+            os.waitpid(os.fork() or sys.exit(), 0)
+        return 2.0
+
+    source = EnvSource(EnvOptions(), lambda: toys.Scripted(reward=reward))
+    with contextlib.closing(SubprocessEnvs(source, 1, SubprocessOptions(worker_num=1), 0)) as envs:
+        envs.reset(np.arange(1), np.arange(1))
+        for _ in range(2):
+            envs.step(envs.spec.allocate_actions(1), np.ones(1, bool))
+        assert (envs.outcome.reward == 2).all()

@@ -5,6 +5,7 @@ cost a quick simulator a few percent of its speed.
 """
 
 import contextlib
+import os
 import socket
 import sys
 
@@ -16,7 +17,7 @@ class Bell:
     """One end. With no socket, as on Windows, whose children inherit none, it only ever says MESSAGE."""
 
     def __init__(self, descriptor: int | None) -> None:
-        self.is_wired = descriptor is not None
+        self.is_wired, self._owner = descriptor is not None, os.getpid()
         self._socket = None if descriptor is None else socket.socket(fileno=descriptor)
         if self._socket is not None:
             self._socket.set_inheritable(False)
@@ -39,9 +40,10 @@ class Bell:
             return GONE
 
     def close(self) -> None:
-        if self._socket is not None:
+        """A fork of the simulator holds the socket too, and must neither keep it open nor shut it."""
+        if self._socket is not None and os.getpid() == self._owner:
             with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)  # a fork of the simulator may hold it too
+                self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
 
 
