@@ -128,7 +128,7 @@ class Imagination:
         errors = unexplained(self._errors)
         horizon = int(np.flatnonzero(errors < options.tolerance).max(initial=-1)) + 1
         # Plenty of steps from a rough model would drown what the real ones say.
-        share = float(np.clip(2 - 2 * errors.min() / options.tolerance, 0, 1))
+        share = min(2 - 2 * float(errors[:horizon].min(initial=options.tolerance)) / options.tolerance, 1)
         self._dreamer.trust(horizon, found.most_doubt, share)
         self._failures += 1
         if horizon or errors.min() < self._to_beat:

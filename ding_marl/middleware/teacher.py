@@ -46,12 +46,14 @@ class TeacherOptions(Options):
     data: str | None = editable(None, "A folder of recorded episodes, such as `ding-marl record` writes.")
     lead_steps: int | None = option(
         None,
-        "`actor` plays the episodes that begin within so many steps. Default: a twentieth of the budget.",
+        "`actor` plays the episodes that begin within so many steps. Default: a twentieth of the budget, "
+        "unless the plan chooses.",
         ge=0,
     )
     fade_steps: int | None = option(
         None,
-        "The step by which imitation ends. Default: a quarter of the budget, or all of it for `bc`.",
+        "The step by which imitation ends. Default: a quarter of the budget, or all of it for `bc`, unless "
+        "the plan chooses.",
         ge=1,
     )
     updates: int = option(3000, "Gradient steps of imitation. With `data`, half come before any step.", ge=1)
@@ -76,8 +78,14 @@ class TeacherOptions(Options):
 
     def horizons(self, budget: int, only_imitates: bool) -> dict[str, int]:
         """The keys whose defaults follow from the budget."""
-        lead = {"lead_steps": budget // 20} if self.actor and self.lead_steps is None else {}
-        return lead | {"fade_steps": self.fade_steps or max(budget // (1 if only_imitates else 4), 1)}
+        return self.phases(budget // 20, budget // (1 if only_imitates else 4))
+
+    def phases(self, lead: int, fade: int) -> dict[str, int]:
+        """These for the keys that are unset, fitted to one that is set so that the lead ends first."""
+        fade = self.fade_steps or max(fade, 4 * (self.lead_steps or 0) // 3, 1)
+        if self.actor is None or self.lead_steps is not None:
+            return {"fade_steps": fade}
+        return {"lead_steps": min(lead, 3 * fade // 4), "fade_steps": fade}
 
 
 class Teacher:

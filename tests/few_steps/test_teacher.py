@@ -347,6 +347,16 @@ def test_every_policy_takes_a_run_and_its_recording_as_teachers_and_resumes_exac
     assert same_weights(resume(tmp_path / "halves", 384).modules, whole.modules)
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, (600, 800)), ({"fade_steps": 400}, (300, 400)), ({"lead_steps": 900}, (900, 1200))],
+)
+def test_the_plan_lets_the_teacher_finish_leading_before_imitation_ends(tmp_path, given, expected):
+    values = planned("mappo", {"env.env_id": LOCKS, "teacher": {"actor": LOCKSMITH} | given})
+    with Trainer(values, max_env_step=4000, out_dir=tmp_path) as run:
+        assert (run.config.teacher.lead_steps, run.config.teacher.fade_steps) == expected
+
+
 @SLOW
 @pytest.mark.parametrize("seed", [221, 222, 223])
 @pytest.mark.parametrize("policy", ["mappo", "qmix", "masac"])

@@ -192,7 +192,7 @@ def test_a_rough_model_is_imagined_in_less_and_leaves_real_steps_their_epochs(
 ):
     found = {}
     for error in (0.2, 0.6):  # full trust ends at half of the tolerance, and all trust at the whole
-        monkeypatch.setattr(imagination, "unexplained", lambda _, error=error: np.full(3, error))
+        monkeypatch.setattr(imagination, "unexplained", lambda _, error=error: np.r_[error, error, np.nan])
         settings = {
             "world_model.tolerance": 0.8,
             "world_model.ratio": 20,

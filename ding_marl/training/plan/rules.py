@@ -154,13 +154,15 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> 
 
 def _pupil(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
     budget, is_discrete = planner["max_env_step"], not any(group.action.continuous for group in spec.groups)
-    has_actor = planner["teacher.actor"] is not None
+    teacher = planner["teacher"]
+
+    def phases(lead: int, fade: int) -> dict[str, int]:
+        return {f"teacher.{key}": steps for key, steps in teacher.phases(lead, fade).items() if teacher.actor}
+
     if traits.payoff == "rare":
         planner.decide(
             "rare rewards teach slowly, so the teacher should show much",
-            {"teacher.lead_steps": 3 * budget // 20, "teacher.fade_steps": budget // 5 or 1}
-            if has_actor
-            else {},
+            phases(3 * budget // 20, budget // 5),
         )
         planner.decide(
             "large steps on rare rewards would undo what the teacher has shown",
@@ -170,7 +172,7 @@ def _pupil(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         planner.decide(
             "steady rewards soon teach more than a teacher, whose habits must not sit too deep",
             {"teacher.updates": 1000}
-            | ({"teacher.lead_steps": budget // 40} if has_actor else {})
+            | phases(budget // 40, budget // 4)
             | ({"policy.learn.entropy_weight": 0.25} if is_discrete else {}),
         )
     elif is_discrete:
