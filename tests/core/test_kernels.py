@@ -66,6 +66,13 @@ def test_mlps_of_odd_shapes(seed):
     assert_twins_agree(mlp, lambda module: [module(x)], x, second_order=seed > 8)
 
 
+@pytest.mark.parametrize("norm", [None, "LN"])
+def test_widths_at_which_zeros_are_passed_over(norm):
+    torch.manual_seed(0)
+    mlp, x = MLP([64, 128, 64, 37, 192], 64, "relu", norm), torch.randn(77, 64, requires_grad=True)
+    assert_twins_agree(mlp, lambda module: [module(x)], x)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_teams_of_odd_shapes_with_resets_and_holds(seed):
     rng = np.random.default_rng(seed)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from llvmlite import binding, ir
 
-from ding_marl.model.kernels import emitting, product, rowwise
+from ding_marl.model.kernels import emitting, product, rowwise, sparse_product
 from ding_marl.model.kernels.emitting import PROCESSORS
 
 EDGE = 777.0  # around each result, where nothing may be written
@@ -26,16 +26,19 @@ def processor(request, monkeypatch):
     monkeypatch.setattr(emitting, "processor_for", lambda *_: PROCESSORS[request.param])
 
 
-def test_products_of_odd_shapes(processor):
-    emitted = product.product
+@pytest.mark.parametrize("sparse", [False, True])
+def test_products_of_odd_shapes(processor, sparse):
+    emitted = sparse_product.sparse_product if sparse else product.product
     layouts = numba.void(*[numba.float32[:, :]] * 4, numba.boolean, *[numba.float32[:, :]] * 2)
     multiply = numba.njit(layouts)(
         lambda c, a, b, start, relu, gate, totals: emitted(c, a, b, start, relu, gate, totals)
     )
     rng = np.random.default_rng(0)
-    for width in [*range(1, 70), 127, 128, 200]:
-        rows, depth = rng.choice([1, 2, 5, 6, 7, 13, 31, 40]), rng.choice([1, 3, 21, 64, 65, 257, 600])
+    for width in [64, 128, 192] * 30 if sparse else [*range(1, 70), 127, 128, 200]:
+        rows, depth = rng.choice([1, 2, 5, 6, 7, 13, 31, 40]), rng.choice([1, 3, 21, 33, 64, 65, 257, 600])
         a = matrix(rng, rows, depth) if rng.random() < 0.5 else matrix(rng, depth, rows).T
+        a *= rng.random(a.shape) < rng.choice([0, 0.1, 0.5, 1] if sparse else [1])
+        a[rng.integers(rows), rng.integers(depth)] = rng.choice([1, np.nan])
         b, frame = matrix(rng, depth, width), np.full((rows + 2, width + 20), EDGE, np.float32)
         c = frame[1:-1, 1 : 1 + width]
         c[:] = rng.normal(size=c.shape)
@@ -43,7 +46,7 @@ def test_products_of_odd_shapes(processor):
         gate, totals = (matrix(rng, count * rng.integers(2), width) for count in (rows, 1))
 
         expected, sums = a.astype(float) @ b + (start if len(start) else 0), totals + b.sum(0, dtype=float)
-        expected = (expected.clip(0) if relu else expected) * (gate > 0 if len(gate) else 1)
+        expected = np.where(gate > 0 if len(gate) else True, expected.clip(0) if relu else expected, 0)
         multiply(c, a, b, start, relu, gate, totals)
         np.testing.assert_allclose(c, expected, atol=2e-4)
         np.testing.assert_allclose(totals, sums, atol=2e-4)

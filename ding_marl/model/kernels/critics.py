@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ding_marl.model.kernels.jit import kernel
 from ding_marl.model.kernels.product import product, transpose
 from ding_marl.model.kernels.stack import Stack
+from ding_marl.model.kernels.stack_kernels import AFTER_RELU
 from ding_marl.model.kernels.twin import is_covered, twin_gradients
 from ding_marl.model.maqac import JointCritics
 from ding_marl.model.tape import as_array, as_tensor, each_time, is_any_descended
@@ -19,6 +20,7 @@ from ding_marl.model.torch_private import may_have_hooks
 class FusedCritics:
     def __init__(self, critics: JointCritics, heads: Stack) -> None:
         self._critics, self._heads = critics, heads
+        heads.layers[0, AFTER_RELU] = [type(each) for each in critics.activation][-1:] == [nn.ReLU]
 
     def __call__(self, features: Tensor, action: Tensor) -> Tensor | None:
         critics, weight = self._critics, self._critics.action_weight

@@ -18,7 +18,7 @@ _FLAGS: dict[str, Any] = dict(
 _EMITTERS = zlib.crc32(
     b"".join(
         Path(__file__).with_name(f"{name}.py").read_bytes()
-        for name in ("addresses", "emitting", "product", "rowwise")
+        for name in ("addresses", "emitting", "product", "rowwise", "sparse_product")
     )
 )
 # Untyped, because callers leave out the first argument, which numba supplies.

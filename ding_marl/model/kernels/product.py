@@ -4,8 +4,8 @@ A tile is six rows of the result by a few vectors, and its sums stay in register
 columns share that panel of the right factor, which stays in the first-level cache.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from numba.core import types
 
@@ -13,8 +13,18 @@ from ding_marl.model.kernels.emitting import PROCESSORS, Code, Matrix, Value, Va
 from ding_marl.model.kernels.jit import intrinsic
 
 TILE_ROWS = 6
-_PANEL_FLOATS = 4096
+PANEL_FLOATS = 4096
 _FEWEST_ROWS_TO_PACK = 32  # with fewer, copying a panel costs more than its even layout saves
+
+
+class Operands(NamedTuple):
+    c: Matrix
+    a: Matrix
+    b: Matrix
+    start: Matrix
+    relu: Value
+    gate: Matrix
+    totals: Matrix
 
 
 @intrinsic
@@ -68,36 +78,48 @@ def emit_product(
 ) -> None:
     # Beside the sums, a tile needs a register for each vector of `b` and one for an element of `a`.
     most_vectors = (code.processor.registers - 1) // (TILE_ROWS + 1)
-    panel_width = most_vectors * code.lanes
-    panel_depth, packed = _PANEL_FLOATS // panel_width, code.buffer(_PANEL_FLOATS)
-    with code.loop(b.rows, panel_depth) as k, code.loop(c.columns, panel_width) as j:
-        depth, width = (b.rows - k).at_most(panel_depth), (c.columns - j).at_most(panel_width)
-        is_last = k + depth >= b.rows
-        own_c, own_start, own_gate, own_totals = (
-            x._replace(data=x.data + j) for x in (c, start, gate, totals)
-        )
-        own_start = Matrix(*((k > 0).where(*pair) for pair in zip(own_c, own_start)))
-        own_gate = own_gate._replace(rows=is_last.where(gate.rows, 0))
-        own_a = a._replace(data=a.data + k * a.column_step)
-        panel = b._replace(data=b.data + (k * b.row_step + j), rows=depth, columns=width)
+    packed = code.buffer(PANEL_FLOATS)
+    for panel in panels(code, Operands(c, a, b, start, relu, gate, totals), most_vectors * code.lanes):
+        width = panel.b.columns
         for vectors in range(1, most_vectors + 1):
             with code.when(width > (vectors - 1) * code.lanes), code.when(width < vectors * code.lanes + 1):
-                tiles = _Tiles(code, vectors, width)
-                own_b = tiles.packed(panel, packed, c.rows, own_totals)
-                tiles.multiply(own_c, own_a, own_b, own_start, is_last.where(relu, 0), own_gate)
+                tiles = Tiles(code, vectors, width)
+                tiles.multiply(tiles.packed(panel, packed))
 
 
-class _Tiles:
+def panels(code: Code, whole: Operands, width: int, depth: int | None = None) -> Iterator[Operands]:
+    """Emits the body of a `for` over it once, in loops over the panels of `b`."""
+    c, a, b, start, relu, gate, totals = whole
+    depth = depth or PANEL_FLOATS // width
+    with code.loop(b.rows, depth) as k, code.loop(c.columns, width) as j:
+        is_last = k + depth >= b.rows
+        own_c, start, gate, totals = (x._replace(data=x.data + j) for x in (c, start, gate, totals))
+        yield Operands(
+            own_c,
+            a._replace(data=a.data + k * a.column_step),
+            b._replace(
+                data=b.data + (k * b.row_step + j),
+                rows=(b.rows - k).at_most(depth),
+                columns=(c.columns - j).at_most(width),
+            ),
+            Matrix(*((k > 0).where(*pair) for pair in zip(own_c, start))),
+            is_last.where(relu, 0),
+            gate._replace(rows=is_last.where(gate.rows, 0)),
+            totals,
+        )
+
+
+class Tiles:
     """Those of a panel that is `width` columns wide, of whose `vectors` the last may be partly used."""
 
     def __init__(self, code: Code, vectors: int, width: Value) -> None:
         self._code, self._offsets = code, range(0, vectors * code.lanes, code.lanes)
         self._is_ragged, self._last_lanes = width < vectors * code.lanes, width - self._offsets[-1]
 
-    def packed(self, b: Matrix, buffer: Value, rows: Value, totals: Matrix) -> Matrix:
-        """`b`, or a copy with no gaps and whole vectors."""
-        code, step = self._code, self._offsets.stop
-        packs = self._is_ragged | (rows >= _FEWEST_ROWS_TO_PACK) | (totals.rows > 0)
+    def packed(self, panel: Operands, buffer: Value) -> Operands:
+        """With `b` as it is, or as a copy with no gaps and whole vectors."""
+        code, step, b, totals = self._code, self._offsets.stop, panel.b, panel.totals
+        packs = self._is_ragged | (panel.c.rows >= _FEWEST_ROWS_TO_PACK) | (totals.rows > 0)
         with code.when(packs):
             for ragged in code.either(self._is_ragged):
                 sums = {offset: code.variable(code.constant(0)) for offset in self._offsets}
@@ -110,10 +132,11 @@ class _Tiles:
                     for offset, total in sums.items():
                         place, lanes = totals.data + offset, self._lanes_at(offset, ragged)
                         code.store(place, total.value + code.load(place, lanes), lanes)
-        return b._replace(data=packs.where(buffer, b.data), row_step=packs.where(step, b.row_step))
+        b = b._replace(data=packs.where(buffer, b.data), row_step=packs.where(step, b.row_step))
+        return panel._replace(b=b)
 
-    def multiply(self, c: Matrix, a: Matrix, b: Matrix, start: Matrix, relu: Value, gate: Matrix) -> None:
-        code = self._code
+    def multiply(self, panel: Operands) -> None:
+        code, (c, a, b, *_) = self._code, panel
         with code.loop(c.rows, TILE_ROWS) as first:
             # A tile that overhangs repeats the last row. It reads all of `start` before it writes.
             rows = [(first + r).at_most(c.rows - 1) for r in range(TILE_ROWS)]
@@ -126,19 +149,12 @@ class _Tiles:
                     for vector, total in zip(right, own):
                         total.value = left.multiply_add(vector, total.value)
             for ragged in code.either(self._is_ragged):
-                self._finish(rows, sums, ragged, c, start, relu, gate)
+                self._finish(rows, sums, ragged, panel)
 
     def _finish(
-        self,
-        rows: Sequence[Value],
-        sums: Sequence[Sequence[Variable]],
-        ragged: bool,
-        c: Matrix,
-        start: Matrix,
-        relu: Value,
-        gate: Matrix,
+        self, rows: Sequence[Value], sums: Sequence[Sequence[Variable]], ragged: bool, panel: Operands
     ) -> None:
-        code = self._code
+        code, (c, _, _, start, relu, gate, _) = self._code, panel
         places = [
             (total, row, offset, self._lanes_at(offset, ragged))
             for row, own in zip(rows, sums)

@@ -287,9 +287,11 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
             return None
         outputs, inputs = own[0].shape
         columns = columns or inputs
-        rows.append(
-            [inputs, outputs, kind, sum(parameter.numel() for parameter in parameters), reads, columns, 0]
+        at, after_relu = (
+            sum(each.numel() for each in parameters),
+            rows and rows[-1][kernels.KIND] == kernels.RELU,
         )
+        rows.append([inputs, outputs, kind, at, reads, columns, 0, int(bool(after_relu))])
         parameters += own
         reads, columns = (
             (columns, columns + outputs)

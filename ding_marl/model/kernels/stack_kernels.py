@@ -17,8 +17,9 @@ from ding_marl.model.kernels.emitting import Value
 from ding_marl.model.kernels.jit import helper, kernel
 from ding_marl.model.kernels.product import product, transpose
 from ding_marl.model.kernels.rowwise import Vectors, rowwise, sigmoid, tanh
+from ding_marl.model.kernels.sparse_product import SPARSE_WIDTH, sparse_product
 
-INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES, NORMED = range(7)
+INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES, NORMED, AFTER_RELU = range(8)
 LINEAR, RELU, TANH, GRU, RESIDUAL_GRU = range(5)
 RESET, HOLD = 1, 2  # bits of `flags`
 NORM_EPSILON = 1e-5
@@ -249,7 +250,11 @@ def forward(
             at, writes, normed = layers[layer, WEIGHTS], column * layers[layer, WRITES], layers[layer, NORMED]
             given, result = result, _matrix(space, writes, m, outputs)
             weight = _matrix(weights, at, inputs + 1, outputs)
-            product(result, given, weight[:inputs], weight[inputs:], kind == RELU and not normed, None, None)
+            matrix, bias, relu = weight[:inputs], weight[inputs:], kind == RELU and not normed
+            if layers[layer, AFTER_RELU] and outputs % SPARSE_WIDTH == 0:
+                sparse_product(result, given, matrix, bias, relu, None, None)
+            else:
+                product(result, given, matrix, bias, relu, None, None)
             at += weight.size
             if normed:
                 affine = _matrix(weights, at, 2, outputs)
@@ -311,11 +316,16 @@ def _unscan(
 
 
 @helper
-def _accumulate(d_turned: np.ndarray, at: int, delta: np.ndarray, given: np.ndarray) -> None:
+def _accumulate(
+    d_turned: np.ndarray, at: int, delta: np.ndarray, given: np.ndarray, after_relu: bool
+) -> None:
     """Add the gradients of a layer's matrix, turned, and of its bias."""
     inputs = given.shape[1]
     both = _matrix(d_turned, at, inputs + 1, delta.shape[1])
-    product(both[:inputs], given.T, delta, both, False, None, both[inputs:])
+    if after_relu and delta.shape[1] % SPARSE_WIDTH == 0:
+        sparse_product(both[:inputs], given.T, delta, both, False, None, both[inputs:])
+    else:
+        product(both[:inputs], given.T, delta, both, False, None, both[inputs:])
 
 
 @kernel
@@ -372,7 +382,8 @@ def backward(
                 now, carried = flags[begin : begin + length], _matrix(_aligned(scratch[4]), 0, rows, size)
                 _unscan(space[writes:], weight, now, first, stride, d_result, delta, d_state, carried, cut)
                 if of_weights:
-                    _accumulate(d_own, after, d_state, _matrix(space, writes + 4 * column * size, m, size))
+                    befores = _matrix(space, writes + 4 * column * size, m, size)
+                    _accumulate(d_own, after, d_state, befores, np.bool_(False))
             elif kind == TANH:
                 _untanh((delta,), (delta, result))
             elif kind == RELU and layer == len(layers) - 1:  # any other was gated by the product below
@@ -382,12 +393,16 @@ def backward(
                 _unnormalize(delta, gain, space[writes + column * outputs :], d_affine)
             given = _matrix(space, column * layers[layer, READS], m, inputs)
             if of_weights:
-                _accumulate(d_own, at, delta, given)
+                _accumulate(d_own, at, delta, given, layers[layer, AFTER_RELU] > 0)
             if layer or d_x.size:
                 d_given = _matrix(_aligned(scratch[layer % 2]), 0, m, inputs)
                 bypass = d_result[: m * (kind == RESIDUAL_GRU)]
                 gate = given[: m * (layer > 0 and layers[layer - 1, KIND] == RELU)]
-                product(d_given, delta, _matrix(own_weights, at, outputs, inputs), bypass, False, gate, None)
+                weight = _matrix(own_weights, at, outputs, inputs)
+                if kind == RELU and not layers[layer, NORMED] and inputs % SPARSE_WIDTH == 0:
+                    sparse_product(d_given, delta, weight, bypass, False, gate, None)
+                else:
+                    product(d_given, delta, weight, bypass, False, gate, None)
                 delta = d_given
         for t in range(length if d_x.size else 0):
             _copy((d_x[begin + t, own],), (delta[t * rows : (t + 1) * rows],))
