@@ -184,15 +184,9 @@ class Runner:
             for array in outcome:
                 array[~active] = 0
         present = observed.alive
-        if self.time_limit is not None and _any(late := observed.clock >= self.time_limit):
-            late &= active & ~outcome.done
-            outcome.truncated[late] |= observed.alive[late]
-            outcome.done[late] = True
+        if (late := self._truncate_at(self.time_limit, active)) is not None:
             self.cut_short += int(late.sum())
-        self.cut = None
-        if self.cut_at is not None and _any(cut := (observed.clock >= self.cut_at) & active & ~outcome.done):
-            outcome.truncated[cut] |= observed.alive[cut]
-            outcome.done[cut], self.cut = True, cut
+        self.cut = self._truncate_at(self.cut_at, active)
         eventful = (
             _any(outcome.done) or _any(outcome.terminated) or _any(outcome.truncated) or not _all(present)
         )
@@ -245,6 +239,16 @@ class Runner:
         self.env.load_state_dict(state["env"])
         tree.restore((self.observed, self._returns, self._agent_returns), state["arrays"])
         self._info = {name: running.copy() for name, running in state["info"].items()}
+
+    def _truncate_at(self, length: int | None, active: np.ndarray) -> np.ndarray | None:
+        """[B] the copies whose episodes this ends; None if there are none."""
+        observed, outcome = self.observed, self.outcome
+        if length is None or not _any(late := observed.clock >= length):
+            return None
+        late &= active & ~outcome.done
+        outcome.truncated[late] |= observed.alive[late]
+        outcome.done[late] = True
+        return late if _any(late) else None
 
     def _settle_flags(self, was_alive: np.ndarray) -> None:
         observed, (_, _, terminated, truncated, done) = self.observed, self.outcome

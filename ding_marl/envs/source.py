@@ -16,16 +16,15 @@ from ding_marl.envs.adapters.gym_api import GymAdapter
 from ding_marl.envs.adapters.probe import probe_team
 from ding_marl.envs.batched import BatchedEnv
 from ding_marl.envs.blame import Unusable, call, is_ours, our_failure
-from ding_marl.envs.codec import leaves
 from ding_marl.envs.copies import Copies
 from ding_marl.envs.copy_numbers import Lease
 from ding_marl.envs.entities import declared_by, with_entities
 from ding_marl.envs.factories import resolve
 from ding_marl.envs.inference import infer_spec, spec_of_spaces
 from ding_marl.envs.notes import Notes
+from ding_marl.envs.option_checks import check_arguments, check_reading
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.sides import plays_both_sides
-from ding_marl.envs.spaces import is_doubtful, layout_in_words
 from ding_marl.envs.spec import EnvSpec
 from ding_marl.envs.variants import Variant, arguments_of, in_words
 from ding_marl.errors import ConfigError, DingMarlError
@@ -67,13 +66,7 @@ class EnvSource:
         self._inspected: Callable[[], Any] = _nothing
         self.title: str
         self.spec: EnvSpec
-        self._check_copy_arg()
-        for name in options.schedule:
-            if not accepts(self._factory, name):
-                raise ConfigError(
-                    f"env.schedule names '{name}', but the factory takes no such argument. Add it to the "
-                    "factory, or remove its schedule."
-                )
+        check_arguments(options, self._factory, self._takes_copies)
         self._lease = self.lease(1)  # the inspected copy's
         try:
             self._infer(evaluation)
@@ -181,15 +174,6 @@ class EnvSource:
             ) from None
         return made
 
-    def _check_copy_arg(self) -> None:
-        if self._takes_copies:
-            self._options.refuse_unused("the environment is already batched", "copy_arg")
-        if (name := self._options.copy_arg) is not None and not accepts(self._factory, name):
-            raise ConfigError(
-                f"env.copy_arg is '{name}', but the factory takes no such argument. Add it to the factory, "
-                "or name the one that sets a copy's port or id."
-            )
-
     def _infer(self, evaluation: bool) -> None:
         options = self._options
         with _as_config_error("Could not make the environment"):
@@ -217,7 +201,7 @@ class EnvSource:
                 "env.entities has a set in the global state, but none is read. Remove that set."
             )
         if self._native is not None or not self.batched:
-            self._check_reading(evaluation)
+            check_reading(options, self.spec, self.notes, evaluation)
         if options.time_limit is not None:
             self.spec = self.spec.changed(
                 time_limit=min(options.time_limit, self.spec.time_limit or options.time_limit)
@@ -265,26 +249,6 @@ class EnvSource:
         if self._native is None and not evaluation:
             unused = ("action_bins", "image_size", "image_layout", "max_entities", "global_state", "respawn")
             self._options.refuse_unused("the environment is already batched", *unused)
-
-    def _check_reading(self, evaluation: bool) -> None:
-        options, spec = self._options, self.spec
-        kinds = {leaf["kind"] for group in spec.groups for _, leaf in leaves(group.action.description)}
-        if "bins" not in kinds:
-            options.refuse_unused("no agent has continuous actions", "action_bins")
-        if not evaluation and {leaf["kind"] for leaf in spec.observed_leaves()}.isdisjoint(
-            ("sequence", "graph")
-        ):
-            options.refuse_unused("nothing that is observed is a Sequence or a Graph", "max_entities")
-        axes = {len(leaf["shape"]) for leaf in spec.observed_leaves() if leaf["kind"] in ("box", "image")}
-        if not evaluation and axes.isdisjoint((2, 3) if options.image_layout == "flat" else (3,)):
-            options.refuse_unused("nothing that is observed has three axes", "image_layout")
-        for leaf in spec.observed_leaves():
-            if leaf["kind"] == "image" and options.image_layout == "auto" and is_doubtful(leaf):
-                self.notes.say(
-                    f"layout {leaf['shape']}",
-                    f"Reading {layout_in_words(leaf)}, which is a guess. Set env.image_layout to first, "
-                    "last or flat.",
-                )
 
     def _as_batched(self, env: Any, num_envs: int) -> BatchedEnv:
         if self._native is None:

@@ -374,3 +374,8 @@ def load_weights(module: nn.Module, state: dict[str, Any]) -> None:
             f"The saved weights do not fit this model: {detail}\nUse the model and options that the run "
             "was trained with."
         ) from None
+
+
+def cost_key(name: str) -> str:
+    """What a limited cost's critics are saved and logged as. A module's name cannot have a dot."""
+    return f"cost_{name.replace('.', '/')}"

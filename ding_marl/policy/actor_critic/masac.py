@@ -33,7 +33,7 @@ from ding_marl.policy.actor_critic.base import (
     Samples,
 )
 from ding_marl.policy.actor_critic.replayed_rows import Rows
-from ding_marl.policy.base import Behavior
+from ding_marl.policy.base import Behavior, cost_key
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl import masked_mean
 from ding_marl.rl.distributions import Draw, join, squashed_draw
@@ -96,7 +96,7 @@ class SoftActorCritic(CentralQ):
         return behavior
 
     def add_cost(self, name: str) -> None:
-        key = f"cost_{name.replace('.', '/')}"
+        key = cost_key(name)
         self.cost_critics[name] = CostCritics(key, self.add_critics(key), self.targets[key].network)
 
     def price(self, name: str) -> Tensor:
