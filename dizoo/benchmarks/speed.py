@@ -153,7 +153,7 @@ def main() -> None:
         "--jaxmarl", nargs=2, type=Path, metavar=("PYTHON", "CHECKOUT"), help="JaxMARL, and its repository"
     )
     parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="another version of ding-marl")
-    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
+    parser.add_argument("--avx2", action="store_true", help="hold all but JAX's matrix library to AVX2")
     parser.add_argument(
         "--peer",
         action="append",
