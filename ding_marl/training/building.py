@@ -8,9 +8,7 @@ import numpy as np
 from ding_marl.envs.source import EnvSource
 from ding_marl.envs.variants import configured_variants
 from ding_marl.errors import import_extra
-from ding_marl.middleware import (
-    Collector,
-)
+from ding_marl.middleware import Collector
 from ding_marl.middleware.overlap import OverlappingCollector
 from ding_marl.model.build import UserModel
 from ding_marl.policy import Policy
@@ -18,9 +16,7 @@ from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.training.environments import team_spec
 from ding_marl.training.memory import within_memory
 from ding_marl.training.opening import EnvFn
-from ding_marl.training.process import (
-    seeded_globals,
-)
+from ding_marl.training.process import seeded_globals
 from ding_marl.training.schema import Config
 
 

@@ -287,11 +287,9 @@ def _plan(chain: Sequence[nn.Module]) -> tuple[list[list[int]], int, list[Any]] 
             return None
         outputs, inputs = own[0].shape
         columns = columns or inputs
-        at, after_relu = (
-            sum(each.numel() for each in parameters),
-            rows and rows[-1][kernels.KIND] == kernels.RELU,
-        )
-        rows.append([inputs, outputs, kind, at, reads, columns, 0, int(bool(after_relu))])
+        at = sum(each.numel() for each in parameters)
+        after_relu = bool(rows) and rows[-1][kernels.KIND] == kernels.RELU
+        rows.append([inputs, outputs, kind, at, reads, columns, 0, after_relu])
         parameters += own
         reads, columns = (
             (columns, columns + outputs)
