@@ -7,12 +7,12 @@ from ding_marl.policy.actor_critic.maddpg import MADDPG, MATD3
 from ding_marl.policy.actor_critic.masac import MASAC
 from ding_marl.policy.base import Behavior, Policy, Update
 from ding_marl.policy.bc import BC
+from ding_marl.policy.on_policy.base import ActorSamples, log_probs, log_ratios
 from ding_marl.policy.on_policy.coma import COMA
 from ding_marl.policy.on_policy.happo import HAPPO
 from ding_marl.policy.on_policy.hatrpo import HATRPO
 from ding_marl.policy.on_policy.mat import MAT
 from ding_marl.policy.on_policy.ppo import IPPO, MAPPO
-from ding_marl.policy.on_policy.ratios import ActorSamples, log_probs, log_ratios
 from ding_marl.policy.options import LearnOptions, PolicyOptions
 from ding_marl.policy.parts.chunks import actor_chunks, minibatches
 from ding_marl.policy.parts.replay import OffPolicyLearnOptions, OffPolicyOptions, TransitionOptions

@@ -17,7 +17,7 @@ from ding_marl.model.layers import MLP
 from ding_marl.model.maqac import JointCritics, MAQACOptions
 from ding_marl.model.shapes import InputShape
 from ding_marl.model.team import AgentNetworks, AgentSlice
-from ding_marl.policy.on_policy.ratios import ActorSamples, ppo_loss
+from ding_marl.policy.on_policy.base import ActorSamples, ppo_loss
 from ding_marl.policy.parts.optimizer import Optimizer
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl.distributions import squashed_draw

@@ -16,8 +16,8 @@ from ding_marl.exploration import Sampling
 from ding_marl.model import TeamInput
 from ding_marl.model.mat import MultiAgentTransformer
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
+from ding_marl.policy.on_policy.base import log_probs, log_ratios
 from ding_marl.policy.on_policy.mat import MAT
-from ding_marl.policy.on_policy.ratios import log_probs, log_ratios
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
 

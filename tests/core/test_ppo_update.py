@@ -8,9 +8,8 @@ import torch
 
 from ding_marl import serial_pipeline
 from ding_marl.policy import HAPPO
-from ding_marl.policy.on_policy.base import OnPolicy
+from ding_marl.policy.on_policy.base import OnPolicy, log_ratios
 from ding_marl.policy.on_policy.critic import Critic
-from ding_marl.policy.on_policy.ratios import log_ratios
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights, tensors
 

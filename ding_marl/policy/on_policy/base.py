@@ -8,7 +8,7 @@ actor   each algorithm's own step on A. The clipped one is to
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,17 +19,18 @@ from ding_marl.data import Batch, tree
 from ding_marl.envs import Group
 from ding_marl.errors import ConfigError, RunError
 from ding_marl.exploration import Sampling
-from ding_marl.model import TeamNetwork
+from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.role import CriticKind
 from ding_marl.policy.base import Behavior, Policy, Update, cost_key
 from ding_marl.policy.on_policy.critic import Critic, CriticSamples, FurtherReward
-from ding_marl.policy.on_policy.ratios import ACTOR_METRICS, ActorSamples, log_probs, ppo_loss
 from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
 from ding_marl.policy.parts.chunks import actor_chunks, count_minibatches, minibatches
 from ding_marl.policy.parts.pending import PendingDecisions
 from ding_marl.rl import lambda_returns
-from ding_marl.rl.distributions import join
+from ding_marl.rl.distributions import join, log_prob_and_entropy
 from ding_marl.rl.losses import (
+    LARGEST_LOG_RATIO,
+    clipped_surrogate,
     clipped_value_error,
     explained_variance,
     floor_shortfall,
@@ -38,6 +39,7 @@ from ding_marl.rl.losses import (
     standardize,
 )
 
+_ACTOR_METRICS = ("policy_loss", "entropy", "approx_kl", "clip_fraction")
 _FLOOR_WEIGHT, _SIGNALLING_WEIGHT = 0.3, 0.2  # beside advantages whose deviation is 1
 _SIGNALLING_FADE = 8  # a message that is of use soon pays for itself, and any other must be free to go
 
@@ -100,6 +102,60 @@ class CriticChoice(Options):
 
     def critic_kind(self) -> CriticKind:
         return self.critic
+
+
+class ActorSamples(NamedTuple):
+    """M chunks of L steps."""
+
+    inputs: TeamInput
+    hidden: Tensor  # [1, M, N, H] before each chunk
+    mask: list[Tensor | None]
+    action: list[Tensor]
+    log_prob: Tensor  # [L, M, N] when acting
+    advantage: Tensor  # [L, M, N]
+    counted: Tensor  # [L, M, N] a real decision whose outcome is known
+
+
+def log_probs(
+    outputs: Sequence[Tensor],
+    masks: Sequence[Tensor | None],
+    actions: Sequence[Tensor],
+    groups: Sequence[Group],
+) -> tuple[Tensor, Tensor]:
+    """The log-probability of each agent's action, and its entropy; both [T, B, N]."""
+    pairs = list(
+        map(log_prob_and_entropy, outputs, masks, actions, [group.action.branches for group in groups])
+    )
+    return join([pair[0] for pair in pairs], 2), join([pair[1] for pair in pairs], 2)
+
+
+def log_ratios(
+    outputs: Sequence[Tensor], samples: ActorSamples, groups: Sequence[Group]
+) -> tuple[Tensor, Tensor]:
+    """[L, M, N] log(pi / pi_old), which is 0 where an agent made no decision, and the entropy."""
+    log_prob, entropy = log_probs(outputs, samples.mask, samples.action, groups)
+    return torch.where(samples.counted, log_prob - samples.log_prob, 0.0).clamp(
+        max=LARGEST_LOG_RATIO
+    ), entropy
+
+
+def ppo_loss(
+    outputs: Sequence[Tensor],
+    samples: ActorSamples,
+    groups: Sequence[Group],
+    clip: float,
+    entropy_weight: Tensor | float,
+) -> tuple[Tensor, Tensor]:
+    """The loss, and the values of `_ACTOR_METRICS`."""
+    log_ratio, entropy = log_ratios(outputs, samples, groups)
+    ratio = log_ratio.exp()
+    policy_loss = -masked_mean(clipped_surrogate(ratio, samples.advantage, clip), samples.counted)
+    entropy = masked_mean(entropy, samples.counted)
+    with torch.no_grad():
+        divergence = masked_mean(ratio - 1 - log_ratio, samples.counted)
+        clipped = masked_mean(((ratio - 1).abs() > clip).float(), samples.counted)
+        metrics = torch.stack([policy_loss, entropy, divergence, clipped])
+    return policy_loss - entropy_weight * entropy, metrics
 
 
 class OnPolicy(Policy):
@@ -250,7 +306,7 @@ class OnPolicy(Policy):
         entropy_weight = self.fresh(lambda: self.annealing * learn.entropy_weight)
         arguments = outputs, samples, groups, clip, entropy_weight
         loss, metrics = self.backend.ppo_loss(functools.partial(ppo_loss, *arguments), *arguments)
-        self.meter.add(**dict(zip(ACTOR_METRICS, metrics)))
+        self.meter.add(**dict(zip(_ACTOR_METRICS, metrics)))
         if self._speaking:
             loss = self._with_signalling(loss, outputs, samples, groups)
         if not (isinstance(learn, PPOLearnOptions) and learn.probability_floor):

@@ -17,8 +17,14 @@ from ding_marl.data import tree
 from ding_marl.envs import EnvSpec, Group
 from ding_marl.model import TeamNetwork
 from ding_marl.model.team import separate_actors
-from ding_marl.policy.on_policy.base import CriticChoice, OnPolicy, OnPolicyOptions, PPOLearnOptions
-from ding_marl.policy.on_policy.ratios import ActorSamples, log_ratios
+from ding_marl.policy.on_policy.base import (
+    ActorSamples,
+    CriticChoice,
+    OnPolicy,
+    OnPolicyOptions,
+    PPOLearnOptions,
+    log_ratios,
+)
 from ding_marl.policy.options import SequentialOptions
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl.losses import LARGEST_LOG_RATIO

@@ -20,9 +20,15 @@ from ding_marl.errors import RunError
 from ding_marl.model import TeamNetwork
 from ding_marl.model.auxiliary import take_losses
 from ding_marl.model.layers import GaussianHead
-from ding_marl.policy.on_policy.base import CriticChoice, OnPolicy, OnPolicyLearnOptions, OnPolicyOptions
+from ding_marl.policy.on_policy.base import (
+    ActorSamples,
+    CriticChoice,
+    OnPolicy,
+    OnPolicyLearnOptions,
+    OnPolicyOptions,
+    log_ratios,
+)
 from ding_marl.policy.on_policy.happo import OneByOne
-from ding_marl.policy.on_policy.ratios import ActorSamples, log_ratios
 from ding_marl.policy.options import SequentialOptions
 from ding_marl.policy.parts.chunks import count_minibatches, minibatches
 from ding_marl.registry import POLICY_REGISTRY

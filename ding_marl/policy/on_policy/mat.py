@@ -21,9 +21,8 @@ from ding_marl.model.inputs import GlobalState
 from ding_marl.model.mat import MultiAgentTransformer
 from ding_marl.model.team import acting_or_all, mean_over_acting, team_input
 from ding_marl.policy.base import Policy
-from ding_marl.policy.on_policy.base import OnPolicy, OnPolicyLearnOptions, OnPolicyOptions
+from ding_marl.policy.on_policy.base import ActorSamples, OnPolicy, OnPolicyLearnOptions, OnPolicyOptions
 from ding_marl.policy.on_policy.critic import Critic, CriticSamples, Parts, ValueEstimate
-from ding_marl.policy.on_policy.ratios import ActorSamples
 from ding_marl.policy.parts.chunks import minibatches
 from ding_marl.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_marl.rl import masked_mean

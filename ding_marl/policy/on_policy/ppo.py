@@ -11,8 +11,14 @@ from ding_marl.config import option
 from ding_marl.data import Batch, tree
 from ding_marl.envs import Group
 from ding_marl.policy.base import Behavior
-from ding_marl.policy.on_policy.base import CriticChoice, OnPolicy, OnPolicyOptions, PPOLearnOptions
-from ding_marl.policy.on_policy.ratios import ActorSamples, log_probs
+from ding_marl.policy.on_policy.base import (
+    ActorSamples,
+    CriticChoice,
+    OnPolicy,
+    OnPolicyOptions,
+    PPOLearnOptions,
+    log_probs,
+)
 from ding_marl.policy.parts.conflict import ConflictTest
 from ding_marl.registry import POLICY_REGISTRY
 
