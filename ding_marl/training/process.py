@@ -1,5 +1,6 @@
 """Settings of the whole process, which a run borrows and gives back."""
 
+import atexit
 import contextlib
 import ctypes
 import os
@@ -14,14 +15,12 @@ import torch
 from ding_marl.errors import Forgiving, Interrupted
 from ding_marl.processes import handling_signals
 
-_NEVER_GIVEN_BACK: list[contextlib.ExitStack] = []
-
 
 def abandon(resources: contextlib.ExitStack, settings: contextlib.ExitStack) -> None:
-    """Release what a run that was never closed holds, all but `settings`. Garbage is collected at any
-    moment, and putting those back then would reseed whichever run is going on.
+    """Release what a run that was never closed holds, but keep `settings` until the program ends. Garbage is
+    collected at any moment, and putting those back then would reseed whichever run is going on.
     """
-    _NEVER_GIVEN_BACK.append(settings.pop_all())
+    atexit.register(settings.pop_all().close)
     resources.close()
 
 

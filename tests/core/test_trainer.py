@@ -23,7 +23,6 @@ from ding_marl import (
 )
 from ding_marl.middleware import Learner
 from ding_marl.registry import CONFIG_REGISTRY, ENV_REGISTRY, MIXER_REGISTRY, MODEL_REGISTRY, STAGE_REGISTRY
-from ding_marl.training import process
 from tests import tasks
 from tests.helpers import brief, rollouts, same_weights
 from tests.runs.test_resume import assert_same_state, untimed
@@ -241,7 +240,6 @@ def test_a_trainer_that_was_never_closed_lets_go_and_disturbs_no_later_run(tmp_p
         serial_pipeline(brief("vdn", RUN), 2, stages=[collect_garbage], out_dir=tmp_path / "later")
         assert not any(row["reseeded"] for row in load_metrics(tmp_path / "later"))
         assert resume(tmp_path / "left").env_step == 256  # its lock is free
-        process._NEVER_GIVEN_BACK.pop().close()
 
 
 def test_an_evaluator_of_ones_own_has_the_last_word(tmp_path):
