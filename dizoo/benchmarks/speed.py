@@ -30,7 +30,8 @@ _AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    # JAX's usual matrix library has no such limit, so oneDNN stands in for it.
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
 }
 
 
@@ -153,7 +154,7 @@ def main() -> None:
         "--jaxmarl", nargs=2, type=Path, metavar=("PYTHON", "CHECKOUT"), help="JaxMARL, and its repository"
     )
     parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="another version of ding-marl")
-    parser.add_argument("--avx2", action="store_true", help="hold all but JAX's matrix library to AVX2")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument(
         "--peer",
         action="append",
