@@ -125,7 +125,7 @@ class COMACritic(CounterfactualCritic):
         self.encode_state = Encoder(state, activation=options.activation)
         self.encode_obs = nn.ModuleList(
             Encoder(
-                InputShape.of(group.observation.parts, group.entities, state.attention).without_actions(),
+                InputShape.of(group.observation.parts, group.entities).read_like(state).without_actions(),
                 activation=options.activation,
             )
             for group in spec.groups

@@ -158,7 +158,7 @@ class HAVACAgent(nn.Module):
     ) -> tuple[Tensor, dict[str, Any]]:
         network, parts = getattr(self, role), inputs["obs"][key]
         if isinstance(parts, Tensor):
-            is_image = any(isinstance(module, nn.Conv2d) for module in network.modules())
+            is_image = any(isinstance(module, nn.Conv2d | nn.Flatten) for module in network.modules())
             parts = [parts.new_empty(*parts.shape[:-3], 0), parts] if is_image else [parts]
         parts, state = [part.float() for part in parts], inputs.get(f"{role}_prev_state")
         found = call_as_di_engine(network, network.rnn, parts, state, inputs.get("reset"), None, inference)

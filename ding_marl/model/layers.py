@@ -110,10 +110,13 @@ class Encoder(nn.Module):
         norm_type: str | None = None,
     ) -> None:
         super().__init__()
-        self.convolutions = nn.ModuleList(ConvEncoder(image, activation) for image in shape.images)
+        self.convolutions = nn.ModuleList(
+            ConvEncoder(image, activation) if shape.convolutions else nn.Flatten(-3) for image in shape.images
+        )
+        pictures = sum(_IMAGE_FEATURES if shape.convolutions else math.prod(image) for image in shape.images)
         self.sets, self.pointer = SetEncoder(shape) if shape.sets else None, Pointer.of(shape)
         vector = shape.vector if self.sets is None else self.sets.output_size
-        self.mlp = MLP([vector + _IMAGE_FEATURES * len(shape.images), *sizes], None, activation, norm_type)
+        self.mlp = MLP([vector + pictures, *sizes], None, activation, norm_type)
         self.output_size = self.mlp.output_size
 
     def forward(self, parts: Sequence[Tensor]) -> Tensor:

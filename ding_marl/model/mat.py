@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from ding_marl.config import option
 from ding_marl.envs import EnvSpec
-from ding_marl.model import shapes
 from ding_marl.model.layers import (
     MLP,
     ActivationName,
@@ -48,7 +47,7 @@ class TransformerOptions(ModelOptions):
         return self
 
     def build(self, role: Role) -> nn.Module:
-        return MultiAgentTransformer(role.spec, role.state.attention, **self.arguments())
+        return MultiAgentTransformer(role.spec, role.state, **self.arguments())
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"agent_id": self.agent_id}
@@ -111,13 +110,12 @@ class MultiAgentTransformer(AutoregressiveNetwork):
 
     Options = TransformerOptions
 
-    def __init__(self, spec: EnvSpec, attention: shapes.Attention | None = None, /, **keys: Any) -> None:
+    def __init__(self, spec: EnvSpec, like: InputShape | None = None, /, **keys: Any) -> None:
+        """Sets and images are read as they are for `like`."""
         super().__init__()
         self.options = options = TransformerOptions.parse(keys)
         self._groups, width = spec.groups, options.n_embd
-        role = Role(
-            "in_order", spec, InputShape(0, attention=attention or shapes.Attention()), share_params=True
-        )
+        role = Role("in_order", spec, like or InputShape(0), share_params=True)
         slices = role.slices(options.agent_id)
         inputs, outputs = zip(*map(role.shapes, slices))
         self.embed_obs = AgentNetworks([_embedding(shape, options) for shape in inputs], slices)

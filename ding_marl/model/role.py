@@ -101,7 +101,7 @@ class Role:
         return inputs, outputs if (pointer := Pointer.of(inputs)) is None else pointer.head_shape(outputs)
 
     def _seen_by(self, group: Group) -> InputShape:
-        shape = InputShape.of(group.observation.parts, group.entities, self.state.attention)
+        shape = InputShape.of(group.observation.parts, group.entities).read_like(self.state)
         return shape.without_actions() if self.is_critic or self.kind == "in_order" else shape
 
 

@@ -58,6 +58,7 @@ class InputShape:
     images: tuple[tuple[int, ...], ...] = ()
     sets: tuple[SetShape, ...] = ()
     attention: Attention = Attention()
+    convolutions: bool = True  # or else the built-in networks flatten the images
 
     @classmethod
     def of(
@@ -68,6 +69,9 @@ class InputShape:
         own = parts[0].shape[0] - sum(found["count"] * each.width for found, each in zip(entities, sets))
         vector = own + sum(each.size + each.varies for each in sets)
         return cls(vector, tuple(part.shape for part in parts[1:]), sets, attention or Attention())
+
+    def read_like(self, other: "InputShape") -> "InputShape":
+        return dataclasses.replace(self, attention=other.attention, convolutions=other.convolutions)
 
     @property
     def own(self) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import operator
 from abc import ABC, abstractmethod
@@ -113,6 +114,7 @@ class Policy(ABC):
             if reads_sets
             else GlobalState(spec, options.obs_norm, with_clock)
         )
+        self.state.shape = dataclasses.replace(self.state.shape, convolutions=options.convolutions)
         self.rewards = self.add_module(
             "rewards",
             Rewards(spec.agent_num, self.own_rewards, learn.value_norm, learn.standardizes_rewards()),

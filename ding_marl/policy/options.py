@@ -138,6 +138,9 @@ class PolicyOptions(Component):
     critic_clock: bool = option(
         False, "Show critics and mixers the episode's step, for a task that terminates at a fixed one."
     )
+    convolutions: bool = option(
+        True, "If false, the built-in networks flatten each image, which suits small grids and costs less."
+    )
     entities: EntityOptions = option({}, "")
     model: Component = choice(MODEL_REGISTRY, "havac")
     critic_model: Component | None = choice(

@@ -228,6 +228,20 @@ def test_auto_flattens_small_grids(tmp_path, name, env_fn, layout):
     assert plan_of(tmp_path, name, budget=2000, env_fn=env_fn)["env.image_layout"] == layout
 
 
+@pytest.mark.parametrize(
+    ("name", "env_fn", "convolves"),
+    [
+        *((name, Grids, False) for name in ("mappo", "qmix", "coma", "masac", "mat")),
+        ("mappo", LargeGrids, True),
+    ],
+)
+def test_a_named_policy_takes_small_grids_as_images_with_no_convolutions(tmp_path, name, env_fn, convolves):
+    policy = serial_pipeline(planned(name), env_fn=env_fn, max_env_step=300, out_dir=tmp_path)
+    assert policy.spec.groups[0].observation.parts[1].shape == (3, env_fn.side, env_fn.side)
+    assert any(isinstance(each, nn.Conv2d) for each in policy.modules.modules()) is convolves
+    assert set(load_actor(tmp_path).act(env_fn().reset(seed=0)[0])) == {"a", "b"}
+
+
 def test_the_probe_counts_against_the_budget(tmp_path):
     class Counted(tasks.Task):
         steps = 0

@@ -17,6 +17,7 @@ AS_IN_FIRST_RELEASE = [
     ("plan", False),
     ("policy.robust_norm", True),  # it matters only on a glitch
     ("policy.critic_clock", False),
+    ("policy.convolutions", True),
     ("policy.eval.actions", "greedy"),
     ("policy.entities.width", 32),
     ("policy.entities.blocks", 1),

@@ -18,6 +18,7 @@ NETWORK_KEYS = (
     "policy.obs_norm",
     "policy.share_params",
     "policy.critic_clock",
+    "policy.convolutions",
     "policy.least_lambda",
     "env.image_layout",
 )
