@@ -22,7 +22,7 @@ from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudge
 from ding_marl.middleware.ranking import Ranking, Standing
 from ding_marl.middleware.sampling_check import FEWEST_EPISODES, SamplingCheck, is_clear
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
-from ding_marl.policy.base import load_weights
+from ding_marl.policy.base import Policy, load_weights
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
@@ -185,9 +185,11 @@ class Evaluator:
         was_sampled = policy.plays_sampled
         results = {was_sampled: self._play(ctx, was_sampled)}
         affordable = self._budget is None or self._budget.has_room(self._cut())
-        if check is not None and affordable and (was_sampled or check.doubts(results[False][0])):
+        presumed = _imitates_by_odds(policy)
+        if check is not None and affordable and (was_sampled or presumed or check.doubts(results[False][0])):
             results[not was_sampled] = self._play(ctx, not was_sampled)
-            policy.plays_sampled = check.prefers_sampling(results[False][0], results[True][0], was_sampled)
+            greedy, sampled = results[False][0], results[True][0]
+            policy.plays_sampled = check.prefers_sampling(greedy, sampled, was_sampled, presumed)
         return results[policy.plays_sampled]
 
     def _comparable_scores(self, played: Episodes, best_return: float | None) -> tuple[float, float]:
@@ -272,6 +274,15 @@ class Evaluator:
         budget.record.steps += int(played.lengths.sum())
         budget.record.evaluation_length = float(played.lengths.mean())
         return played
+
+
+def _imitates_by_odds(policy: Policy) -> bool:
+    """Such a pupil has learned how often its teacher makes each choice, and the likeliest alone may loop.
+
+    Its training episodes are partly the teacher's, so they cannot show that.
+    """
+    is_discrete = not any(group.action.continuous for group in policy.spec.groups)
+    return policy.env_step < policy.imitates_until and is_discrete and not policy.off_policy
 
 
 def _is_zero_sum(played: Episodes) -> bool:

@@ -34,11 +34,15 @@ class SamplingCheck:
         self.gains = []
         return False
 
-    def prefers_sampling(self, greedy: Episodes, sampled: Episodes, so_far: bool) -> bool:
-        """Both played the same episodes."""
+    def prefers_sampling(
+        self, greedy: Episodes, sampled: Episodes, so_far: bool, presumed: bool = False
+    ) -> bool:
+        """Both played the same episodes. If sampling is `presumed` better, greedy play must prove itself."""
         gains = [drawn - best for drawn, best in zip(sampled.returns.tolist(), greedy.returns.tolist())]
         self.gains = [*self.gains, gains][-_EVALUATIONS_POOLED:]
         pooled = [gain for each in self.gains for gain in each]
+        if presumed:
+            return not is_clear([-gain for gain in pooled], _TO_SWITCH)
         if so_far:  # a few episodes in which greedy play was lucky do not undo what has been found
             return is_clear(pooled, 0) and not is_clear([-gain for gain in gains], _TO_SWITCH)
         return len(pooled) >= FEWEST_EPISODES and is_clear(gains, 0) and is_clear(pooled, _TO_SWITCH)

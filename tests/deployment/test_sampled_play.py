@@ -74,12 +74,45 @@ def test_a_team_that_gains_nothing_by_drawing_stays_greedy(tmp_path):
     assert not load_actor(train(tmp_path, f"{tasks.__file__}:Task")).sampled
 
 
-def test_a_gain_must_be_clear_of_the_noise():
-    def played(*returns):
-        return Episodes(np.array(returns, float), None, None, {})
+def played(*returns):
+    return Episodes(np.array(returns, float), None, None, {})
 
+
+def test_a_gain_must_be_clear_of_the_noise():
     check, greedy = SamplingCheck(), played(0, 0, 0, 0)
     # Gains of 3, 1, 1 and -1 are 1.2 standard errors; two such evaluations together are 1.9.
     assert [check.prefers_sampling(greedy, played(3, 1, 1, -1), False) for _ in range(2)] == [False, True]
     assert check.prefers_sampling(greedy, played(0, 0, 0, -1), True)  # one poor episode proves nothing
     assert not check.prefers_sampling(greedy, played(-1, -1, 0, -1), True)
+
+
+def test_where_sampling_is_presumed_it_is_greedy_play_that_must_be_clear_of_the_noise():
+    check, greedy, sampled = SamplingCheck(), played(3, 1, 1, -1), played(0, 0, 0, 0)
+    assert [check.prefers_sampling(greedy, sampled, False, presumed=True) for _ in range(2)] == [True, False]
+
+
+class Indifferent(Restless):
+    def pay(self, agent, actions):
+        return 1.0
+
+
+class Still:
+    def reset(self):
+        pass
+
+    def act(self, observations):
+        return {"a": 0}
+
+
+@pytest.mark.parametrize(("policy", "while_imitating"), [("mappo", 1), ("iql", 0)])
+def test_with_nothing_to_choose_by_a_pupil_draws_until_its_lesson_ends(tmp_path, policy, while_imitating):
+    settings = {
+        "env.env_id": f"{__file__}:Indifferent",
+        "teacher": {"actor": f"{__file__}:Still", "fade_steps": 700, "updates": 10},
+        "policy.eval": {"actions": "better", "every_steps": 500},
+        "plan": False,
+        "policy.collect.n_sample": 100,
+    }
+    serial_pipeline(planned(policy, settings), max_env_step=1000, out_dir=tmp_path)
+    sampled = [row["eval/sampled"] for row in load_metrics(tmp_path) if "eval/sampled" in row]
+    assert sampled == [while_imitating, 0]
