@@ -166,6 +166,15 @@ def test_auto_imagines_where_steps_are_dear_and_motion_is_smooth(tmp_path, name,
     assert plan_of(tmp_path, name, settings, budget).get("world_model.type") == model
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, True), ({"world_model": None}, False), ({"policy.learn.value_norm": False}, False)],
+)
+def test_qmix_keeps_its_values_between_real_and_imagined_steps(tmp_path, settings, expected):
+    model = {} if "world_model" in settings else {"world_model.type": "ensemble"}
+    assert plan_of(tmp_path, "qmix", SPREAD | model | settings, 20_000)["policy.pop_art"] is expected
+
+
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):
     assert plan_of(tmp_path, "auto", env_fn=Thieves)["policy.type"] in ("qmix", "mappo")
 

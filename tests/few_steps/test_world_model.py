@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from ding_marl import ConfigError, Trainer, evaluate, load_metrics, resume, serial_pipeline
+from ding_marl import ConfigError, Trainer, evaluate, load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.data import tree
 from ding_marl.middleware import dreamer, imagination
 from ding_marl.model.backend import Backend
@@ -15,7 +15,7 @@ from ding_marl.world_model import Move
 from ding_marl.world_model.check import unexplained
 from ding_marl.world_model.imagined import predict
 from tests import tasks
-from tests.helpers import brief, config, same_weights
+from tests.helpers import brief, config, planned, same_weights
 
 SLOW = pytest.mark.slow
 MODEL = {"world_model.type": "ensemble", "world_model.train_freq": 128, "world_model.ramp_steps": 256}
@@ -264,6 +264,15 @@ def test_a_recurrent_actor_critic_replays_imagined_steps_of_every_clock(tmp_path
     values = brief("masac", TRUSTING | {"policy.model.use_lstm": True})
     serial_pipeline(values, env_fn=Walk, max_env_step=320, stages=[Watch()], out_dir=tmp_path)
     assert len(clocks) > 6
+
+
+@SLOW
+def test_q_learning_in_a_perfect_model_does_not_collapse_as_its_rate_falls(tmp_path):
+    """A random team catches 2.3, and one that is trained without a model about 3.1."""
+    values = planned("auto", {"env.env_id": "games/commons", "world_model.type": "ensemble"})
+    team = serial_pipeline(values, 102, max_env_step=20_000, out_dir=tmp_path)
+    assert evaluate(load_actor(tmp_path, "latest"), "games/commons", 200).mean_return > 2.8
+    assert team.options.type == "qmix" and load_metrics(tmp_path)[-1]["imagined/loss"] < 1e-3
 
 
 def test_a_rollout_is_cut_where_the_members_disagree(tmp_path):

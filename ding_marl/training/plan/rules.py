@@ -9,7 +9,7 @@ from ding_marl.policy import COMA, HATRPO, PQN
 from ding_marl.policy.actor_critic.base import CentralQ
 from ding_marl.policy.on_policy.base import OnPolicy
 from ding_marl.policy.value.base import QLearning
-from ding_marl.registry import POLICY_REGISTRY
+from ding_marl.registry import MIXER_REGISTRY, POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 
 FEW_STEPS = 100_000  # up to here, steps are dearer than updates
@@ -226,8 +226,19 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
             "traces are quick but count exploration as play, so only long episodes get them",
             {"policy.learn.td_lambda": 0.8 if traits.length > _SHORT_EPISODE else 0.0},
         )
+    if planner["world_model"] is not None and _can_pop_art(planner):
+        planner.decide(
+            "real and imagined values differ, and an annealed network could not follow their statistics",
+            {"policy.pop_art": True},
+        )
     updates = 1 / 10 if traits.payoff == "steady" else 1 / 20
     _replay(planner, updates / 3 if with_sets else updates)  # one on sets costs, and teaches, much more
+
+
+def _can_pop_art(planner: Planner) -> bool:
+    if planner["policy.type"] != "qmix" or not planner["policy.learn.value_norm"]:
+        return False
+    return hasattr(MIXER_REGISTRY.get(planner["policy.mixer.type"]), "rescale")
 
 
 def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
