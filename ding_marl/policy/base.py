@@ -68,6 +68,7 @@ class Policy(ABC):
     own_rewards: ClassVar[bool] = False  # each agent learns from its own reward, not the team's
     reads_state: ClassVar[bool] = True  # `state`, whose statistics are then kept and saved
     default_n_sample: ClassVar[int] = 1024
+    imagined_steps: ClassVar[int | None] = None  # of a whole run in a world model; default: by `off_policy`
     needs_teacher: ClassVar[bool] = False  # it learns nothing by itself
     imitates_until = 0  # the step up to which a teacher's stage trains the acting network
     score_unit: ClassVar[float] = 1.0  # a gap between two choices' scores that is like 1 between logits

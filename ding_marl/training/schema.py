@@ -197,7 +197,7 @@ class Config(Options):
         kind, of_sections = POLICY_REGISTRY.get(policy.type), dict[str, Any]()
         if isinstance(self.world_model, WorldModelOptions):
             observed = 0 if spec is None or why_unmodelled(spec) else Layout(spec).size
-            of_sections["world_model"] = self.world_model.horizons(budget, kind.off_policy, observed)
+            of_sections["world_model"] = self.world_model.horizons(budget, kind, observed)
         if self.teacher is not None:
             of_sections["teacher"] = self.teacher.horizons(budget, kind.needs_teacher)
         return self.changed(

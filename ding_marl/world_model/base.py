@@ -1,7 +1,7 @@
 """The contract between a world model and the stage that fits it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from ding_marl.config import Component, option
 from ding_marl.data.record import Array
 from ding_marl.world_model.layout import Layout
+
+if TYPE_CHECKING:
+    from ding_marl.policy import Policy
 
 _FITS, _FEWEST_STEPS_TO_FIT = 40, 250
 _IMAGINED_STEPS, _REPLAYED_STEPS, _HIGHEST_RATIO = 4_000_000, 700_000, 100
@@ -19,8 +22,9 @@ class WorldModelOptions(Component):
     rollout_length: int = option(10, "The most steps in an imagined rollout.", ge=1)
     ratio: float | None = option(
         None,
-        "Imagined steps for each real one. Default: 4 million over the budget, or 700,000 for a "
-        "policy with a replay; at most 100; and less in proportion if the team observes over 150 numbers.",
+        "Imagined steps for each real one. Default: 4 million over the budget, 1.2 million for "
+        "Q-learning, or 700,000 for another policy with a replay; at most 100; and less in proportion if the "
+        "team observes over 150 numbers.",
         gt=0,
     )
     ramp_steps: int | None = option(
@@ -40,9 +44,9 @@ class WorldModelOptions(Component):
         0.7, "Rollouts are as long as the model misses less than this share of the rewards' variance.", gt=0
     )
 
-    def horizons(self, budget: int, replays: bool, observed: int = 0) -> dict[str, Any]:
+    def horizons(self, budget: int, policy: "type[Policy]", observed: int = 0) -> dict[str, Any]:
         """The keys whose defaults follow from the budget, and from how many numbers the team observes."""
-        steps = _REPLAYED_STEPS if replays else _IMAGINED_STEPS
+        steps = policy.imagined_steps or (_REPLAYED_STEPS if policy.off_policy else _IMAGINED_STEPS)
         return {
             "ratio": self.ratio or min(steps / budget, _HIGHEST_RATIO) / max(observed / _FEW_NUMBERS, 1),
             "ramp_steps": self.ramp_steps or max(2 * budget // 5, 1),

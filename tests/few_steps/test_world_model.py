@@ -320,10 +320,12 @@ def test_what_it_cannot_handle_is_refused_at_the_start(tmp_path, make, settings,
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("agents", "ratio"), [(3, 40), (10, 10)])
-def test_a_team_that_observes_more_imagines_less(tmp_path, agents, ratio):
+@pytest.mark.parametrize(
+    ("name", "agents", "ratio"), [("mappo", 3, 40), ("mappo", 10, 10), ("qmix", 3, 12), ("masac", 3, 7)]
+)
+def test_the_dearer_an_imagined_step_the_fewer_there_are(tmp_path, name, agents, ratio):
     """Ten agents observe 600 numbers, which is four times the most at the full ratio."""
-    values = config("mappo", {"env.env_id": "mpe/simple_spread", "env.kwargs.N": agents})
+    values = config(name, {"env.env_id": "mpe/simple_spread", "env.kwargs.N": agents})
     with Trainer(
         values | {"world_model": {"type": "ensemble"}}, max_env_step=100_000, out_dir=tmp_path
     ) as run:

@@ -111,6 +111,7 @@ class QLearning(Policy):
     options: QOptions
     action_kinds = ("discrete", "multi_discrete")
     default_n_sample = 128
+    imagined_steps = 1_200_000  # its updates cost less than an actor-critic's
     score_unit = 0.1
 
     def build(self) -> Behavior:
