@@ -14,6 +14,7 @@ _COLLAPSED_ENTROPY, _USELESS_CRITIC = 0.05, 0.05
 _KL_ONCE, _KL_LASTING = 1.0, 0.2
 _ON_OWN_REWARDS = ("ippo", "iql", "isac")
 _BLIND = "Check that observations show what the reward depends on; then try a larger max_env_step."
+_UNSURE = "`ding-marl eval` with more --episodes can tell, beside --actor random."
 _SELFISH = "Agents on their own rewards may harm each other. Try policy.type=mappo, or a larger max_env_step."
 
 
@@ -93,12 +94,15 @@ class _Run:
         if beats_random == [True, False]:
             yield from self._stuck_greedy_play(*scores)
         elif scores and not any(beats_random):
-            yield Symptom(
-                "no better than random",
+            evidence = (
                 f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
-                f"(standard error {error:.2g}, {self.random['episodes']} episodes)",
-                _SELFISH if self.config["policy.type"] in _ON_OWN_REWARDS else _BLIND,
+                f"(standard error {error:.2g}, {self.random['episodes']} episodes)"
             )
+            remedy = _SELFISH if self.config["policy.type"] in _ON_OWN_REWARDS else _BLIND
+            if max(scores)[0] - mean > error:  # the figures alone would read as a gain
+                evidence += ", a lead that chance could give"
+                remedy = f"{_UNSURE} {remedy}"
+            yield Symptom("no better than random", evidence, remedy)
 
     def _stuck_greedy_play(
         self, trained: tuple[float, float], evaluated: tuple[float, float]

@@ -58,6 +58,14 @@ def test_a_team_that_trains_well_is_also_judged_as_it_will_play(greedy, expected
     assert [symptom.name for symptom in find_symptoms(rows, CONFIG, RANDOM, True)] == expected
 
 
+@pytest.mark.parametrize(("score", "is_explained"), [(-1, False), (4, False), (6, True)])
+def test_a_lead_over_few_random_episodes_is_called_unsure(score, is_explained):
+    rows = [{"env_step": 1000 * (row + 1), "train/mean_return": score} for row in range(100)]
+    (symptom,) = find_symptoms(rows, CONFIG, {"mean_return": 0, "standard_error": 5, "episodes": 6}, True)
+    assert symptom.name == "no better than random"
+    assert ("chance could give" in symptom.evidence) == ("--episodes" in symptom.remedy) == is_explained
+
+
 def test_a_slow_start_is_given_half_of_the_budget():
     assert names(FLAT[:49], ended=False) == []
     assert names(FLAT[:50], ended=False) == ["no better than random"]
