@@ -175,6 +175,22 @@ def test_qmix_keeps_its_values_between_real_and_imagined_steps(tmp_path, setting
     assert plan_of(tmp_path, "qmix", SPREAD | model | settings, 20_000)["policy.pop_art"] is expected
 
 
+@pytest.mark.parametrize(
+    ("name", "task", "expected"),
+    [
+        ("happo", "lbf/Foraging-8x8-3p-2f-v3", (1024, 0.9, 0.1)),
+        ("happo", "lbf/Foraging-8x8-2p-2f-v3", (256, 0.7, 0.01)),
+        ("happo", "mpe/simple_spread", (256, 0.7, 0.01)),
+        ("mappo", "lbf/Foraging-8x8-3p-2f-v3", (256, 0.7, 0.01)),
+        ("ippo", "lbf/Foraging-8x8-3p-2f-v3", (256, 0.7, 0.01)),
+    ],
+)
+def test_separate_actors_take_more_care_with_a_teams_rare_rewards(tmp_path, name, task, expected):
+    plan = plan_of(tmp_path, name, {"env.env_id": task})
+    keys = "collect.n_sample", "collect.gae_lambda", "learn.entropy_weight"
+    assert tuple(plan[f"policy.{key}"] for key in keys) == expected
+
+
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):
     assert plan_of(tmp_path, "auto", env_fn=Thieves)["policy.type"] in ("qmix", "mappo")
 

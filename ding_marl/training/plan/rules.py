@@ -64,6 +64,8 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             )
         if planner["teacher"] is not None:
             _pupil(planner, spec, traits)
+        if has_faint_signal(planner, spec, traits):
+            _faint_signal(planner, spec)
         _on_policy(planner, traits, kind, with_sets)
         if any(group.action.branches for group in spec.groups):
             planner.decide(
@@ -97,6 +99,13 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
 def reads_sets(planner: Planner, spec: EnvSpec) -> bool:
     use = planner["policy.entities.use"]
     return spec.description.get("entities_asked", False) if use is None else use
+
+
+def has_faint_signal(planner: Planner, spec: EnvSpec, traits: Traits) -> bool:
+    """Whether each actor learns only from its own steps, and from rare rewards that mostly others earned."""
+    kind = POLICY_REGISTRY.get(planner["policy.type"])
+    is_alone = issubclass(kind, OnPolicy) and not (kind.own_rewards or planner["policy.share_params"])
+    return is_alone and traits.payoff == "rare" and spec.agent_num > 2 and planner["teacher"] is None
 
 
 def _horizon(planner: Planner, traits: Traits) -> tuple[float, str]:
@@ -150,6 +159,16 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> 
             "policy.learn.learning_rate": rate,
         },
     )
+
+
+def _faint_signal(planner: Planner, spec: EnvSpec) -> None:
+    values = {
+        "policy.collect.gae_lambda": 0.9,
+        "policy.collect.n_sample": _power_of_two(planner["max_env_step"] / 75, 512, 8192),
+    }
+    if not any(group.action.continuous for group in spec.groups):
+        values["policy.learn.entropy_weight"] = 0.1
+    planner.decide("an actor of its own must not settle on rare rewards that others earned", values)
 
 
 def _pupil(planner: Planner, spec: EnvSpec, traits: Traits) -> None:

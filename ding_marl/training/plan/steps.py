@@ -53,7 +53,7 @@ def after_playing(planner: Planner, spec: EnvSpec, traits: Traits, batched: bool
             choose_world_model(planner, spec, traits)
     if _is_ours(POLICY_REGISTRY.get(planner.config.policy.type)):
         # Where the environment still gives them as images, for the user's own stages and for the export.
-        if _has_only_small_images(spec):
+        if _has_only_small_images(spec) and not rules.has_faint_signal(planner, spec, traits):
             planner.decide("small grids cost less without convolutions", {"policy.convolutions": False})
         rules.learning(planner, spec, traits)
     return planner.config
