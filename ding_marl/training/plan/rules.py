@@ -57,7 +57,7 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         )
     if issubclass(kind, OnPolicy):
         changes = planner["env.schedule"] or planner["env.others"] == "pool"
-        if changes and not any(group.action.continuous for group in spec.groups):
+        if changes and _is_discrete(spec):
             planner.decide(
                 "the task keeps changing, so the team must not settle early",
                 {"policy.learn.entropy_weight": 0.3},
@@ -166,13 +166,13 @@ def _faint_signal(planner: Planner, spec: EnvSpec) -> None:
         "policy.collect.gae_lambda": 0.9,
         "policy.collect.n_sample": _power_of_two(planner["max_env_step"] / 75, 512, 8192),
     }
-    if not any(group.action.continuous for group in spec.groups):
+    if _is_discrete(spec):
         values["policy.learn.entropy_weight"] = 0.1
     planner.decide("an actor of its own must not settle on rare rewards that others earned", values)
 
 
 def _pupil(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
-    budget, is_discrete = planner["max_env_step"], not any(group.action.continuous for group in spec.groups)
+    budget, is_discrete = planner["max_env_step"], _is_discrete(spec)
     teacher = planner["teacher"]
 
     def phases(lead: int, fade: int) -> dict[str, int]:
@@ -203,7 +203,7 @@ def _pupil(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
 
 def _imagining(planner: Planner, spec: EnvSpec) -> None:
     values: dict[str, Any] = {"policy.model.encoder_hidden_size_list": [128, 128]}
-    if not any(group.action.continuous for group in spec.groups):
+    if _is_discrete(spec):
         values["policy.learn.entropy_weight"] = 0.1
     planner.decide("imagined steps are plenty, and can fill wider networks and pay for exploring", values)
 
@@ -330,6 +330,10 @@ def _replay(planner: Planner, updates_a_step: float) -> None:
     if not planner.is_set("policy.collect.n_episode"):
         values["policy.learn.update_per_collect"] = max(round(steps * updates_a_step / _plenty(planner)), 1)
     planner.decide("the fewer the steps, the more often each is replayed", values)
+
+
+def _is_discrete(spec: EnvSpec) -> bool:
+    return not any(group.action.continuous for group in spec.groups)
 
 
 def _plenty(planner: Planner) -> float:
