@@ -1,5 +1,6 @@
 """MAQAC: an actor on each agent's observation, and the team's critics of the state and the joint action."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from ding_marl.model.options import ModelOptions, Sizes
 from ding_marl.model.role import Role
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.model.team import AgentNetworks, AgentSlice, TeamInput, TeamNetwork
+from ding_marl.model.utilities import CriticsWithUtilities
 from ding_marl.registry import MODEL_REGISTRY
 from ding_marl.rl.distributions import LOG_SIGMA_BOUNDS
 from ding_marl.rl.normalizers import ValueNormalizer
@@ -36,6 +38,11 @@ class MAQACOptions(ModelOptions):
         "runs for every choice.",
         ge=1,
     )
+    critic_utilities: bool = option(
+        False,
+        "Add to the critics a value for each agent's discrete choice, from a network that is shaped as its "
+        "actor and sees what that sees.",
+    )
     twin_critic: bool | None = option(
         None, "Learn two critics, and trust the lower. Default: for all but `maddpg`."
     )
@@ -51,13 +58,22 @@ class MAQACOptions(ModelOptions):
 
     def build(self, role: Role) -> nn.Module:
         if role.kind == "joint_action":
-            return JointCritics(role.state, role.action_size, role.count, self, role.value_norm)
+            return self._joint_critics(role)
         slices = role.slices(self.agent_id)
         if role.is_critic:
             return AgentNetworks([self._local_critic(role.shapes(served)[0]) for served in slices], slices)
         return AgentNetworks(
             [MAQACActor(*role.shapes(served), **self.arguments()) for served in slices], slices
         )
+
+    def _joint_critics(self, role: Role) -> nn.Module:
+        critics = JointCritics(role.state, role.action_size, role.count, self, role.value_norm)
+        if not self.critic_utilities:
+            return critics
+        if not any(group.action.branches for group in role.spec.groups):
+            self.refuse_unused("no agent has discrete actions", "critic_utilities")
+        utilities: Any = self.build(dataclasses.replace(role, kind="squashed"))
+        return CriticsWithUtilities(critics, utilities, role.spec.groups)
 
     def _local_critic(self, inputs: InputShape) -> Network:
         """Any action joins at the first layer."""

@@ -16,6 +16,7 @@ from ding_marl.data.replay import Replay, ReplayOptions
 from ding_marl.data.transition_store import TransitionSpec
 from ding_marl.exploration import GaussianNoise, SquashedSampling
 from ding_marl.model import HAVAC, TeamInput
+from ding_marl.model.utilities import CriticsWithUtilities
 from ding_marl.rl.distributions import squashed_draw
 from tests import tasks
 from tests.core.test_exploration import draw
@@ -38,6 +39,9 @@ class Aiming(tasks.Mortal):
 
 class Choosing(tasks.Nested, tasks.Mortal):
     """Masked choices, and the middle agent dies."""
+
+
+UTILITIES = {"policy.model.critic_utilities": True}
 
 
 def brief(name, settings=None):
@@ -81,6 +85,15 @@ def outputs_at(policy, actors, observed):
 
 def q_at(policy, critics, observed, actions):
     """[K] in normalised units, from each agent's encoded action."""
+    if isinstance(critics, CriticsWithUtilities):
+        value = q_at(policy, critics.joint, observed, actions)
+        branches = [group.action.branches for group in policy.spec.groups for _ in group.agents]
+        for agent, output in enumerate(outputs_at(policy, critics.utilities, observed)):
+            for first, end in itertools.pairwise(np.cumsum([0, *branches[agent]])):
+                if observed.acts[0, 0, agent]:
+                    own = output[first:end]
+                    value = value + own[actions[agent][first:end].argmax()] - own.mean()
+        return value
     (state,) = policy.state(observed, policy.acting.normalize(observed.obs))
     joint = torch.cat([action * acts for action, acts in zip(actions, observed.acts[0, 0])])
     return torch.cat(
@@ -226,10 +239,25 @@ def test_matd3_moves_actors_and_targets_on_every_second_step(tmp_path):
         torch.testing.assert_close(new, 0.95 * old + 0.05 * online)
 
 
-@pytest.mark.parametrize("task", [Choosing, tasks.Branches, tasks.Steering, Aiming])
-def test_the_soft_actors_gradient(tmp_path, task):
+@pytest.mark.parametrize("task", [Choosing, tasks.Branches, tasks.Steering])
+def test_utilities_add_each_acting_agents_centred_value_of_its_choices(tmp_path, task):
+    policy, batch = trained(tmp_path, "masac", task, UTILITIES, size=8)
+    samples, critics = policy.prepare(batch), policy.critics
+    found = critics(samples.rows.features(critics), samples.action)
+    for b in range(8):
+        actions = samples.action[b].tensor_split(policy.edges[1:-1])
+        expected = q_at(policy, critics, row(batch, 0, b), actions)
+        assert torch.allclose(found[:, b], expected, atol=1e-5)
+        assert not torch.allclose(expected, q_at(policy, critics.joint, row(batch, 0, b), actions), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [*itertools.product([Choosing, tasks.Branches, tasks.Steering], [{}, UTILITIES]), (Aiming, {})],
+)
+def test_the_soft_actors_gradient(tmp_path, task, settings):
     """Each branch is summed over with the rest as drawn, and continuous values are reparameterised."""
-    policy, batch = trained(tmp_path, "masac", task, size=8)
+    policy, batch = trained(tmp_path, "masac", task, settings, size=8)
     samples, gradients = policy.prepare(batch), losses_of(policy)
     state = policy.rng.bit_generator.state
     policy.update_actors(samples, samples.rows.features(policy.critics).detach())
@@ -379,6 +407,7 @@ def with_actions(space):
         ("hasac", {"policy.share_params": True}, {}, "cannot share parameters"),
         ("masac", {"policy.learn.target_entropy": 0.8}, {}, "has 0.693 when it acts uniformly"),
         ("masac", {"policy.learn.target_entropy_ratio": 0.5}, {}, "no agent has discrete actions"),
+        ("masac", UTILITIES, {}, "'critic_utilities' is set but unused, because no agent has discrete"),
         (
             "masac",
             {"policy.learn.auto_alpha": False, "policy.learn.target_entropy": 0},

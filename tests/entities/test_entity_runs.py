@@ -40,11 +40,9 @@ def learned(folder, policy, env_fn, steps, settings):
     "policy",
     ["mappo", *(pytest.param(each, marks=SLOW) for each in ("qmix", "masac", "happo", "coma", "pqn"))],
 )
-def test_the_best_job_is_taken_also_by_a_larger_team_with_longer_lists(request, tmp_path, policy):
+def test_the_best_job_is_taken_also_by_a_larger_team_with_longer_lists(tmp_path, policy):
     actor = learned(tmp_path, policy, Jobs, 10_000 if policy in ("masac", "pqn") else 4000, SMALL)
     assert share(actor, Jobs) > 0.93
-    if policy == "masac":
-        request.applymarker(pytest.mark.xfail(reason="it takes the best of ten jobs only two times in three"))
     if policy != "happo":
         larger = dict(agents=5, env_options={"max_entities": 12})
         assert share(actor, lambda: Jobs(5, 10, stack=False), **larger) > 0.8

@@ -23,6 +23,7 @@ AS_IN_FIRST_RELEASE = [
     ("policy.entities.blocks", 1),
     ("policy.entities.heads", 1),
     ("policy.entities.hops", 2),
+    ("policy.model.critic_utilities", False),
     ("policy.mixer.least_weight", 0),
     ("policy.least_lambda", 0),
     ("policy.team_spirit", 0),

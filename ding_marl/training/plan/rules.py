@@ -279,8 +279,13 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         )
         if spec.agent_num <= _FEW_AGENTS and not POLICY_REGISTRY.get(planner["policy.type"]).own_rewards:
             planner.decide("a few actors can each afford a role of their own", {"policy.share_params": False})
-    elif traits.payoff == "last":  # elsewhere memory is not worth several times the CPU
-        planner.decide("a late reward may depend on what was seen early", {"policy.model.use_lstm": True})
+    else:
+        planner.decide(
+            "what a choice is worth shows soonest in the agent's own view",
+            {"policy.model.critic_utilities": True},
+        )
+        if traits.payoff == "last":  # elsewhere memory is not worth several times the CPU
+            planner.decide("a late reward may depend on what was seen early", {"policy.model.use_lstm": True})
     if traits.length > _LONG_EPISODE:
         planner.decide(
             "long episodes need several rewards in a target, and targets that move slowly",
