@@ -2,9 +2,9 @@
 
 python -m dizoo.benchmarks.first_try [TASK ...] [--learners auto sb3] [--seeds 101 102 103] [--pogema PYTHON]
 
-A learner is a policy's name, `sb3` for Stable-Baselines3, or `random`. After a policy's name, `+model`
-adds a world model, `+plain` forbids one, and `+teacher` adds the task's rule. Results are kept in --out, so
-a command that was stopped goes on where it was.
+A learner is a policy's name, `sb3` for Stable-Baselines3, `random`, or `rule` for the task's own.
+After a policy's name, `+model` adds a world model, `+plain` forbids one, and `+teacher` adds the task's
+rule. Results are kept in --out, so a command that was stopped goes on where it was.
 """
 
 import argparse
@@ -33,6 +33,7 @@ class Task(NamedTuple):
     rule: str | None = None
 
 
+_FIXED = "random", "rule"  # these learn nothing, so one seed is enough
 _WAITING = "system_total_waiting_time"
 TASKS = {
     "spread": Task({"env_id": "mpe/simple_spread"}, 100_000, flat=True),
@@ -50,15 +51,22 @@ TASKS = {
         _WAITING,
         rule="dizoo.traffic.scripted:MaxPressure",
     ),
-    "wireless": Task({"env_id": "wireless/small"}, 20_000, 20),
+    "wireless": Task(
+        {"env_id": "wireless/small"}, 20_000, 20, rule="dizoo.wireless.scripted:StrongestSignal"
+    ),
     "pathfinding": Task(
         {"env_id": "pathfinding/8x8"}, 30_000, 200, rule="dizoo.pathfinding.scripted:ShortestPath"
     ),
     "balance": Task({"env_id": "vmas/balance", "team_reward": "mean"}, 70_000, 64),
     "cheetah": Task({"env_id": "dizoo.mamujoco.envs.robots:make", "team_reward": "mean"}, 100_000, 5),
     "reference": Task({"env_id": "mpe/simple_reference"}, 100_000),
-    # Held out: do not tune the plan's rules on these.
     "hunt": Task({"env_id": "mpe/simple_tag", "team": ["adversary_*"], "others": "random"}, 50_000),
+    # Held out: do not tune the plan's rules on these.
+    "decoy": Task(
+        {"env_id": "mpe2.simple_adversary_v3:parallel_env", "team": ["agent_*"], "others": "random"},
+        15_000,
+        200,
+    ),
     "warehouse": Task({"env_id": "rware/rware-tiny-2ag-easy-v2"}, 200_000, 50),
 }
 
@@ -72,8 +80,10 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
 
         played = train_and_play(options, task.steps, seed, task.episodes, SCORING_SEED)
         return {"score": float(played.info_means()[task.metric] if task.metric else played.returns.mean())}
-    actor: Any = learner
-    if learner != "random":
+    if task.rule is None and learner.endswith(("rule", "+teacher")):
+        raise ConfigError("This task has no rule.")
+    actor: Any = task.rule if learner == "rule" else learner
+    if learner not in _FIXED:
         shutil.rmtree(folder, ignore_errors=True)
         kind, _, aid = learner.partition("+")
         section = {"type": kind} | ({"entities": {"use": False}} if task.flat else {})
@@ -129,7 +139,7 @@ def main() -> None:
                 / (name + "_flat" * task.flat + f"_{task.steps}" * bool(arguments.steps))
                 / learner
                 / f"seed_{seed}.json"
-                for seed in arguments.seeds[: 1 if learner == "random" else None]
+                for seed in arguments.seeds[: 1 if learner in _FIXED else None]
             ]
             try:
                 for seed, file in zip(arguments.seeds, files):

@@ -21,6 +21,7 @@ from tests import tasks
 from tests.helpers import ROOT, config, planned, same_weights
 
 SPREAD = {"env.env_id": "mpe/simple_spread"}
+HUNT = {"env.env_id": "mpe/simple_tag", "env.team": ["adversary_*"], "env.others": "random"}
 HERE = {"env_manager.type": "base"}
 
 
@@ -138,6 +139,7 @@ def test_an_episode_that_outlasts_the_probe_is_no_score():
         ({"env.env_id": "mpe/simple_speaker_listener"}, None, 100_000, "mappo"),
         ({"env.env_id": "mpe/simple_reference"}, None, 100_000, "qmix"),  # own rewards, but messages
         ({"env.env_id": "smax/2s3z"}, None, 100_000, "mappo"),
+        (HUNT, None, 50_000, "qmix"),  # a rare reward that is shared
         (SPREAD | {"policy.learn.clip_ratio": 0.1}, None, 100_000, "mappo"),  # which qmix does not have
         ({}, tasks.Crowd, 20_000, "ippo"),
         ({}, tasks.Nim, 20_000, "ippo"),
@@ -189,6 +191,20 @@ def test_separate_actors_take_more_care_with_a_teams_rare_rewards(tmp_path, name
     plan = plan_of(tmp_path, name, {"env.env_id": task})
     keys = "collect.n_sample", "collect.gae_lambda", "learn.entropy_weight"
     assert tuple(plan[f"policy.{key}"] for key in keys) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "budget", "expected"),
+    [
+        ({}, 100_000, (7e-4, 2e-3)),
+        ({}, 400_000, (1.4e-3, 2e-3)),  # half the epochs
+        ({"policy.learn.learning_rate": 1e-4}, 100_000, (1e-4, None)),
+        ({"env.action_bins": 3}, 100_000, (2e-3, None)),
+    ],
+)
+def test_gaussian_actors_take_smaller_steps_than_their_critics(tmp_path, settings, budget, expected):
+    plan = plan_of(tmp_path, "mappo", settings, budget, env_fn=Sliders)
+    assert (plan["policy.learn.learning_rate"], plan["policy.learn.critic_learning_rate"]) == expected
 
 
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):

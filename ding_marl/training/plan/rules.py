@@ -66,7 +66,7 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             _pupil(planner, spec, traits)
         if has_faint_signal(planner, spec, traits):
             _faint_signal(planner, spec)
-        _on_policy(planner, traits, kind, with_sets)
+        _on_policy(planner, spec, traits, kind, with_sets)
         if any(group.action.branches for group in spec.groups):
             planner.decide(
                 "a choice that is never tried again cannot be found to be better",
@@ -121,7 +121,7 @@ def _horizon(planner: Planner, traits: Traits) -> tuple[float, str]:
     return min(max(steps, least), _LONGEST_HORIZON), f"{reason} episodes of up to {length:,} steps"
 
 
-def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> None:
+def _on_policy(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_sets: bool) -> None:
     budget, far_sighted = planner["max_env_step"], traits.payoff in ("last", "contest")
     planner.decide(
         "long returns are noisy, so they need long traces and large batches"
@@ -143,6 +143,12 @@ def _on_policy(planner: Planner, traits: Traits, kind: Any, with_sets: bool) -> 
         return
     steps = planner["policy.collect.n_sample"] or kind.default_n_sample
     epochs, rate = max(round((3 if far_sighted else 8) / _plenty(planner)), 1), 3e-3 if far_sighted else 2e-3
+    if not (far_sighted or _is_discrete(spec) or planner.is_set("policy.learn.learning_rate")):
+        planner.decide(
+            "a small move of a narrow Gaussian is a large change, so only the critics take full steps",
+            {"policy.learn.critic_learning_rate": rate},
+        )
+        rate = round(min(7e-4 * _plenty(planner), rate), 5)
     if with_sets and epochs < _EPOCHS_FOR_SETS:
         planner.decide(
             "networks that read sets gain from more and smaller steps",
@@ -220,14 +226,15 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
         {"policy.model.norm_type": "LN", "policy.model.hidden_size_list": [128, 64]},
     )
     planner.decide("no agent may be muted", {"policy.mixer.least_weight": 0.25, "policy.least_lambda": 1.0})
-    if traits.payoff == "steady":
+    is_short = traits.payoff in ("steady", "rare")
+    if is_short:
         planner.decide(
-            "short returns allow one-step targets, and batches of many short chunks",
+            "short returns allow short traces, and batches of many short chunks",
             {
-                "policy.learn.td_lambda": 0.0,
+                "policy.learn.td_lambda": 0.0 if traits.payoff == "steady" else 0.3,
                 "policy.collect.unroll_len": 8,
                 "policy.other.replay_buffer.burn_in": 4,
-                "policy.learn.learning_rate": 3e-3,
+                "policy.learn.learning_rate": 3e-3 if traits.payoff == "steady" else 2e-3,
             },
         )
     else:
@@ -250,7 +257,7 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
             "real and imagined values differ, and an annealed network could not follow their statistics",
             {"policy.pop_art": True},
         )
-    updates = 1 / 10 if traits.payoff == "steady" else 1 / 20
+    updates = 1 / 10 if is_short else 1 / 20
     _replay(planner, updates / 3 if with_sets else updates)  # one on sets costs, and teaches, much more
 
 
