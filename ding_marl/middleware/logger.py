@@ -94,8 +94,10 @@ class Logger:
             self._write_row(ctx)
         self._show(lambda display: display.finish(ctx))
         if not ctx.interrupted and ctx.env_step:
-            self._told.clear()  # the last word should stand at the end
+            earlier, self._told = self._told, set()  # the last word should stand at the end
             self._diagnose(ended=True)
+            if passed := sorted(earlier - self._told - {"failure"}):
+                notice(f"By the end, this no longer held: {'; '.join(passed)}.")
 
     def close(self) -> None:
         self._show(lambda display: display.close())

@@ -9,6 +9,7 @@ import numpy as np
 from ding_marl.config.options import flatten
 
 _TIME_TO_JUDGE = 0.5  # of the budget; before it, a run may only be slow to start
+_TIME_TO_LEAD = 0.75  # a team that is level with a random one may still take off on rare rewards
 _FEWEST_ROWS, _FEWEST_STEPS = 8, 1000
 _COLLAPSED_ENTROPY, _USELESS_CRITIC = 0.05, 0.05
 _KL_ONCE, _KL_LASTING = 1.0, 0.2
@@ -16,6 +17,8 @@ _ON_OWN_REWARDS = ("ippo", "iql", "isac")
 _BLIND = "Check that observations show what the reward depends on; then try a larger max_env_step."
 _UNSURE = "`ding-marl eval` with more --episodes can tell, beside --actor random."
 _SELFISH = "Agents on their own rewards may harm each other. Try policy.type=mappo, or a larger max_env_step."
+
+_Score = tuple[float, float]  # a mean, and its standard error
 
 
 class Symptom(NamedTuple):
@@ -36,11 +39,17 @@ def find_symptoms(
     """`random` is the random team's score, if the run measured it."""
     run = _Run(rows, dict(flatten(config)), random)
     steps = run.series("env_step")
-    due_at = max(_FEWEST_STEPS, 0 if ended else _TIME_TO_JUDGE * run.config["max_env_step"])
-    is_due = len(steps) > 0 and steps[-1] >= due_at
+    spent = (
+        0
+        if not len(steps) or steps[-1] < _FEWEST_STEPS
+        else 1
+        if ended
+        else steps[-1] / config["max_env_step"]
+    )
+    is_due = spent >= _TIME_TO_JUDGE
     if is_due and (unpaid := list(run.no_reward())):
         return unpaid  # which explains all the rest
-    outcomes = [*run.collapse(), *run.no_better_than_random()] if is_due else []
+    outcomes = [*run.collapse(), *run.no_better_than_random(spent >= _TIME_TO_LEAD)] if is_due else []
     causes = [*run.exploding_values(), *run.large_steps()]
     # A team that has solved its task needs no entropy, and some tasks leave a critic nothing to explain.
     if outcomes or causes or (is_due and random is None and run.never_rose()):
@@ -78,7 +87,7 @@ class _Run:
                 "easier task first and then init_from.",
             )
 
-    def no_better_than_random(self) -> Iterator[Symptom]:
+    def no_better_than_random(self, must_lead: bool) -> Iterator[Symptom]:
         if self.random is None:
             return
         # Random play saw neither these tasks nor these opponents, and kept to no limit.
@@ -88,12 +97,13 @@ class _Run:
         evaluated = [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
         trained = [] if self.has_any("env.schedule.") else _last(self.returns)  # perhaps on an easier task
         samples = [np.asarray(trained), np.concatenate([[], *_last(evaluated)])]
-        scores = [(each.mean(), _standard_error(each)) for each in samples if len(each)]
-        mean, error = self.random["mean_return"], self.random["standard_error"]
-        beats_random = [score - mean > 2 * math.hypot(own, error) for score, own in scores]
+        scores = [_score(each) for each in samples if len(each)]
+        mean, error = random = self.random["mean_return"], self.random["standard_error"]
+        beats_random = [_is_above(score, random) for score in scores]
+        is_late = must_lead or all(_is_above(random, score) for score in scores)
         if beats_random == [True, False]:
             yield from self._stuck_greedy_play(*scores)
-        elif scores and not any(beats_random):
+        elif scores and not any(beats_random) and is_late and not self._has_risen(scores, random):
             evidence = (
                 f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
                 f"(standard error {error:.2g}, {self.random['episodes']} episodes)"
@@ -104,14 +114,18 @@ class _Run:
                 remedy = f"{_UNSURE} {remedy}"
             yield Symptom("no better than random", evidence, remedy)
 
-    def _stuck_greedy_play(
-        self, trained: tuple[float, float], evaluated: tuple[float, float]
-    ) -> Iterator[Symptom]:
-        """From each one's mean and standard error."""
+    def _has_risen(self, scores: list[_Score], random: _Score) -> bool:
+        """An untrained team plays much as a random one, and may have played far more episodes than it."""
+        first = self.returns[: len(self.returns) // 10]
+        if len(first) < _FEWEST_ROWS or _is_above(random, start := _score(first)):
+            return False
+        return _is_above(_score(_last(self.returns)), start, 3) and min(scores)[0] > random[0]
+
+    def _stuck_greedy_play(self, trained: _Score, evaluated: _Score) -> Iterator[Symptom]:
         samples = (
             self.config.get("policy.eval.actions") == "sampled" or self.series("eval/sampled")[-1:].any()
         )
-        if not samples and trained[0] - evaluated[0] > 2 * math.hypot(trained[1], evaluated[1]):
+        if not samples and _is_above(trained, evaluated):
             yield Symptom(
                 "greedy play is stuck",
                 f"the team returns {trained[0]:.4g} in training, but {evaluated[0]:.4g} in evaluation, "
@@ -201,6 +215,11 @@ def _last(values: Any) -> Any:
     return values[3 * len(values) // 4 :]
 
 
-def _standard_error(values: np.ndarray) -> float:
-    """From the differences of neighbours, so that a rise does not count as noise."""
-    return math.sqrt(np.square(np.diff(values)).mean() / 2 / len(values)) if len(values) > 1 else 0.0
+def _score(values: np.ndarray) -> _Score:
+    """The error is from the differences of neighbours, so that a rise does not count as noise."""
+    variance = np.square(np.diff(values)).mean() / 2 if len(values) > 1 else 0.0
+    return values.mean(), math.sqrt(variance / len(values))
+
+
+def _is_above(score: _Score, other: _Score, errors: float = 2) -> bool:
+    return score[0] - other[0] > errors * math.hypot(score[1], other[1])

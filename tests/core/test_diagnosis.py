@@ -66,9 +66,17 @@ def test_a_lead_over_few_random_episodes_is_called_unsure(score, is_explained):
     assert ("chance could give" in symptom.evidence) == ("--episodes" in symptom.remedy) == is_explained
 
 
-def test_a_slow_start_is_given_half_of_the_budget():
-    assert names(FLAT[:49], ended=False) == []
-    assert names(FLAT[:50], ended=False) == ["no better than random"]
+def test_a_slow_start_is_given_half_of_the_budget_or_more_if_it_is_level_with_random():
+    assert names(FLAT[:49] - 1, ended=False) == names(FLAT[:74], ended=False) == []
+    assert names(FLAT[:50] - 1, ended=False) == names(FLAT[:75], ended=False) == ["no better than random"]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "is_quiet"), [(-2, 2, True), (2, 2, False), (-2, -0.5, False), (-5, 2, False)]
+)
+def test_a_clear_rise_from_a_random_start_makes_up_for_few_random_episodes(start, end, is_quiet):
+    random = {"mean_return": 0.0, "standard_error": 1.5, "episodes": 6}
+    assert (names(np.linspace(start, end, 100), random) == []) == is_quiet
 
 
 def test_with_no_baseline_a_cause_is_named_if_the_return_never_rose():
@@ -142,6 +150,22 @@ def test_a_run_and_the_command_name_the_symptom(cli, capsys, values, env_fn, sta
     assert [phrase for phrase in phrases if phrase not in during or phrase not in after.out] == [], after.out
     if not phrases:
         assert (during, after.out) == ("", "Nothing is amiss in the metrics.\n")
+
+
+def test_a_symptom_that_passes_is_taken_back(capsys):
+    first = []
+
+    def stall(ctx):
+        weights = list(ctx.policy.acting.parameters())
+        first.extend([] if first else [each.detach().clone() for each in weights])
+        if ctx.env_step < 4800:
+            for each, old in zip(weights, first):
+                each.data.copy_(0.01 * old)
+
+    values = planned("mappo", {"policy.model.use_lstm": False, "policy.learn.anneal": False})
+    serial_pipeline(values, env_fn=tasks.Task, stages=[stall], max_env_step=6000, out_dir="run")
+    notes = capsys.readouterr().err
+    assert notes.count("No better than random") == 1 and "no longer held: no better than random" in notes
 
 
 def test_a_released_run_is_diagnosed_and_a_mere_score_is_refused(cli):
