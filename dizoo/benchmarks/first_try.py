@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from ding_marl import ConfigError, load_actor, serial_pipeline
 from ding_marl.deploy.evaluation import score
+from ding_marl.envs.controllers import load_controller
 from ding_marl.envs.options import EnvOnly
 from ding_marl.runs.diagnosis import find_symptoms
 from ding_marl.studies.report.reading import read_run
@@ -82,7 +83,7 @@ def try_once(task: Task, learner: str, seed: int, folder: Path, python: str | No
         return {"score": float(played.info_means()[task.metric] if task.metric else played.returns.mean())}
     if task.rule is None and learner.endswith(("rule", "+teacher")):
         raise ConfigError("This task has no rule.")
-    actor: Any = task.rule if learner == "rule" else learner
+    actor: Any = load_controller(str(task.rule)) if learner == "rule" else learner
     if learner not in _FIXED:
         shutil.rmtree(folder, ignore_errors=True)
         kind, _, aid = learner.partition("+")

@@ -18,6 +18,7 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Episodes, Runner
 from ding_marl.envs.source import EnvSource
 from ding_marl.errors import ConfigError
+from ding_marl.training.environments import team_wrapper
 
 try:
     from stable_baselines3 import PPO
@@ -120,7 +121,10 @@ def train_and_play(options: EnvOptions, steps: int, seed: int, episodes: int, sc
     """The episodes of its final team, greedy or sampled, whichever returned more."""
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)  # they only cost time
-    with contextlib.closing(EnvSource(options)) as source, contextlib.closing(source.make_one()) as env:
+    with (
+        contextlib.closing(EnvSource(options)) as source,
+        contextlib.closing(team_wrapper(source.spec, options)(source.make_one())) as env,
+    ):
         runner = Runner(env, options)
         model = PPO(
             "MlpPolicy", _AgentsAsCopies(runner, seed), seed=seed, device="cpu", policy_kwargs=_FUSED_ADAM

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ding_marl import ConfigError, evaluate, load_actor, load_metrics, serial_pipeline
-from dizoo.benchmarks.first_try import TASKS, try_once
+from dizoo.benchmarks.first_try import TASKS, Task, try_once
 from tests import tasks
 from tests.helpers import planned
 
@@ -71,6 +71,29 @@ def test_the_suite_scores_a_team_that_remembers(tmp_path):
 def test_a_speaker_does_not_settle_on_one_word_for_two_goals(tmp_path, seed):
     """Without the speakers' bonus these seeds end at about -23."""
     assert try_once(TASKS["speaker_listener"], "auto", seed, tmp_path, None)["score"] > -17
+
+
+@pytest.mark.slow
+def test_auto_finds_food_that_takes_two_to_lift(tmp_path):
+    """With its entities read as sets, QMIX ends under 0.2."""
+    assert try_once(TASKS["joint_foraging"], "auto", 101, tmp_path, None)["score"] > 0.8
+
+
+class Oracle:
+    def reset(self):
+        pass
+
+    def act(self, observations):
+        return {agent: int(seen.argmax()) for agent, seen in observations.items()}
+
+
+def test_the_suite_scores_a_rule_and_its_peer_on_the_team_alone(tmp_path):
+    env = {"env_id": f"{tasks.__file__}:Task", "team": ["a"], "others": "random"}
+    task = Task(env, 2048, 50, rule=f"{__file__}:Oracle")
+    best = try_once(task, "rule", 0, tmp_path, None)["score"]
+    assert best == tasks.Task.length
+    pytest.importorskip("stable_baselines3")
+    assert best / 2 < try_once(task, "sb3", 0, tmp_path, None)["score"] <= best
 
 
 def test_a_speaker_must_be_an_agent_with_choices(tmp_path):
