@@ -207,6 +207,13 @@ def test_gaussian_actors_take_smaller_steps_than_their_critics(tmp_path, setting
     assert (plan["policy.learn.learning_rate"], plan["policy.learn.critic_learning_rate"]) == expected
 
 
+def test_q_learning_on_rare_rewards_reads_sets_only_if_asked_and_then_as_often(tmp_path):
+    flat = plan_of(tmp_path / "flat", "auto", HUNT, 50_000)
+    sets = plan_of(tmp_path / "sets", "auto", HUNT | {"policy.entities.use": True}, 50_000)
+    assert (flat["policy.mixer.type"], sets["policy.mixer.type"]) == ("qmix", "attention")
+    assert flat["policy.learn.update_per_collect"] == sets["policy.learn.update_per_collect"] == 13
+
+
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):
     assert plan_of(tmp_path, "auto", env_fn=Thieves)["policy.type"] in ("qmix", "mappo")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.traits import Traits
+from ding_marl.policy.value.base import QLearning
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 from ding_marl.world_model.layout import why_unmodelled
@@ -32,7 +33,8 @@ def choose_algorithm(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                     "policy.team_spirit_steps": planner["max_env_step"],
                 },
             )
-    if spec.has_entities:
+    # Values that grow from rare rewards need many updates, and flat networks make them cheaply.
+    if spec.has_entities and not (issubclass(kind, QLearning) and traits.payoff == "rare"):
         planner.decide("what is learned of one entity holds for its like", {"policy.entities.use": True})
     planner.decide("a greedy team can go round in circles", {"policy.eval.actions": "better"})
 

@@ -258,7 +258,8 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
             {"policy.pop_art": True},
         )
     updates = 1 / 10 if is_short else 1 / 20
-    _replay(planner, updates / 3 if with_sets else updates)  # one on sets costs, and teaches, much more
+    # An update on sets costs much more, and teaches much more unless rewards are rare.
+    _replay(planner, updates / 3 if with_sets and traits.payoff != "rare" else updates)
 
 
 def _can_pop_art(planner: Planner) -> bool:
