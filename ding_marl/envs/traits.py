@@ -46,7 +46,7 @@ class Traits:
         """The random team's score, as a run records it."""
         if (played := self.episodes) is None or len(played.returns) < 2 or self.zero_sum:
             return None
-        return played.summary()
+        return played.summary() | {"returns": played.returns.tolist()}
 
 
 class PlayRecord:

@@ -10,7 +10,7 @@ from ding_marl.config.options import flatten
 
 _TIME_TO_JUDGE = 0.5  # of the budget; before it, a run may only be slow to start
 _TIME_TO_LEAD = 0.75  # a team that is level with a random one may still take off on rare rewards
-_FEWEST_ROWS, _FEWEST_STEPS = 8, 1000
+_FEWEST_ROWS, _FEWEST_STEPS, _FEWEST_PAIRS = 8, 1000, 5
 _COLLAPSED_ENTROPY, _USELESS_CRITIC = 0.05, 0.05
 _KL_ONCE, _KL_LASTING = 1.0, 0.2
 _ON_OWN_REWARDS = ("ippo", "iql", "isac")
@@ -94,16 +94,21 @@ class _Run:
         if self.config.get("env.others") == "pool" or self.has_any("env.scenarios.", "constraints."):
             return
         held_out = self.has_any("env.eval_kwargs.", "env.eval_scenarios.")
-        evaluated = [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
+        evaluations = _last(
+            [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
+        )
+        # Every evaluation plays the same episodes, so each of those is one sample.
+        evaluated = np.array([np.mean(repeats) for repeats in zip(*evaluations)])
         trained = [] if self.has_any("env.schedule.") else _last(self.returns)  # perhaps on an easier task
-        samples = [np.asarray(trained), np.concatenate([[], *_last(evaluated)])]
-        scores = [_score(each) for each in samples if len(each)]
+        scores = [_score(each) for each in (np.asarray(trained), evaluated) if len(each)]
         mean, error = random = self.random["mean_return"], self.random["standard_error"]
         beats_random = [_is_above(score, random) for score in scores]
+        if _leads_in_pairs(evaluated, self.random.get("returns", [])):
+            return
         is_late = must_lead or all(_is_above(random, score) for score in scores)
         if beats_random == [True, False]:
             yield from self._stuck_greedy_play(*scores)
-        elif scores and not any(beats_random) and is_late and not self._has_risen(scores, random):
+        elif scores and not any(beats_random) and is_late:
             evidence = (
                 f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
                 f"(standard error {error:.2g}, {self.random['episodes']} episodes)"
@@ -113,13 +118,6 @@ class _Run:
                 evidence += ", a lead that chance could give"
                 remedy = f"{_UNSURE} {remedy}"
             yield Symptom("no better than random", evidence, remedy)
-
-    def _has_risen(self, scores: list[_Score], random: _Score) -> bool:
-        """An untrained team plays much as a random one, and may have played far more episodes than it."""
-        first = self.returns[: len(self.returns) // 10]
-        if len(first) < _FEWEST_ROWS or _is_above(random, start := _score(first)):
-            return False
-        return _is_above(_score(_last(self.returns)), start, 3) and min(scores)[0] > random[0]
 
     def _stuck_greedy_play(self, trained: _Score, evaluated: _Score) -> Iterator[Symptom]:
         samples = (
@@ -210,6 +208,13 @@ class _Run:
             )
 
 
+def _leads_in_pairs(evaluated: np.ndarray, random: list[float]) -> bool:
+    """The random team played evaluation's episodes, so a lead in each is free of the luck of its start."""
+    leads = np.array([ours - theirs for ours, theirs in zip(evaluated, random)])
+    # With so few, two standard errors are not enough.
+    return len(leads) >= _FEWEST_PAIRS and leads.mean() > 3 * leads.std(ddof=1) / math.sqrt(len(leads))
+
+
 def _last(values: Any) -> Any:
     """The last quarter."""
     return values[3 * len(values) // 4 :]
@@ -221,5 +226,5 @@ def _score(values: np.ndarray) -> _Score:
     return values.mean(), math.sqrt(variance / len(values))
 
 
-def _is_above(score: _Score, other: _Score, errors: float = 2) -> bool:
-    return score[0] - other[0] > errors * math.hypot(score[1], other[1])
+def _is_above(score: _Score, other: _Score) -> bool:
+    return score[0] - other[0] > 2 * math.hypot(score[1], other[1])

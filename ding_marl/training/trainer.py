@@ -31,6 +31,7 @@ from ding_marl.middleware import (
 )
 from ding_marl.middleware.checkpointer import record_crash, restore_stages, restore_team
 from ding_marl.middleware.constraints import require_reported
+from ding_marl.middleware.evaluator import EVAL_SEED_OFFSET
 from ding_marl.middleware.reward_edits import RewardEdits
 from ding_marl.middleware.stages import Stage
 from ding_marl.model.backend import torch_threads
@@ -215,7 +216,8 @@ class Trainer:
             check_same_env(EnvSpec(saved["header"]["spec"]), envs.spec)
         else:
             if is_planned(config):
-                traits = envs.plan(self._steps_to_probe(), int(self.seed_for("probe").generate_state(1)[0]))
+                # On evaluation's episodes, so that the two teams can be compared in pairs.
+                traits = envs.plan(self._steps_to_probe(), EVAL_SEED_OFFSET + config.seed)
             config = self._with_horizons(envs.config)
         planning_seconds = time.perf_counter() - began if traits.steps else 0.0
         borrow(fast_arithmetic())

@@ -5,6 +5,7 @@ import pytest
 
 from ding_marl import serial_pipeline
 from ding_marl.runs.diagnosis import find_symptoms
+from ding_marl.studies.report.reading import read_run
 from tests import tasks
 from tests.helpers import ROOT, config, planned
 
@@ -72,11 +73,31 @@ def test_a_slow_start_is_given_half_of_the_budget_or_more_if_it_is_level_with_ra
 
 
 @pytest.mark.parametrize(
-    ("start", "end", "is_quiet"), [(-2, 2, True), (2, 2, False), (-2, -0.5, False), (-5, 2, False)]
+    ("greedy", "is_quiet"),
+    [
+        ([-17, -8, 4, 13, 22], True),
+        ([22, 13, 4, -8, -17], False),
+        ([-21, -11, 0, 9, 19], False),
+        ([-17, -8, 4, 13], False),
+    ],
+    ids=["ahead", "only_on_average", "behind", "too_few"],
 )
-def test_a_clear_rise_from_a_random_start_makes_up_for_few_random_episodes(start, end, is_quiet):
-    random = {"mean_return": 0.0, "standard_error": 1.5, "episodes": 6}
-    assert (names(np.linspace(start, end, 100), random) == []) == is_quiet
+def test_a_small_lead_counts_if_it_holds_on_the_same_episodes(greedy, is_quiet):
+    random = {"mean_return": 0, "standard_error": 7.1, "episodes": 5, "returns": [-20, -10, 0, 10, 20]}
+    rows = [{"env_step": 1000 * (row + 1), "eval/returns": greedy} for row in range(4)]
+    assert (find_symptoms(rows, CONFIG, random, True) == []) == is_quiet
+
+
+class Lottery(tasks.Task):
+    def pay(self, agent, actions):
+        return float(self.rng.random())
+
+
+def test_the_random_team_plays_the_episodes_of_evaluation(tmp_path):
+    serial_pipeline(planned("mappo"), 3, env_fn=Lottery, max_env_step=2000, out_dir=tmp_path)
+    run = read_run(tmp_path)
+    random, evaluated = run.summary["random"]["returns"], run.rows[-1]["eval/returns"]
+    assert len(set(random)) == 20 and random[:5] == evaluated[:5]
 
 
 def test_with_no_baseline_a_cause_is_named_if_the_return_never_rose():
@@ -152,7 +173,7 @@ def test_a_run_and_the_command_name_the_symptom(cli, capsys, values, env_fn, sta
         assert (during, after.out) == ("", "Nothing is amiss in the metrics.\n")
 
 
-def test_a_symptom_that_passes_is_taken_back(capsys):
+def test_a_symptom_that_passes_is_taken_back(tmp_path, capsys):
     first = []
 
     def stall(ctx):
@@ -163,7 +184,7 @@ def test_a_symptom_that_passes_is_taken_back(capsys):
                 each.data.copy_(0.01 * old)
 
     values = planned("mappo", {"policy.model.use_lstm": False, "policy.learn.anneal": False})
-    serial_pipeline(values, env_fn=tasks.Task, stages=[stall], max_env_step=6000, out_dir="run")
+    serial_pipeline(values, env_fn=tasks.Task, stages=[stall], max_env_step=6000, out_dir=tmp_path)
     notes = capsys.readouterr().err
     assert notes.count("No better than random") == 1 and "no longer held: no better than random" in notes
 
