@@ -211,8 +211,10 @@ class _Run:
 def _leads_in_pairs(evaluated: np.ndarray, random: list[float]) -> bool:
     """The random team played evaluation's episodes, so a lead in each is free of the luck of its start."""
     leads = np.array([ours - theirs for ours, theirs in zip(evaluated, random)])
-    # With so few, two standard errors are not enough.
-    return len(leads) >= _FEWEST_PAIRS and leads.mean() > 3 * leads.std(ddof=1) / math.sqrt(len(leads))
+    if (count := len(leads)) < _FEWEST_PAIRS:
+        return False
+    errors = 2 + 3 / (count - 1)  # Student's t, near enough, at the level of two normal errors
+    return leads.mean() > errors * leads.std(ddof=1) / math.sqrt(count)
 
 
 def _last(values: Any) -> Any:

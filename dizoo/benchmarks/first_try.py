@@ -62,12 +62,13 @@ TASKS = {
     "cheetah": Task({"env_id": "dizoo.mamujoco.envs.robots:make", "team_reward": "mean"}, 100_000, 5),
     "reference": Task({"env_id": "mpe/simple_reference"}, 100_000),
     "hunt": Task({"env_id": "mpe/simple_tag", "team": ["adversary_*"], "others": "random"}, 50_000),
-    # Held out: do not tune the plan's rules on these.
     "decoy": Task(
         {"env_id": "mpe2.simple_adversary_v3:parallel_env", "team": ["agent_*"], "others": "random"},
         15_000,
         200,
     ),
+    # Held out: do not tune the plan's rules on these.
+    "navigation": Task({"env_id": "vmas/navigation"}, 30_000, 64),
     "warehouse": Task({"env_id": "rware/rware-tiny-2ag-easy-v2"}, 200_000, 50),
 }
 

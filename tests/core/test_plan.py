@@ -211,7 +211,28 @@ def test_q_learning_on_rare_rewards_reads_sets_only_if_asked_and_then_as_often(t
     flat = plan_of(tmp_path / "flat", "auto", HUNT, 50_000)
     sets = plan_of(tmp_path / "sets", "auto", HUNT | {"policy.entities.use": True}, 50_000)
     assert (flat["policy.mixer.type"], sets["policy.mixer.type"]) == ("qmix", "attention")
-    assert flat["policy.learn.update_per_collect"] == sets["policy.learn.update_per_collect"] == 13
+    assert flat["policy.learn.update_per_collect"] == sets["policy.learn.update_per_collect"] == 18
+
+
+@pytest.mark.parametrize(
+    ("budget", "expected"), [(4000, 32), (25_000, 26), (100_000, 13), (400_000, 6)], ids=str
+)
+def test_q_learning_replays_a_step_more_often_the_fewer_there_are(tmp_path, budget, expected):
+    assert plan_of(tmp_path, "qmix", SPREAD, budget)["policy.learn.update_per_collect"] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "key", "expected"),
+    [
+        ("qmix", SPREAD, "policy.learn.td_lambda", 0.4),
+        ("qmix", SPREAD | {"env.time_limit": 10}, "policy.learn.td_lambda", 0),
+        ("qmix", SPREAD | {"world_model.type": "ensemble"}, "policy.learn.td_lambda", 0),
+        ("masac", SPREAD, "policy.nstep", 3),
+        ("masac", SPREAD | {"env.time_limit": 10}, "policy.nstep", 1),
+    ],
+)
+def test_targets_look_further_ahead_unless_episodes_are_short(tmp_path, name, settings, key, expected):
+    assert plan_of(tmp_path, name, settings)[key] == expected
 
 
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):

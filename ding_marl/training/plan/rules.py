@@ -229,9 +229,8 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
     is_short = traits.payoff in ("steady", "rare")
     if is_short:
         planner.decide(
-            "short returns allow short traces, and batches of many short chunks",
+            "short returns allow batches of many short chunks",
             {
-                "policy.learn.td_lambda": 0.0 if traits.payoff == "steady" else 0.3,
                 "policy.collect.unroll_len": 8,
                 "policy.other.replay_buffer.burn_in": 4,
                 "policy.learn.learning_rate": 3e-3 if traits.payoff == "steady" else 2e-3,
@@ -248,16 +247,20 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
                 "policy.learn.learning_rate": 2e-3,
             },
         )
-        planner.decide(
-            "traces are quick but count exploration as play, so only long episodes get them",
-            {"policy.learn.td_lambda": 0.8 if traits.length > _SHORT_EPISODE else 0.0},
-        )
+    if planner["world_model"] is not None and traits.payoff == "steady":
+        planner.decide("a trace would add up a world model's errors", {"policy.learn.td_lambda": 0.0})
+    planner.decide(
+        "traces are quick but count exploration as play, so only long episodes get them",
+        {"policy.learn.td_lambda": 0.0 if traits.length <= _SHORT_EPISODE else 0.4 if is_short else 0.8},
+    )
     if planner["world_model"] is not None and _can_pop_art(planner):
         planner.decide(
             "real and imagined values differ, and an annealed network could not follow their statistics",
             {"policy.pop_art": True},
         )
     updates = 1 / 10 if is_short else 1 / 20
+    if planner["world_model"] is None:  # which adds updates of its own
+        updates *= _scarcity(planner)
     # An update on sets costs much more, and teaches much more unless rewards are rare.
     _replay(planner, updates / 3 if with_sets and traits.payoff != "rare" else updates)
 
@@ -294,10 +297,11 @@ def _actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
         )
         if traits.payoff == "last":  # elsewhere memory is not worth several times the CPU
             planner.decide("a late reward may depend on what was seen early", {"policy.model.use_lstm": True})
+    if traits.length > (_SHORT_EPISODE if traits.payoff == "steady" else _LONG_EPISODE):
+        planner.decide("several rewards in a target credit an action sooner", {"policy.nstep": 3})
     if traits.length > _LONG_EPISODE:
         planner.decide(
-            "long episodes need several rewards in a target, and targets that move slowly",
-            {"policy.nstep": 3, "policy.learn.target_update_theta": 0.02},
+            "long episodes need targets that move slowly", {"policy.learn.target_update_theta": 0.02}
         )
         planner.decide(
             "actors that cool too soon settle for the first thing that pays",
@@ -352,6 +356,11 @@ def _is_discrete(spec: EnvSpec) -> bool:
 def _plenty(planner: Planner) -> float:
     """1 for a budget of few steps, and growing with the root of a larger one."""
     return math.sqrt(max(planner["max_env_step"] / FEW_STEPS, 1))
+
+
+def _scarcity(planner: Planner) -> float:
+    """1 for a budget of few steps, and growing with the root of how far a smaller one falls short."""
+    return min(math.sqrt(max(FEW_STEPS / planner["max_env_step"], 1)), 2.5)
 
 
 def _power_of_two(wanted: float, least: int, most: int) -> int:
