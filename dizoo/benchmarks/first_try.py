@@ -67,9 +67,10 @@ TASKS = {
         15_000,
         200,
     ),
+    "warehouse": Task({"env_id": "rware/rware-tiny-2ag-easy-v2"}, 200_000, 50),
     # Held out: do not tune the plan's rules on these.
     "navigation": Task({"env_id": "vmas/navigation"}, 30_000, 64),
-    "warehouse": Task({"env_id": "rware/rware-tiny-2ag-easy-v2"}, 200_000, 50),
+    "formation": Task({"env_id": "mpe2.simple_formation_v2:parallel_env"}, 60_000, 200),
 }
 
 

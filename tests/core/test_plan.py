@@ -140,6 +140,7 @@ def test_an_episode_that_outlasts_the_probe_is_no_score():
         ({"env.env_id": "mpe/simple_reference"}, None, 100_000, "qmix"),  # own rewards, but messages
         ({"env.env_id": "smax/2s3z"}, None, 100_000, "mappo"),
         (HUNT, None, 50_000, "qmix"),  # a rare reward that is shared
+        ({"env.env_id": "lbf/Foraging-8x8-2p-2f-coop-v3"}, None, 200_000, "mappo"),  # the same, on a grid
         (SPREAD | {"policy.learn.clip_ratio": 0.1}, None, 100_000, "mappo"),  # which qmix does not have
         ({}, tasks.Crowd, 20_000, "ippo"),
         ({}, tasks.Nim, 20_000, "ippo"),
@@ -211,6 +212,7 @@ def test_q_learning_on_rare_rewards_reads_sets_only_if_asked_and_then_as_often(t
     flat = plan_of(tmp_path / "flat", "auto", HUNT, 50_000)
     sets = plan_of(tmp_path / "sets", "auto", HUNT | {"policy.entities.use": True}, 50_000)
     assert (flat["policy.mixer.type"], sets["policy.mixer.type"]) == ("qmix", "attention")
+    assert (flat["policy.model.activation"], sets["policy.model.activation"]) == ("tanh", "relu")
     assert flat["policy.learn.update_per_collect"] == sets["policy.learn.update_per_collect"] == 18
 
 

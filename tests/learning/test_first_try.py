@@ -75,7 +75,6 @@ def test_a_speaker_does_not_settle_on_one_word_for_two_goals(tmp_path, seed):
 
 @pytest.mark.slow
 def test_auto_finds_food_that_takes_two_to_lift(tmp_path):
-    """With its entities read as sets, QMIX ends under 0.2."""
     assert try_once(TASKS["joint_foraging"], "auto", 101, tmp_path, None)["score"] > 0.8
 
 

@@ -66,6 +66,10 @@ def _candidates(planner: Planner, spec: EnvSpec, traits: Traits) -> Iterator[tup
         yield "ippo", "each agent has a reward of its own, which shows best what it did"
     # Agents that differ often need a convention, such as a language, which values alone seldom find.
     alike = len(spec.groups) == 1 and spec.agent_num > 1
-    if traits.payoff in ("steady", "rare") and alike and plain and not planner["constraints"]:
-        yield "qmix", f"like agents share a {traits.payoff} reward, so replayed steps teach the most"
+    if alike and plain and not planner["constraints"]:
+        if traits.payoff == "steady":
+            yield "qmix", "like agents share a steady reward, so replayed steps teach the most"
+        # Epsilon fades, so rewards that random play never found are left to a policy that goes on sampling.
+        if traits.payoff == "rare" and traits.smooth and traits.rewarded_share:
+            yield "qmix", "like agents move smoothly towards rare rewards, each of which is worth replaying"
     yield "mappo", "it is the surest learner on the team's reward"

@@ -225,6 +225,11 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
         "layer norm keeps values from running away",
         {"policy.model.norm_type": "LN", "policy.model.hidden_size_list": [128, 64]},
     )
+    if traits.payoff == "rare" and traits.smooth and not with_sets:
+        planner.decide(
+            "a smooth network carries a rare reward over to states like it",
+            {"policy.model.activation": "tanh"},
+        )
     planner.decide("no agent may be muted", {"policy.mixer.least_weight": 0.25, "policy.least_lambda": 1.0})
     is_short = traits.payoff in ("steady", "rare")
     if is_short:
