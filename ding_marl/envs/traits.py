@@ -37,7 +37,7 @@ class Traits:
     @property
     def payoff(self) -> Literal["last", "rare", "contest", "steady"]:
         """When the team is paid. In a contest it is paid throughout, and also decides the episode's end."""
-        if self.final_share > _MOSTLY:
+        if self.final_share > (0.75 if self.length == 2 else _MOSTLY):  # of two steps, half is an even share
             return "last"
         if self.rewarded_share < _RARELY:
             return "rare"

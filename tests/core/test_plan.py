@@ -13,6 +13,7 @@ from ding_marl.config.options import flatten
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
+from ding_marl.envs.traits import Traits
 from ding_marl.registry import CONFIG_REGISTRY
 from ding_marl.studies.report.settings import asked_settings
 from ding_marl.training.config import load_config
@@ -120,6 +121,14 @@ def test_the_baseline_is_a_random_teams_score():
     assert baseline["episodes"] == 64
     assert baseline["mean_return"] == pytest.approx(2, abs=0.45)
     assert baseline["standard_error"] == pytest.approx((6 * 2 / 9 / 64) ** 0.5, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("length", "final_share", "payoff"),
+    [(1, 1, "last"), (2, 0.55, "steady"), (2, 0.8, "last"), (9, 0.55, "last")],
+)
+def test_a_last_reward_must_outweigh_the_last_steps_even_share(length, final_share, payoff):
+    assert Traits(length, final_share=final_share).payoff == payoff
 
 
 def test_an_episode_that_outlasts_the_probe_is_no_score():

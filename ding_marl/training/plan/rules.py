@@ -18,6 +18,7 @@ _SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _EARLY_EPISODE = 100
 _FEW_AGENTS = 4
 _EPOCHS_FOR_SETS = 3
+_MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 5, 200
 
 
@@ -263,11 +264,11 @@ def _q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
             "real and imagined values differ, and an annealed network could not follow their statistics",
             {"policy.pop_art": True},
         )
-    updates = 1 / 10 if is_short else 1 / 20
-    if planner["world_model"] is None:  # which adds updates of its own
-        updates *= _scarcity(planner)
     # An update on sets costs much more, and teaches much more unless rewards are rare.
-    _replay(planner, updates / 3 if with_sets and traits.payoff != "rare" else updates)
+    factor = 1 / 3 if with_sets and traits.payoff != "rare" else 1.0
+    if planner["world_model"] is None:  # which adds updates of its own
+        factor = min(factor * _scarcity(planner), _MOST_REPLAYING)
+    _replay(planner, factor / (10 if is_short else 20))
 
 
 def _can_pop_art(planner: Planner) -> bool:
@@ -365,7 +366,7 @@ def _plenty(planner: Planner) -> float:
 
 def _scarcity(planner: Planner) -> float:
     """1 for a budget of few steps, and growing with the root of how far a smaller one falls short."""
-    return min(math.sqrt(max(FEW_STEPS / planner["max_env_step"], 1)), 2.5)
+    return math.sqrt(max(FEW_STEPS / planner["max_env_step"], 1))
 
 
 def _power_of_two(wanted: float, least: int, most: int) -> int:
