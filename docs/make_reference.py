@@ -17,7 +17,7 @@ _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 # For each page of algorithms, when to try each.
 _ADVICE = {
     "algorithms_on_policy.md": {
-        "mappo": "Rewards are rare or late, agents must signal, or steps are cheap",
+        "mappo": "Rewards are late, or rare on a grid; agents must signal; or steps are cheap",
         "happo": "Agents differ, or need different roles",
         "ippo": "Each agent has a reward of its own, agents compete, or there is only one",
         "hatrpo": "As `happo`, and the learning rate is hard to tune",
@@ -25,7 +25,7 @@ _ADVICE = {
         "coma": "You need it as a baseline; it is weaker than `mappo`",
     },
     "algorithms_value.md": {
-        "qmix": "Steps are expensive, and like agents share a steady reward",
+        "qmix": "Steps are expensive, and like agents share a reward",
         "vdn": "As `qmix`, with a simpler model",
         "iql": "As `ippo`, with expensive steps",
         "wqmix": "As `qmix`, where a good joint action is surrounded by penalties",
