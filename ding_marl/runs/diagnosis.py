@@ -38,15 +38,9 @@ def find_symptoms(
 ) -> list[Symptom]:
     """`random` is the random team's score, if the run measured it."""
     run = _Run(rows, dict(flatten(config)), random)
-    steps = run.series("env_step")
-    spent = (
-        0
-        if not len(steps) or steps[-1] < _FEWEST_STEPS
-        else 1
-        if ended
-        else steps[-1] / config["max_env_step"]
-    )
-    is_due = spent >= _TIME_TO_JUDGE
+    steps = run.series("env_step").max(initial=0)
+    spent = 1 if ended else steps / max(run.config["max_env_step"], 1)
+    is_due = steps >= _FEWEST_STEPS and spent >= _TIME_TO_JUDGE
     if is_due and (unpaid := list(run.no_reward())):
         return unpaid  # which explains all the rest
     outcomes = [*run.collapse(), *run.no_better_than_random(spent >= _TIME_TO_LEAD)] if is_due else []
