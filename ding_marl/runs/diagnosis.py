@@ -39,7 +39,7 @@ def find_symptoms(
     """`random` is the random team's score, if the run measured it."""
     run = _Run(rows, dict(flatten(config)), random)
     steps = run.series("env_step").max(initial=0)
-    spent = 1 if ended else steps / max(run.config["max_env_step"], 1)
+    spent = 1 if ended else steps / run.config["max_env_step"]
     is_due = steps >= _FEWEST_STEPS and spent >= _TIME_TO_JUDGE
     if is_due and (unpaid := list(run.no_reward())):
         return unpaid  # which explains all the rest
