@@ -9,7 +9,6 @@ import numpy as np
 from ding_marl.data import tree
 from ding_marl.envs.runner import Episodes, Runner, sum_to_zero
 from ding_marl.envs.sightings import Sightings
-from ding_marl.envs.spec import EnvSpec
 
 USUAL_LENGTH = 100  # of an episode, where nothing tells
 _MOSTLY, _RARELY = 0.5, 0.1
@@ -50,11 +49,6 @@ class Traits:
         return played.summary() | {"returns": played.returns.tolist()}
 
 
-def declared_limit(spec: EnvSpec, cut: int | None) -> int | None:
-    """The task's own time limit, unless the user cuts episodes sooner."""
-    return spec.time_limit and min(spec.time_limit, cut or spec.time_limit)
-
-
 class PlayRecord:
     """Every step that a runner takes, as rows. Call `watch` as `play_episodes` does."""
 
@@ -65,7 +59,8 @@ class PlayRecord:
         self._terminated_at: list[int] = []
         self._binary, self._sightings = True, Sightings(runner.env.spec, runner.observed)
         self._longest = self.steps = 0
-        self._limit = declared_limit(runner.env.spec, runner.time_limit)
+        declared = runner.env.spec.time_limit or 0
+        self._limit = min(declared, runner.time_limit or declared)  # the user may cut episodes sooner
         self.is_cut = False  # the runner's time limit is not the task's
 
     def watch(self, _: np.ndarray, actions: list[np.ndarray] | None) -> None:
@@ -98,7 +93,7 @@ class PlayRecord:
         several = acts.sum(1) > 1
         longest = 0 if episodes is None else int(episodes.lengths.max())
         # Random play often fails early, where a trained team plays on to the limit.
-        length = max(self._longest, self._limit or 0)
+        length = max(self._longest, self._limit)
         paying = self._movers(np.broadcast_to(team[:, None], acts.shape), acts, actions)
         returns = [_ahead(reward - reward.mean(0), last, copy, discount) for discount in (0, 0.8)]
         return Traits(

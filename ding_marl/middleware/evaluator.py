@@ -20,9 +20,10 @@ from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
 from ding_marl.middleware.ranking import Ranking, Standing
-from ding_marl.middleware.sampling_check import FEWEST_EPISODES, SamplingCheck, is_clear
+from ding_marl.middleware.sampling_check import FEWEST_EPISODES, SamplingCheck
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.policy.base import Policy, load_weights
+from ding_marl.runs.gains import is_clear
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer

@@ -1,21 +1,14 @@
 """Finding out whether a team plays better when it draws its actions."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from ding_marl.envs.runner import Episodes
+from ding_marl.runs.gains import is_clear
 
 _EVALUATIONS_POOLED, FEWEST_EPISODES = 3, 4
 _TO_SWITCH = 1.5  # standard errors of the gain
-
-
-def is_clear(gains: Sequence[float], standard_errors: float) -> bool:
-    """Whether the mean of the gains, each on one episode, is above 0 by that much."""
-    error = np.std(gains, ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
-    return bool(np.mean(gains) > standard_errors * error)
 
 
 @dataclasses.dataclass

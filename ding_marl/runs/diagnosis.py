@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.config.options import flatten
+from ding_marl.runs.gains import is_clear
 
 _TIME_TO_JUDGE = 0.5  # of the budget; before it, a run may only be slow to start
 _TIME_TO_LEAD = 0.75  # a team that is level with a random one may still take off on rare rewards
@@ -204,11 +205,9 @@ class _Run:
 
 def _leads_in_pairs(evaluated: np.ndarray, random: list[float]) -> bool:
     """The random team played evaluation's episodes, so a lead in each is free of the luck of its start."""
-    leads = np.array([ours - theirs for ours, theirs in zip(evaluated, random)])
-    if (count := len(leads)) < _FEWEST_PAIRS:
-        return False
-    errors = 2 + 3 / (count - 1)  # Student's t, near enough, at the level of two normal errors
-    return leads.mean() > errors * leads.std(ddof=1) / math.sqrt(count)
+    leads = [ours - theirs for ours, theirs in zip(evaluated, random)]
+    # Student's t, near enough, at the level of two normal errors.
+    return len(leads) >= _FEWEST_PAIRS and is_clear(leads, 2 + 3 / (len(leads) - 1))
 
 
 def _last(values: Any) -> Any:

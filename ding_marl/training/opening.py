@@ -59,7 +59,7 @@ class RunEnvs:
         if self.config.env.image_layout != asked.env.image_layout:
             self.source.close()
             self._inspect()
-        traits = unplayed(self.spec, self.config.env)
+        traits = unplayed(self.spec.time_limit)
         if allowance:
             planner.config = self.place().config
             with contextlib.ExitStack() as stack:

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ding_marl.envs import EnvSpec
 from ding_marl.envs.episodes import play_episodes
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.players import RandomPlayer
 from ding_marl.envs.runner import Episodes, Runner
-from ding_marl.envs.traits import USUAL_LENGTH, PlayRecord, Traits, declared_limit
+from ding_marl.envs.traits import USUAL_LENGTH, PlayRecord, Traits
 
 _SHARE_OF_BUDGET = 0.03
 _FEWEST_STEPS, _MOST_STEPS, _MOST_EPISODES = 60, 20_000, 64
@@ -18,8 +17,8 @@ def steps_to_probe(budget: int) -> int:
     return steps if steps >= _FEWEST_STEPS else 0
 
 
-def unplayed(spec: EnvSpec, options: EnvOptions) -> Traits:
-    return Traits(declared_limit(spec, options.time_limit) or USUAL_LENGTH)
+def unplayed(time_limit: int | None) -> Traits:
+    return Traits(time_limit or USUAL_LENGTH)
 
 
 def probe(owner: Runner, options: EnvOptions, allowance: int, seed: int) -> Traits:
