@@ -17,6 +17,8 @@ from ding_marl.envs.seeding import SeedWatch
 from ding_marl.envs.spec import EnvSpec
 from ding_marl.errors import suggest
 
+_NUMBERS = {float, int, np.float64, np.float32}
+
 
 class AdaptedEnvs(BatchedEnv):
     def __init__(
@@ -29,6 +31,9 @@ class AdaptedEnvs(BatchedEnv):
         self._notes, self._seed_watch = adapters[0].notes, SeedWatch(adapters[0].notes, seeds_globals)
         method = spec.description.get("mask_method")
         self._mask_methods = [MaskMethod(adapter, method) for adapter in adapters] if method else None
+        self._is_plain = not spec.turn_based and all(
+            group.observation.plain_shape and not group.masked for group in spec.groups
+        )
         self._steps, self._seeds = [0] * len(adapters), [0] * len(adapters)
         self.busy = np.zeros(len(adapters), bool)  # the copy that is being called, for a watcher outside
         self.crashes: list[Crash] | None = None
@@ -68,9 +73,14 @@ class AdaptedEnvs(BatchedEnv):
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         logged: dict[str, np.ndarray] = {}
+        chosen: dict[Any, Sequence[Any]] = {}  # by agent, and then by copy
+        for group, action in zip(self.spec.groups, actions):
+            decoded = group.action.decode_each(action.reshape(-1, action.shape[-1]))
+            chosen |= {agent: decoded[member :: group.size] for member, agent in enumerate(group.agents)}
         with self._seed_watch.borrowing():
             for index in np.flatnonzero(active).tolist():
-                for name, value in self._step_copy(index, actions).items():
+                joint = {agent: chosen[agent][index] for agent in self.ticks[index].acting}
+                for name, value in self._step_copy(index, joint).items():
                     if name not in logged:
                         logged[name] = np.full(self.num_envs, np.nan)
                     logged[name][index] = value
@@ -119,15 +129,16 @@ class AdaptedEnvs(BatchedEnv):
             self._fail(index, error)
         self.busy[index] = False
 
-    def _step_copy(self, index: int, actions: Sequence[np.ndarray]) -> Mapping[str, float]:
+    def _step_copy(self, index: int, actions: dict[Any, Any]) -> Mapping[str, float]:
         """Gives the numbers to log."""
         self._steps[index] += 1
         self.busy[index], when = True, (self._seeds[index], self._steps[index])
         movers = self.ticks[index].acting
         try:
-            tick = self._seed_watch.call(self.adapters[index].step, self._chosen(index, actions), *when)
-            self._score(index, tick)
-            self._observe(index, tick)
+            tick = self._seed_watch.call(self.adapters[index].step, actions, *when)
+            if not (self._is_plain and self._write_uneventful(index, tick)):
+                self._score(index, tick)
+                self._observe(index, tick)
             numbers = info_numbers(tick.team_info, tick.infos) if tick.team_info or tick.infos else {}
             if self.team_keys:
                 numbers = self._of_the_team(numbers, tick, movers)
@@ -152,12 +163,24 @@ class AdaptedEnvs(BatchedEnv):
         kept = {name: value for name, value in numbers.items() if name not in self.team_keys}
         return kept | {name: own[name] for name in self.team_keys if name in own}
 
-    def _chosen(self, index: int, actions: Sequence[np.ndarray]) -> dict[Any, Any]:
-        groups, places, chosen = self.spec.groups, self.spec.places, {}
-        for agent in self.ticks[index].acting:
-            number, member, _ = places[agent]
-            chosen[agent] = groups[number].action.decode(actions[number][index, member])
-        return chosen
+    def _write_uneventful(self, index: int, tick: Tick) -> bool:
+        """A short cut for the usual step: nobody came or went, and each has a vector and a reward."""
+        previous, rewards = self.ticks[index], tick.rewards
+        if tick.done or tick.terminated or tick.truncated or type(rewards) is not dict:
+            return False
+        if tick.alive != previous.alive or tick.acting != previous.acting or len(rewards) != len(tick.acting):
+            return False
+        row, slots, places = self.outcome.reward[index], self._slots[index], self.spec.places
+        for agent in tick.acting:
+            vector, value, reward = slots[agent][1][0], tick.observations[agent], rewards.get(agent)
+            is_vector = type(value) is np.ndarray and value.shape == vector.shape and value.dtype.kind == "f"
+            if not is_vector or type(reward) not in _NUMBERS:
+                return False
+            vector[:], row[places[agent][2]] = value, reward
+        self.ticks[index] = tick
+        if self.spec.state is not None:
+            self._encode_state(index, tick)
+        return True
 
     def _observe(self, index: int, tick: Tick) -> None:
         if self._mask_methods:

@@ -88,13 +88,13 @@ class ObservationCodec:
                 self._mask_path = path
         images = [Part(tuple(leaf["encoded_shape"]), leaf["dtype"]) for _, leaf in self._images]
         self.parts = [Part((self.size,), "float32"), *images]
-        self._plain_shape = (
+        self.plain_shape = (
             (self.size,) if description["kind"] == "box" and len(description["shape"]) == 1 else None
         )
 
     def encode(self, value: Any, out: Sequence[np.ndarray], what: str = "observation") -> None:
         vector = out[0]
-        if type(value) is np.ndarray and value.shape == self._plain_shape:
+        if type(value) is np.ndarray and value.shape == self.plain_shape:
             vector[:] = value
             return
         for path, leaf, offset in self.numbers:
@@ -254,6 +254,14 @@ class ActionCodec:
             return int(action.item(0)) + self._first_choice  # a Python int: some environments insist
         values = action.tolist()
         return self._build(self.description, (), iter(values), iter(values[len(self.branches) :]))
+
+    def decode_each(self, actions: np.ndarray) -> Sequence[Any]:
+        """`decode` for each row of `actions` [B, K]; in one pass, unless the space is nested."""
+        if self._first_choice is not None:
+            return (actions[:, 0].astype(np.int64) + self._first_choice).tolist()
+        if self.description.get("shape"):
+            return list(self.decode_rows(actions))
+        return [self.decode(action) for action in actions]
 
     def decode_rows(self, actions: np.ndarray) -> np.ndarray:
         """`decode` for each row of `actions` [B, K], as one array. For a space that is not nested."""

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from ding_marl import ConfigError
 from ding_marl.envs import EnvSpec
@@ -81,6 +82,8 @@ def test_pixels_that_a_byte_cannot_hold_are_refused(pixel):
         spaces.Discrete(3, start=-1),
         spaces.MultiDiscrete([[2, 3], [4, 5]]),
         spaces.MultiBinary(3),
+        spaces.Box(-2, 2, ()),
+        spaces.Box(-3, 3, (2,), np.int8),
         spaces.Box(np.float32([0, -5, -np.inf]), np.float32([1, 5, 2])),
         spaces.Dict(b=spaces.Tuple([box(2), CHOICE]), a=spaces.Box(-3, 3, (2,), np.int8)),
     ],
@@ -89,10 +92,11 @@ def test_pixels_that_a_byte_cannot_hold_are_refused(pixel):
 def test_an_action_survives_the_round_trip(space):
     codec = group(action=space).action
     space.seed(0)
-    for _ in range(20):
-        action = space.sample()
-        back = codec.decode(codec.encode(action))
-        assert space.contains(back)
+    actions = [space.sample() for _ in range(20)]
+    rows = np.array([codec.encode(action) for action in actions], codec.dtype)
+    for action, row, at_once in zip(actions, rows, codec.decode_each(rows), strict=True):
+        back = codec.decode(row)
+        assert space.contains(back) and data_equivalence(at_once, back, exact=True)
         np.testing.assert_allclose(spaces.flatten(space, back), spaces.flatten(space, action), atol=1e-6)
 
 

@@ -1,7 +1,7 @@
 """Matrix products from register tiles, for sizes at which BLAS spends its time getting ready.
 
-A tile is six rows of the result by a few vectors, and its sums stay in registers. The tiles of one panel of
-columns share that panel of the right factor, which stays in the first-level cache.
+A tile is six or more rows of the result by a few vectors, and its sums stay in registers. The tiles of one
+panel of columns share that panel of the right factor, which stays in the first-level cache.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from ding_marl.model.kernels.emitting import PROCESSORS, Code, Matrix, Value, Va
 from ding_marl.model.kernels.jit import intrinsic
 
 TILE_ROWS = 6
+SUMS_IN_FLIGHT = 8  # two multiply-adds start in each cycle, and each takes four
 PANEL_FLOATS = 4096
 _FEWEST_ROWS_TO_PACK = 32  # with fewer, copying a panel costs more than its even layout saves
 
@@ -137,9 +138,10 @@ class Tiles:
 
     def multiply(self, panel: Operands) -> None:
         code, (c, a, b, *_) = self._code, panel
-        with code.loop(c.rows, TILE_ROWS) as first:
+        height = max(TILE_ROWS, SUMS_IN_FLIGHT // len(self._offsets))
+        with code.loop(c.rows, height) as first:
             # A tile that overhangs repeats the last row. It reads all of `start` before it writes.
-            rows = [(first + r).at_most(c.rows - 1) for r in range(TILE_ROWS)]
+            rows = [(first + r).at_most(c.rows - 1) for r in range(height)]
             sums = [[code.variable(code.constant(0)) for _ in self._offsets] for _ in rows]
             factors = [a.data + row * a.row_step for row in rows]
             with code.loop(b.rows) as k:
