@@ -24,13 +24,21 @@ if TYPE_CHECKING:
 _UNIT = 0.3  # deviations of the reward, for one of the cost
 _LARGEST_INTEGRAL = 6.0  # a limit that cannot be kept must not price the reward out for good
 _MEMORY = 0.25  # of the recent cost, as a share of `response_steps`
+_MEMORY_OF_NOISE = 2.0  # which by default is as long as from one evaluation to the next
+_MARGINS = 0.05, 0.2  # the least and the most, unless one is given
 
 
 class Constraint(Options):
     limit: float = option(
         ..., "A bound on the mean, over episodes, of the episode's sum of the number NAME in `info`."
     )
-    margin: float = option(0.05, "Training aims below the limit by this share of it.", ge=0, lt=1)
+    margin: float | None = option(
+        None,
+        "Training aims below the limit by this share of it. Default: two standard errors of the recent cost, "
+        "but from 5% to 20%.",
+        ge=0,
+        lt=1,
+    )
     response_steps: int | None = option(
         None,
         "Steps in which a cost of twice the limit raises its price about threefold. Default: a fortieth of "
@@ -47,6 +55,9 @@ class Multiplier:
     largest: float = 0.0  # recent cost so far, which is the scale of the error if the limit is 0
     integral: float = 0.0
     moments: list[float] = dataclasses.field(default_factory=lambda: [0.0] * 5)
+    cost_moments: list[float] = dataclasses.field(
+        default_factory=lambda: [0.0] * 3
+    )  # of episodes, which fade
 
     def note_steps(self, reward: np.ndarray, cost: np.ndarray) -> None:
         sums = [len(cost), *(np.power(each, k, dtype=float).sum() for each in (reward, cost) for k in (1, 2))]
@@ -62,11 +73,23 @@ class Multiplier:
         )
         if not self.episodes:
             return 0.0
-        recent, aim = self.cost / self.episodes, options.limit - options.margin * abs(options.limit)
+        if len(costs):
+            faded = math.exp(-elapsed / _MEMORY_OF_NOISE) * np.array(self.cost_moments)
+            self.cost_moments = (faded + [np.power(costs, k, dtype=float).sum() for k in range(3)]).tolist()
+        recent, aim = self.cost / self.episodes, options.limit - self.room(options)
         self.largest = max(self.largest, abs(recent))
         error = min(max((recent - aim) / (abs(options.limit) or self.largest / 10 or 1), -1), 1)
         self.integral = min(max(self.integral + elapsed * error, 0), _LARGEST_INTEGRAL)
         return self._unit() * math.expm1(max(self.integral + options.damping * error, 0))
+
+    def room(self, options: Constraint) -> float:
+        """How far below the limit training aims. A team aimed at a noisy limit often ends beyond it."""
+        if options.margin is not None:
+            return options.margin * abs(options.limit)
+        count, total, squares = self.cost_moments
+        standard_error = math.sqrt(max(squares - total**2 / count, 0)) / count if count else 0.0
+        least, most = (share * abs(options.limit) for share in _MARGINS)
+        return min(max(2 * standard_error, least), most)
 
     def _unit(self) -> float:
         mean, square = np.reshape(self.moments[1:], (2, 2)).T / self.moments[0]

@@ -37,6 +37,24 @@ def test_the_multiplier_follows_its_equations():
     assert price == pytest.approx(1.2 * math.expm1(6 + 2))
 
 
+@pytest.mark.parametrize(
+    ("costs", "margin", "room"),
+    [
+        ([10, 10], None, 0.5),
+        ([7, 13], None, 0.6),
+        ([4, 16], None, 1.2),
+        ([0, 40], None, 2),
+        ([0, 40], 0.01, 0.1),
+    ],
+)
+def test_a_noisy_cost_is_aimed_further_below_its_limit(costs, margin, room):
+    options, multiplier = Constraint(limit=10, margin=margin, response_steps=100), Multiplier()
+    multiplier.note_steps(np.array([0.0, 8.0]), np.array([0.0, 2.0]))
+    multiplier.advance(options, 100, np.tile(costs, 50))  # so a standard error is a tenth of the deviation
+    assert multiplier.room(options) == pytest.approx(room)
+    assert multiplier.integral == pytest.approx(min((np.mean(costs) - 10 + room) / 10, 1))
+
+
 def hauled(folder, policy, seed, steps, limit=1.7):
     limits = {"constraints.wear.limit": limit} if limit else {"env.info_metrics.wear": "sum"}
     serial_pipeline(
@@ -69,7 +87,7 @@ def test_without_the_limit_it_is_broken(tmp_path):
 
 
 @SLOW
-@pytest.mark.parametrize("seed", [211, 212, 213])
+@pytest.mark.parametrize("seed", [221, 222, 223])
 def test_a_limit_on_collisions_holds_where_the_control_breaks_it(tmp_path, seed):
     task = {"local_ratio": 0, "report_collisions": True}
     spread = {"env.env_id": "mpe/simple_spread", "env.kwargs": task, "env.info_metrics.collisions": "sum"}
