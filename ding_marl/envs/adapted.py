@@ -73,14 +73,10 @@ class AdaptedEnvs(BatchedEnv):
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> Mapping[str, np.ndarray]:
         logged: dict[str, np.ndarray] = {}
-        chosen: dict[Any, Sequence[Any]] = {}  # by agent, and then by copy
-        for group, action in zip(self.spec.groups, actions):
-            decoded = group.action.decode_each(action.reshape(-1, action.shape[-1]))
-            chosen |= {agent: decoded[member :: group.size] for member, agent in enumerate(group.agents)}
+        chosen = self._chosen(actions)
         with self._seed_watch.borrowing():
             for index in np.flatnonzero(active).tolist():
-                joint = {agent: chosen[agent][index] for agent in self.ticks[index].acting}
-                for name, value in self._step_copy(index, joint).items():
+                for name, value in self._step_copy(index, chosen[index]).items():
                     if name not in logged:
                         logged[name] = np.full(self.num_envs, np.nan)
                     logged[name][index] = value
@@ -162,6 +158,16 @@ class AdaptedEnvs(BatchedEnv):
         )
         kept = {name: value for name, value in numbers.items() if name not in self.team_keys}
         return kept | {name: own[name] for name in self.team_keys if name in own}
+
+    def _chosen(self, actions: Sequence[np.ndarray]) -> list[dict[Any, Any]]:
+        """For each copy, the environment's own action for each agent that acts."""
+        columns: dict[Any, Sequence[Any]] = {}
+        for group, action in zip(self.spec.groups, actions):
+            decoded = group.action.decode_each(action.reshape(-1, action.shape[-1]))
+            columns |= {agent: decoded[member :: group.size] for member, agent in enumerate(group.agents)}
+        return [
+            {agent: columns[agent][index] for agent in tick.acting} for index, tick in enumerate(self.ticks)
+        ]
 
     def _write_uneventful(self, index: int, tick: Tick) -> bool:
         """A short cut for the usual step: nobody came or went, and each has a vector and a reward."""

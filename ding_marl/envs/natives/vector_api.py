@@ -106,8 +106,9 @@ class VectorEnvs(AdaptedEnvs):
         playing[list(self._restarting)] = False
         if self._mode == "Disabled" and len(idle := np.flatnonzero(self._ended & ~active)):
             self._reset_singly(idle, idle)  # a finished copy refuses to step
+        chosen = self._chosen(actions)
         joint = [
-            reader.joint(self._chosen(index, actions) if playing[index] else self._any_legal(index))
+            reader.joint(chosen[index] if playing[index] else self._any_legal(index))
             for index, reader in enumerate(self._readers)
         ]
         space = env.single_action_space
