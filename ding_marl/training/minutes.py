@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ding_marl.errors import ConfigError, Interrupted, notice
-from ding_marl.training.plan.rules import FEW_STEPS
+from ding_marl.training.plan.rules.budget import FEW_STEPS
 from ding_marl.training.schema import EVALUATION_SHARE, Config
 
 if TYPE_CHECKING:

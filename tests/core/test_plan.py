@@ -194,10 +194,11 @@ def test_qmix_keeps_its_values_between_real_and_imagined_steps(tmp_path, setting
         ("happo", "lbf/Foraging-8x8-2p-2f-v3", (256, 0.7, 0.01)),
         ("happo", "mpe/simple_spread", (256, 0.7, 0.01)),
         ("mappo", "lbf/Foraging-8x8-3p-2f-v3", (256, 0.7, 0.01)),
-        ("ippo", "lbf/Foraging-8x8-3p-2f-v3", (256, 0.7, 0.01)),
+        ("ippo", "lbf/Foraging-8x8-3p-2f-v3", (256, 0.5, 0.05)),
+        ("ippo", "mpe/simple_spread", (256, 0.7, 0.01)),
     ],
 )
-def test_separate_actors_take_more_care_with_a_teams_rare_rewards(tmp_path, name, task, expected):
+def test_separate_actors_and_own_rewards_get_more_care_where_rewards_are_rare(tmp_path, name, task, expected):
     plan = plan_of(tmp_path, name, {"env.env_id": task})
     keys = "collect.n_sample", "collect.gae_lambda", "learn.entropy_weight"
     assert tuple(plan[f"policy.{key}"] for key in keys) == expected
@@ -215,6 +216,21 @@ def test_separate_actors_take_more_care_with_a_teams_rare_rewards(tmp_path, name
 def test_gaussian_actors_take_smaller_steps_than_their_critics(tmp_path, settings, budget, expected):
     plan = plan_of(tmp_path, "mappo", settings, budget, env_fn=Sliders)
     assert (plan["policy.learn.learning_rate"], plan["policy.learn.critic_learning_rate"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "expected"),
+    [
+        ("2p-2f-coop", {}, (50_000, 0.2, 0.8)),
+        ("2p-2f", {}, (20_000, 0.05, 0.4)),
+        ("2p-2f-coop", {"reward_model.type": "icm"}, (20_000, 0.05, 0.4)),
+    ],
+)
+def test_exploration_lasts_where_only_chance_finds_rewards(tmp_path, task, settings, expected):
+    values = {"env.env_id": f"lbf/Foraging-8x8-{task}-v3"} | settings
+    qmix, masac = (plan_of(tmp_path / name, name, values) for name in ("qmix", "masac"))
+    epsilon = qmix["policy.other.eps.decay"], qmix["policy.other.eps.end"]
+    assert (*epsilon, masac["policy.learn.target_entropy_ratio"]) == expected
 
 
 def test_q_learning_on_rare_rewards_reads_sets_only_if_asked_and_then_as_often(tmp_path):

@@ -16,6 +16,7 @@ from ding_marl.training.loading import read_team
 from ding_marl.training.plan import rules
 from ding_marl.training.plan.choice import choose_algorithm, choose_world_model
 from ding_marl.training.plan.planner import NETWORK_KEYS, Planner
+from ding_marl.training.plan.rules.on_policy import has_faint_signal
 from ding_marl.training.schema import Config
 
 _SMALL_IMAGE = 1500, 11  # the most numbers, and the longest side
@@ -53,7 +54,7 @@ def after_playing(planner: Planner, spec: EnvSpec, traits: Traits, batched: bool
             choose_world_model(planner, spec, traits)
     if _is_ours(POLICY_REGISTRY.get(planner.config.policy.type)):
         # Where the environment still gives them as images, for the user's own stages and for the export.
-        if _has_only_small_images(spec) and not rules.has_faint_signal(planner, spec, traits):
+        if _has_only_small_images(spec) and not has_faint_signal(planner, spec, traits):
             planner.decide("small grids cost less without convolutions", {"policy.convolutions": False})
         rules.learning(planner, spec, traits)
     return planner.config

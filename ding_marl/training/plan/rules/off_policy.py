@@ -1,0 +1,172 @@
+"""The rules for Q-learning and the actor-critics that replay their steps."""
+
+from ding_marl.envs import EnvSpec
+from ding_marl.envs.traits import Traits
+from ding_marl.registry import MIXER_REGISTRY, POLICY_REGISTRY
+from ding_marl.training.plan.planner import Planner
+from ding_marl.training.plan.rules.budget import plenty, scarcity
+
+_SHORT_EPISODE, _LONG_EPISODE = 10, 50
+_EARLY_EPISODE = 100
+_FEW_AGENTS = 4
+_HARDLY_EVER = 0.002  # of random steps
+_MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
+
+
+def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
+    if _must_search(planner, traits):
+        planner.decide(
+            "random play hardly ever finds a reward, so exploration should last",
+            {
+                "policy.other.eps.decay": max(planner["max_env_step"] // 2, 1),
+                "policy.other.eps.end": min(0.2, planner["policy.other.eps.start"]),
+            },
+        )
+    explore(planner)
+    if planner["init_from"] is not None:
+        planner.decide(
+            "trained values should be refined, and not buried under random play",
+            {"policy.other.eps.start": 0.2, "policy.learn.learning_rate": 5e-4},
+        )
+    planner.decide(
+        "layer norm keeps values from running away",
+        {"policy.model.norm_type": "LN", "policy.model.hidden_size_list": [128, 64]},
+    )
+    if traits.payoff == "rare" and traits.smooth and not with_sets:
+        planner.decide(
+            "a smooth network carries a rare reward over to states like it",
+            {"policy.model.activation": "tanh"},
+        )
+    planner.decide("no agent may be muted", {"policy.mixer.least_weight": 0.25, "policy.least_lambda": 1.0})
+    is_short = traits.payoff in ("steady", "rare")
+    if is_short:
+        planner.decide(
+            "short returns allow batches of many short chunks",
+            {
+                "policy.collect.unroll_len": 8,
+                "policy.other.replay_buffer.burn_in": 4,
+                "policy.learn.learning_rate": 3e-3 if traits.payoff == "steady" else 2e-3,
+            },
+        )
+    else:
+        planner.decide(
+            "a late reward needs long chunks",
+            {
+                "policy.collect.unroll_len": min(max(traits.length, 2), 50)
+                if traits.payoff == "last"
+                else 20,
+                "policy.learn.batch_size": 16,
+                "policy.learn.learning_rate": 2e-3,
+            },
+        )
+    if planner["world_model"] is not None and traits.payoff == "steady":
+        planner.decide("a trace would add up a world model's errors", {"policy.learn.td_lambda": 0.0})
+    planner.decide(
+        "traces are quick but count exploration as play, so only long episodes get them",
+        {"policy.learn.td_lambda": 0.0 if traits.length <= _SHORT_EPISODE else 0.4 if is_short else 0.8},
+    )
+    if planner["world_model"] is not None and _can_pop_art(planner):
+        planner.decide(
+            "real and imagined values differ, and an annealed network could not follow their statistics",
+            {"policy.pop_art": True},
+        )
+    # An update on sets costs much more, and teaches much more unless rewards are rare.
+    factor = 1 / 3 if with_sets and traits.payoff != "rare" else 1.0
+    if planner["world_model"] is None:  # which adds updates of its own
+        factor = min(factor * scarcity(planner), _MOST_REPLAYING)
+    _replay(planner, factor / (10 if is_short else 20))
+
+
+def _can_pop_art(planner: Planner) -> bool:
+    if planner["policy.type"] != "qmix" or not planner["policy.learn.value_norm"]:
+        return False
+    return hasattr(MIXER_REGISTRY.get(planner["policy.mixer.type"]), "rescale")
+
+
+def actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
+    planner.decide("layer norm keeps critics steady at many updates a step", {"policy.model.norm_type": "LN"})
+    if not any(group.action.branches for group in spec.groups):  # a deep head would run for each choice
+        planner.decide(
+            "a continuous action needs a critic that reads it with the state",
+            {
+                "policy.model.hidden_size_list": [128, 128],
+                "policy.model.critic_encoder_hidden_size_list": [],
+                "policy.model.critic_head_hidden_size": 128,
+                "policy.model.critic_head_layer_num": 2,
+                "policy.learn.critic_learning_rate": 2e-3,
+            },
+        )
+        planner.decide(
+            "actors that learn from too narrow a start keep their first habit",
+            {"policy.learn.learning_starts": min(planner["max_env_step"] // 12, 10_000)},
+        )
+        if spec.agent_num <= _FEW_AGENTS and not POLICY_REGISTRY.get(planner["policy.type"]).own_rewards:
+            planner.decide("a few actors can each afford a role of their own", {"policy.share_params": False})
+    else:
+        planner.decide(
+            "what a choice is worth shows soonest in the agent's own view",
+            {"policy.model.critic_utilities": True},
+        )
+        if _must_search(planner, traits):
+            planner.decide(
+                "random play hardly ever finds a reward, so exploration should last",
+                {"policy.learn.target_entropy_ratio": 0.8},
+            )
+        if traits.payoff == "last":  # elsewhere memory is not worth several times the CPU
+            planner.decide("a late reward may depend on what was seen early", {"policy.model.use_lstm": True})
+    if traits.length > (_SHORT_EPISODE if traits.payoff == "steady" else _LONG_EPISODE):
+        planner.decide("several rewards in a target credit an action sooner", {"policy.nstep": 3})
+    if traits.length > _LONG_EPISODE:
+        planner.decide(
+            "long episodes need targets that move slowly", {"policy.learn.target_update_theta": 0.02}
+        )
+        planner.decide(
+            "actors that cool too soon settle for the first thing that pays",
+            # With a world model there are several times as many updates for a real step.
+            {
+                "policy.learn.alpha": 1.0,
+                "policy.learn.learning_rate_alpha": 4e-4 if planner["world_model"] else 1e-3,
+            },
+        )
+    budget, is_continuous = planner["max_env_step"], not any(group.action.branches for group in spec.groups)
+    is_long = is_continuous and traits.payoff == "steady" and traits.length > 2 * _EARLY_EPISODE
+    if is_long and planner["teacher"] is None and not planner["constraints"]:
+        planner.decide(
+            "a clumsy team gets stuck, and would spend most of a long episode there",
+            {
+                "policy.collect.early_steps": min(budget // 4, 25_000) or 1,
+                "policy.collect.early_time_limit": _EARLY_EPISODE,
+            },
+        )
+    _replay(planner, 1 / 2 if is_long and planner["world_model"] is None else 1 / 4)
+
+
+def explore(planner: Planner) -> None:
+    if planner["teacher"] is not None:
+        planner.decide(
+            "what a teacher has shown should not be buried under random play",
+            {"policy.other.eps.start": 0.1},
+        )
+    if ends := [int(points[-1][0]) for points in planner["env.schedule"].values()]:
+        planner.decide(
+            "exploration should last while the task changes", {"policy.other.eps.decay": max(*ends, 1)}
+        )
+    planner.decide(
+        "exploration should fade early enough to refine what it found",
+        {"policy.other.eps.decay": max(planner["max_env_step"] // 5, 1)},
+    )
+
+
+def _must_search(planner: Planner, traits: Traits) -> bool:
+    """Whether only chance can lead the team to rewards, and seldom does."""
+    guides = "teacher", "init_from", "env.schedule", "reward_model"
+    return traits.rewarded_share < _HARDLY_EVER and not any(planner[key] for key in guides)
+
+
+def _replay(planner: Planner, updates_a_step: float) -> None:
+    """`updates_a_step` is for a budget of few steps."""
+    steps = planner["policy.collect.n_sample"] or POLICY_REGISTRY.get(planner["policy.type"]).default_n_sample
+    values = {"policy.learn.learning_starts": min(planner["max_env_step"] // 10, 1000)}
+    if not planner.is_set("policy.collect.n_episode"):
+        values["policy.learn.update_per_collect"] = max(round(steps * updates_a_step / plenty(planner)), 1)
+    planner.decide("the fewer the steps, the more often each is replayed", values)
