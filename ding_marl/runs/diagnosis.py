@@ -98,6 +98,8 @@ class _Run:
         scores = [_score(each) for each in (np.asarray(trained), evaluated) if len(each)]
         mean, error = random = self.random["mean_return"], self.random["standard_error"]
         beats_random = [_is_above(score, random) for score in scores]
+        if len(trained) and scores[0][0] - mean > error and self._rose_clearly():
+            beats_random[0] = True  # a few random episodes can be lucky, and the run's own start says so
         if _leads_in_pairs(evaluated, self.random.get("returns", [])):
             return
         is_late = must_lead or all(_is_above(random, score) for score in scores)
@@ -125,6 +127,10 @@ class _Run:
                 "which is no better than a random team",
                 "It may go round in circles. Try `ding-marl eval --sample`, and policy.eval.actions=better.",
             )
+
+    def _rose_clearly(self) -> bool:
+        first, last = self.returns[: len(self.returns) // 4], _last(self.returns)
+        return len(self.returns) >= _FEWEST_ROWS and _is_above(_score(last), _score(first))
 
     def never_rose(self) -> bool:
         late = _last(self.returns)

@@ -67,6 +67,11 @@ def test_a_lead_over_few_random_episodes_is_called_unsure(score, is_explained):
     assert ("chance could give" in symptom.evidence) == ("--episodes" in symptom.remedy) == is_explained
 
 
+@pytest.mark.parametrize(("lucky", "expected"), [(4, []), (6, ["no better than random"])])
+def test_a_clear_rise_confirms_a_small_lead_over_few_random_episodes(lucky, expected):
+    assert names(RISING, {"mean_return": lucky, "standard_error": 5, "episodes": 6}) == expected
+
+
 def test_a_slow_start_is_given_half_of_the_budget_or_more_if_it_is_level_with_random():
     assert names(FLAT[:49] - 1, ended=False) == names(FLAT[:74], ended=False) == []
     assert names(FLAT[:50] - 1, ended=False) == names(FLAT[:75], ended=False) == ["no better than random"]
