@@ -233,6 +233,12 @@ def test_exploration_lasts_where_only_chance_finds_rewards(tmp_path, task, setti
     assert (*epsilon, masac["policy.learn.target_entropy_ratio"]) == expected
 
 
+@pytest.mark.parametrize(("task", "reads_sets"), [("8x8-2p-2f", False), ("10x10-3p-3f", True)])
+def test_auto_reads_a_few_entities_flat_where_rewards_are_rare(tmp_path, task, reads_sets):
+    plan = plan_of(tmp_path, "auto", {"env.env_id": f"lbf/Foraging-{task}-v3"})
+    assert bool(plan.get("policy.entities.use")) == reads_sets
+
+
 def test_q_learning_on_rare_rewards_reads_sets_only_if_asked_and_then_as_often(tmp_path):
     flat = plan_of(tmp_path / "flat", "auto", HUNT, 50_000)
     sets = plan_of(tmp_path / "sets", "auto", HUNT | {"policy.entities.use": True}, 50_000)

@@ -12,6 +12,7 @@ from ding_marl.world_model.layout import why_unmodelled
 _MOST_STEPS_TO_REPLAY = 300_000  # with more, an update for each step takes hours on a CPU
 _LONGEST_FOR_RETURNS = 200  # of episodes whose outcome on-policy returns credit better than a replayed critic
 _WEIGHT_OF_OTHERS = 3  # together, against an agent's own; their advantages are mostly noise to it
+_FEW_ENTITIES = 3
 # With fewer steps a model has little time left once it is trusted, and with more, plain learning draws near.
 _STEPS_FOR_A_MODEL = range(20_000, 50_001)
 
@@ -34,7 +35,8 @@ def choose_algorithm(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
                 },
             )
     # Values that grow from rare rewards need many updates, and flat networks make them cheaply.
-    if spec.has_entities and not (issubclass(kind, QLearning) and traits.payoff == "rare"):
+    wants_flat = traits.payoff == "rare" and (issubclass(kind, QLearning) or _sees_few_entities(spec))
+    if spec.has_entities and not wants_flat:
         planner.decide("what is learned of one entity holds for its like", {"policy.entities.use": True})
     planner.decide("a greedy team can go round in circles", {"policy.eval.actions": "better"})
 
@@ -46,6 +48,11 @@ def choose_world_model(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
     suits = traits.smooth and traits.payoff == "steady" and not traits.zero_sum
     if is_open and suits and planner["max_env_step"] in _STEPS_FOR_A_MODEL and not why_unmodelled(spec):
         planner.choose_world_model("ensemble", "steps are few, and smooth motion can be learned and imagined")
+
+
+def _sees_few_entities(spec: EnvSpec) -> bool:
+    """Little then carries over from one to the next, and their order gives the team a convention."""
+    return all(sum(each["count"] for each in group.entities) <= _FEW_ENTITIES for group in spec.groups)
 
 
 def _candidates(planner: Planner, spec: EnvSpec, traits: Traits) -> Iterator[tuple[str, str]]:
