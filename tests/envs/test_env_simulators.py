@@ -14,6 +14,8 @@ from ding_marl import evaluate, load_metrics
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.envs.source import EnvSource
+from dizoo.benchmarks.first_try import Task, try_once
+from tests import tasks
 from tests.core.test_docs import blocks
 from tests.envs import simulators
 from tests.envs.harness import train
@@ -49,6 +51,11 @@ def vmas(tmp_path_factory):
 def sumo_rl(tmp_path_factory):
     sumo = [f"{name}==1.28.0" for name in ("libsumo", "traci", "sumolib")]
     yield from installed(tmp_path_factory, "sumo-rl==1.4.5", "sumo-data", *sumo)
+
+
+@pytest.fixture(scope="module")
+def stable_baselines(tmp_path_factory):
+    yield from installed(tmp_path_factory, "stable-baselines3==2.9.2", "pandas", "python-dateutil")
 
 
 @pytest.fixture(scope="module")
@@ -185,3 +192,8 @@ def test_jaxmarl_trains_where_it_is_installed(tmp_path, name, length):
     else:
         assert run.steps.terminated[: end + 1].sum(0).tolist() == [1] * 5 and not run.steps.truncated.any()
         assert run.seen.state[0].any() and not run.seen.mask[0].all()
+
+
+def test_the_suites_peer_learns_and_is_scored_on_the_team_alone(stable_baselines, tmp_path):
+    task = Task({"env_id": f"{tasks.__file__}:Task", "team": ["a"], "others": "random"}, 2048, 50)
+    assert tasks.Task.length / 2 < try_once(task, "sb3", 0, tmp_path, None)["score"] <= tasks.Task.length

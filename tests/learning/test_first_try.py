@@ -86,13 +86,10 @@ class Oracle:
         return {agent: int(seen.argmax()) for agent, seen in observations.items()}
 
 
-def test_the_suite_scores_a_rule_and_its_peer_on_the_team_alone(tmp_path):
+def test_the_suite_scores_a_rule_on_the_team_alone(tmp_path):
     env = {"env_id": f"{tasks.__file__}:Task", "team": ["a"], "others": "random"}
     task = Task(env, 2048, 50, rule=f"{__file__}:Oracle")
-    best = try_once(task, "rule", 0, tmp_path, None)["score"]
-    assert best == tasks.Task.length
-    pytest.importorskip("stable_baselines3")
-    assert best / 2 < try_once(task, "sb3", 0, tmp_path, None)["score"] <= best
+    assert try_once(task, "rule", 0, tmp_path, None)["score"] == tasks.Task.length
 
 
 def test_a_speaker_must_be_an_agent_with_choices(tmp_path):
