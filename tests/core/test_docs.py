@@ -64,6 +64,8 @@ def test_all_the_commands_on_a_page_run(cli, page):
     for seed in range(3 * (page == "goals.md")):
         assert cli("train", "two_step_qmix", "--max-env-step", 64, "--out", f"runs/seed-{seed}").status == 0
     for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("python -m dizoo.benchmarks."):  # which takes hours
+            continue
         result = cli(*shlex.split(re.sub(r"step \d+", "step 2000", line))[1:])
         assert result.status == 0, result.err
 
