@@ -197,23 +197,16 @@ class Code:
         builder.cbranch((index.value < stop).raw, body, end).set_metadata("llvm.loop", settings)
         builder.position_at_end(end)
 
-    def each_bit(self, word: Value, turns: int) -> Iterator[tuple[int, Value]]:
-        """A loop over the places of the bits that are set, from the lowest. Emits the body of a `for` over
-        it so many times, and the bits go to those in turn.
-        """
+    @contextlib.contextmanager
+    def each_bit(self, word: Value) -> Iterator[Value]:
+        """A loop over the places of the bits that are set, from the lowest."""
         builder, left = self.builder, self.variable(word)
-        bodies, end = (
-            [builder.append_basic_block("bit") for _ in range(turns)],
-            builder.append_basic_block("end"),
-        )
-        builder.cbranch(builder.icmp_unsigned("!=", word.raw, INDEX(0)), bodies[0], end)
-        for turn, body in enumerate(bodies):
-            builder.position_at_end(body)
-            yield turn, Value(self, builder.cttz(left.value.raw, cgutils.true_bit))
-            left.value &= left.value - 1
-            builder.cbranch(
-                builder.icmp_unsigned("!=", left.value.raw, INDEX(0)), bodies[(turn + 1) % turns], end
-            )
+        body, end = builder.append_basic_block("bit"), builder.append_basic_block("end")
+        builder.cbranch(builder.icmp_unsigned("!=", word.raw, INDEX(0)), body, end)
+        builder.position_at_end(body)
+        yield Value(self, builder.cttz(left.value.raw, cgutils.true_bit))
+        left.value &= left.value - 1
+        builder.cbranch(builder.icmp_unsigned("!=", left.value.raw, INDEX(0)), body, end)
         builder.position_at_end(end)
 
     def when(self, condition: Value) -> contextlib.AbstractContextManager[None]:

@@ -13,7 +13,7 @@ from ding_marl.model.kernels.emitting import PROCESSORS, Code, Matrix, Value, Va
 from ding_marl.model.kernels.jit import intrinsic
 
 TILE_ROWS = 6
-SUMS_IN_FLIGHT = 8  # two multiply-adds start in each cycle, and each takes four
+_SUMS_IN_FLIGHT = 8  # two multiply-adds start in each cycle, and each takes four
 PANEL_FLOATS = 4096
 _FEWEST_ROWS_TO_PACK = 32  # with fewer, copying a panel costs more than its even layout saves
 
@@ -138,7 +138,7 @@ class Tiles:
 
     def multiply(self, panel: Operands) -> None:
         code, (c, a, b, *_) = self._code, panel
-        height = max(TILE_ROWS, SUMS_IN_FLIGHT // len(self._offsets))
+        height = max(TILE_ROWS, _SUMS_IN_FLIGHT // len(self._offsets))
         with code.loop(c.rows, height) as first:
             # A tile that overhangs repeats the last row. It reads all of `start` before it writes.
             rows = [(first + r).at_most(c.rows - 1) for r in range(height)]

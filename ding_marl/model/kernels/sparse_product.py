@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 
 from ding_marl.model.kernels.emitting import INDEX, Code, Matrix, Value, call_emitted
 from ding_marl.model.kernels.jit import intrinsic
-from ding_marl.model.kernels.product import PANEL_FLOATS, SUMS_IN_FLIGHT, Operands, Tiles, panels
+from ding_marl.model.kernels.product import PANEL_FLOATS, Operands, Tiles, panels
 
 SPARSE_WIDTH = 64
 _WORD, _HALF_WORD = 64, 32  # bits
@@ -42,7 +42,6 @@ class _Rows(Tiles):
     def multiply(self, panel: Operands) -> None:
         code, (c, a, b, *_) = self._code, panel
         words = cgutils.alloca_once(code.builder, INDEX, code.lanes)
-        turns = max(SUMS_IN_FLIGHT // len(self._offsets), 1)
         with code.loop(c.rows, code.lanes) as first:
             some = a._replace(
                 data=a.data + first * a.row_step, rows=(c.rows - first).at_most(code.lanes), columns=b.rows
@@ -50,18 +49,12 @@ class _Rows(Tiles):
             for is_turned in code.either(a.column_step > 1):
                 (_mark_down if is_turned else _mark_along)(code, some, words)
             with code.loop(some.rows) as i:
-                sums, *spares = sets = [
-                    [code.variable(code.constant(0)) for _ in self._offsets] for _ in range(turns)
-                ]
+                sums = [code.variable(code.constant(0)) for _ in self._offsets]
                 factors = some.data + i * a.row_step
-                word = Value(code, code.builder.load(code.builder.gep(words, [i.raw])))
-                for turn, k in code.each_bit(word, turns):
+                with code.each_bit(Value(code, code.builder.load(code.builder.gep(words, [i.raw])))) as k:
                     left, right = code.broadcast(factors + k * a.column_step), b.data + k * b.row_step
-                    for offset, total in zip(self._offsets, sets[turn]):
+                    for offset, total in zip(self._offsets, sums):
                         total.value = left.multiply_add(code.load(right + offset), total.value)
-                for spare in spares:
-                    for total, part in zip(sums, spare):
-                        total.value += part.value
                 self._finish([first + i], [sums], False, panel)
 
 
