@@ -24,6 +24,7 @@ LINEAR, RELU, TANH, GRU, RESIDUAL_GRU = range(5)
 RESET, HOLD = 1, 2  # bits of `flags`
 NORM_EPSILON = 1e-5
 LINE = 16  # floats in a cache line
+_FEW_OUTPUTS = 6  # so few leave most of a tile's lanes idle
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
@@ -118,6 +119,17 @@ def _aligned(flat: np.ndarray) -> np.ndarray:
 def _flag(flags: np.ndarray, t: int, first: int, stride: int, bit: int, out: np.ndarray) -> None:
     for i in range(len(out)):
         out[i] = flags[t, first + i * stride] & bit
+
+
+@helper
+def _dot_rows(result: np.ndarray, given: np.ndarray, weight: np.ndarray) -> None:
+    """A layer with one output, such as a value. `weight` ends with its bias."""
+    m, inputs = given.shape
+    for i in range(m):
+        total = _ZERO
+        for j in range(inputs):
+            total += given[i, j] * weight[j]
+        result[i, 0] = total + weight[inputs]
 
 
 @helper
@@ -251,7 +263,9 @@ def forward(
             given, result = result, _matrix(space, writes, m, outputs)
             weight = _matrix(weights, at, inputs + 1, outputs)
             matrix, bias, relu = weight[:inputs], weight[inputs:], kind == RELU and not normed
-            if layers[layer, AFTER_RELU] and outputs % SPARSE_WIDTH == 0:
+            if outputs == 1 and not relu:
+                _dot_rows(result, given, weights[at:])
+            elif layers[layer, AFTER_RELU] and outputs % SPARSE_WIDTH == 0:
                 sparse_product(result, given, matrix, bias, relu, None, None)
             else:
                 product(result, given, matrix, bias, relu, None, None)
@@ -320,9 +334,16 @@ def _accumulate(
     d_turned: np.ndarray, at: int, delta: np.ndarray, given: np.ndarray, after_relu: bool
 ) -> None:
     """Add the gradients of a layer's matrix, turned, and of its bias."""
-    inputs = given.shape[1]
-    both = _matrix(d_turned, at, inputs + 1, delta.shape[1])
-    if after_relu and delta.shape[1] % SPARSE_WIDTH == 0:
+    inputs, outputs = given.shape[1], delta.shape[1]
+    both = _matrix(d_turned, at, inputs + 1, outputs)
+    if outputs <= _FEW_OUTPUTS and inputs % SPARSE_WIDTH == 0:  # the vectors then lie along the inputs
+        upright = np.empty((outputs, inputs), np.float32)
+        sparse_product(upright, delta.T, given, None, False, None, None)
+        for j in range(outputs):
+            for i in range(inputs):
+                both[i, j] += upright[j, i]
+        product(both[:0], given.T, delta, None, False, None, both[inputs:])  # the bias alone
+    elif after_relu and outputs % SPARSE_WIDTH == 0:
         sparse_product(both[:inputs], given.T, delta, both, False, None, both[inputs:])
     else:
         product(both[:inputs], given.T, delta, both, False, None, both[inputs:])
