@@ -18,7 +18,7 @@ from ding_marl.envs import EnvSpec
 from ding_marl.errors import notice
 from ding_marl.machine import cpu_allowance
 from ding_marl.model.devices import choose_device
-from ding_marl.model.layers import MLP
+from ding_marl.model.layers import MLP, Embedding
 from ding_marl.model.maqac import JointCritics, Squashed
 from ding_marl.model.members import Linears
 from ding_marl.model.mixers import QMixer
@@ -31,6 +31,7 @@ from ding_marl.rl.normalizers import Standardizer, ValueNormalizer
 Function = TypeVar("Function", bound=Callable[..., Any])
 _WITH_FUSED_PATHS = (
     MLP,
+    Embedding,
     QMixer,
     SetAttention,
     AgentNetworks,

@@ -132,6 +132,17 @@ class Encoder(nn.Module):
         return join([vector, *pictures] if vector.shape[-1] else pictures, -1), kept
 
 
+class Embedding(nn.Sequential):
+    """An encoder, then a linear layer of `size` outputs."""
+
+    def __init__(self, encoder: Encoder, size: int) -> None:
+        super().__init__(encoder, MLP([encoder.output_size], size))
+        self.fused: Callable[[Sequence[Tensor]], Tensor] | None = None
+
+    def forward(self, input: Sequence[Tensor]) -> Tensor:
+        return super().forward(input) if self.fused is None else self.fused(input)
+
+
 class RNNLayer(nn.Module):
     """A GRU or LSTM over [T, ..., D] that can restart and pause inside a sequence.
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_marl.config import option
-from ding_marl.model.layers import MLP, ActivationName, Encoder
+from ding_marl.model.layers import MLP, ActivationName, Embedding, Encoder
 from ding_marl.model.options import Sizes
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.registry import REWARD_MODEL_REGISTRY
@@ -41,7 +41,7 @@ class ICM(nn.Module):
         self.sizes = [sum(shape.branches) + shape.continuous for shape in actions]
         width = options.feature_dim
         encoder = Encoder(inputs, options.feature_hidden_size_list, options.feature_activation)
-        self.features = nn.Sequential(encoder, MLP([encoder.output_size], width))
+        self.features = Embedding(encoder, width)
         self.inverse = MLP(
             [2 * width, *options.inverse_hidden_size_list], sum(self.sizes), options.inverse_activation
         )

@@ -13,7 +13,7 @@ from ding_marl.model import HAVAC, QMixer, TeamInput
 from ding_marl.model.backend import Backend
 from ding_marl.model.kernels import fuse, jit
 from ding_marl.model.kernels.ppo_loss import categorical_ppo_loss
-from ding_marl.model.layers import MLP
+from ding_marl.model.layers import MLP, Embedding, Encoder
 from ding_marl.model.maqac import JointCritics, MAQACOptions
 from ding_marl.model.shapes import InputShape
 from ding_marl.model.team import AgentNetworks, AgentSlice
@@ -35,6 +35,8 @@ def assert_twins_agree(plain, call, *inputs, second_order=False):
     fused = copy.deepcopy(plain)
     fuse(fused)
     assert fused.fused is not None
+    Backend.make_plain(undone := copy.deepcopy(fused))
+    assert not any(getattr(each, "fused", None) for each in undone.modules())
     results = []
     for module in (plain, fused):
         output, *others = call(module)
@@ -71,6 +73,22 @@ def test_widths_at_which_zeros_are_passed_over(norm):
     torch.manual_seed(0)
     mlp, x = MLP([64, 128, 64, 37, 192], 64, "relu", norm), torch.randn(77, 64, requires_grad=True)
     assert_twins_agree(mlp, lambda module: [module(x)], x)
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 5, 6, 7])
+@pytest.mark.parametrize("rows", [1, 65, 1001])
+def test_few_outputs_of_a_wide_layer(outputs, rows):
+    torch.manual_seed(0)
+    mlp, x = MLP([128, outputs, 64], outputs, "tanh"), torch.randn(rows, 128, requires_grad=True)
+    assert_twins_agree(mlp, lambda module: [module(x)], x)
+
+
+@pytest.mark.parametrize("sizes", [[], [128], [7, 64]])
+def test_an_encoder_and_its_head_as_one_stack(sizes):
+    torch.manual_seed(0)
+    parts = [torch.randn(33, 9, requires_grad=True), torch.randn(33, 2, 5, 5, requires_grad=True)]
+    embedding = Embedding(Encoder(InputShape(9, ((2, 5, 5),)), sizes), 64)
+    assert_twins_agree(embedding, lambda module: [module(parts)], *parts)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -13,7 +13,7 @@ from ding_marl.model.kernels.mixing import fused_mix
 from ding_marl.model.kernels.sets import FusedSets
 from ding_marl.model.kernels.stack import Memory, Stack
 from ding_marl.model.kernels.statistics import fused_standardize, fused_update, fused_value_update
-from ding_marl.model.layers import MLP, Encoder, Network
+from ding_marl.model.layers import MLP, Embedding, Encoder, Network
 from ding_marl.model.maqac import JointCritics
 from ding_marl.model.members import Linears
 from ding_marl.model.mixers import QMixer
@@ -30,6 +30,8 @@ def fuse(root: nn.Module) -> None:
         if type(module) is MLP:
             stack = Stack.of([list(module)])
             module.fused = None if stack is None else FusedMLP(module, stack)
+        elif type(module) is Embedding:
+            module.fused = FusedEmbedding.of(module)
         elif type(module) is SetAttention:
             module.fused = None if any(map(may_have_hooks, module.layers)) else FusedSets(module)
         elif isinstance(module, QMixer):
@@ -67,6 +69,30 @@ class FusedMLP:
         if not self._stack.covers(x):
             return None
         return self._stack(x, self._mlp.plain)[0]
+
+
+class FusedEmbedding:
+    """One stack for the encoder's layers and the head, which can then pass over a ReLU's zeros."""
+
+    def __init__(self, encoder: Encoder, head: MLP, stack: Stack) -> None:
+        self._encoder, self._head, self._stack = encoder, head, stack
+
+    @classmethod
+    def of(cls, embedding: Embedding) -> "FusedEmbedding | None":
+        encoder, head = embedding[0], embedding[-1]
+        if len(embedding) != 2 or type(encoder) is not Encoder or type(head) is not MLP:
+            return None
+        if type(encoder.mlp) is not MLP or any(map(may_have_hooks, (encoder, encoder.mlp, head))):
+            return None
+        stack = Stack.of([[*encoder.mlp, *head]])
+        return None if stack is None else cls(encoder, head, stack)
+
+    def __call__(self, parts: Sequence[Tensor]) -> Tensor:
+        x = self._encoder.features(parts)
+        return self._stack(x, self._twin)[0] if self._stack.covers(x) else self._twin(x)
+
+    def _twin(self, x: Tensor) -> Tensor:
+        return self._head.plain(self._encoder.mlp.plain(x))
 
 
 class FusedGroup:
