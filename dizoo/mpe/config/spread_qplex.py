@@ -15,6 +15,7 @@ main_config = EasyDict(
     ),
     policy=dict(
         model=dict(use_lstm=False, hidden_size_list=[128, 128], agent_id=False),
+        least_lambda=0.25,  # at 0, the values of about one seed in four explode
         collect=dict(n_sample=3200, unroll_len=5),
         learn=dict(
             update_per_collect=16,
