@@ -133,11 +133,9 @@ class Encoder(nn.Module):
 
 
 class Embedding(nn.Sequential):
-    """An encoder, then a linear layer of `size` outputs."""
+    """An encoder, then an MLP as its head."""
 
-    def __init__(self, encoder: Encoder, size: int) -> None:
-        super().__init__(encoder, MLP([encoder.output_size], size))
-        self.fused: Callable[[Sequence[Tensor]], Tensor] | None = None
+    fused: Callable[[Sequence[Tensor]], Tensor] | None = None
 
     def forward(self, input: Sequence[Tensor]) -> Tensor:
         return super().forward(input) if self.fused is None else self.fused(input)

@@ -41,7 +41,7 @@ class ICM(nn.Module):
         self.sizes = [sum(shape.branches) + shape.continuous for shape in actions]
         width = options.feature_dim
         encoder = Encoder(inputs, options.feature_hidden_size_list, options.feature_activation)
-        self.features = Embedding(encoder, width)
+        self.features = Embedding(encoder, MLP([encoder.output_size], width))
         self.inverse = MLP(
             [2 * width, *options.inverse_hidden_size_list], sum(self.sizes), options.inverse_activation
         )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ding_marl.model.layers import Embedding, Encoder, initialize_orthogonally
+from ding_marl.model.layers import MLP, Embedding, Encoder, initialize_orthogonally
 from ding_marl.model.shapes import InputShape, OutputShape
 from ding_marl.registry import REWARD_MODEL_REGISTRY
 from ding_marl.reward_model.base import CuriosityOptions, Surprise
@@ -24,8 +24,8 @@ class RND(nn.Module):
 
         def network() -> nn.Module:
             encoder = Encoder(inputs, options.feature_hidden_size_list, options.feature_activation)
-            built = Embedding(encoder, options.feature_dim)
-            initialize_orthogonally(built, built.get_submodule("1.0"), 1.0)
+            head = MLP([encoder.output_size], options.feature_dim)
+            initialize_orthogonally(built := Embedding(encoder, head), head[0], 1.0)
             return built
 
         self.predictor, self.target = network(), network().requires_grad_(False)

@@ -87,8 +87,11 @@ def test_few_outputs_of_a_wide_layer(outputs, rows):
 def test_an_encoder_and_its_head_as_one_stack(sizes):
     torch.manual_seed(0)
     parts = [torch.randn(33, 9, requires_grad=True), torch.randn(33, 2, 5, 5, requires_grad=True)]
-    embedding = Embedding(Encoder(InputShape(9, ((2, 5, 5),)), sizes), 64)
+    encoder = Encoder(InputShape(9, ((2, 5, 5),)), sizes)
+    embedding = Embedding(encoder, MLP([encoder.output_size], 64))
     assert_twins_agree(embedding, lambda module: [module(parts)], *parts)
+    fuse(embedding)
+    assert torch.equal(embedding[:1](parts), encoder(parts))
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -11,7 +11,7 @@ from torch import Tensor
 from ding_marl.config import Component, option
 from ding_marl.data import tree
 from ding_marl.model import TeamNetwork
-from ding_marl.model.layers import Embedding, Encoder
+from ding_marl.model.layers import MLP, Embedding, Encoder
 from ding_marl.model.mixers import TeamValue, best_actions
 from ding_marl.policy.value.base import QLearnOptions, Unrolled
 from ding_marl.policy.value.joint_q import JointQLearning, JointQOptions, utilities
@@ -38,7 +38,7 @@ class QTRAN(JointQLearning):
     def build_value(self, agents: TeamNetwork, scale: ValueNormalizer) -> TeamValue:
         value = self.with_joint(self.mixed(Component(type="vdn"), agents, scale))
         encoder = Encoder(self.state.shape, self.options.joint_hidden_size_list)
-        value.correction = Embedding(encoder, 1)
+        value.correction = Embedding(encoder, MLP([encoder.output_size], 1))
         return value
 
     def loss(self, seen: Unrolled, goal: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
