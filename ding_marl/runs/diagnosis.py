@@ -100,11 +100,17 @@ class _Run:
         beats_random = [_is_above(score, random) for score in scores]
         if len(trained) and scores[0][0] - mean > error and self._rose_clearly():
             beats_random[0] = True  # a few random episodes can be lucky, and the run's own start says so
-        if _leads_in_pairs(evaluated, self.random.get("returns", [])):
+        # The random team played evaluation's episodes, so a lead in each is free of the luck of its start.
+        leads = [ours - theirs for ours, theirs in zip(evaluated, self.random.get("returns", []))]
+        is_paired = len(leads) >= _FEWEST_PAIRS
+        # Student's t, near enough, at the level of two normal errors.
+        if is_paired and is_clear(leads, 2 + 3 / (len(leads) - 1)):
             return
         is_late = must_lead or all(_is_above(random, score) for score in scores)
         if beats_random == [True, False]:
-            yield from self._stuck_greedy_play(*scores)
+            yield from self._stuck_greedy_play(
+                scores[0], scores[1], must_lead and is_paired and sum(leads) <= 0
+            )
         elif scores and not any(beats_random) and is_late:
             evidence = (
                 f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
@@ -116,11 +122,12 @@ class _Run:
                 remedy = f"{_UNSURE} {remedy}"
             yield Symptom("no better than random", evidence, remedy)
 
-    def _stuck_greedy_play(self, trained: _Score, evaluated: _Score) -> Iterator[Symptom]:
+    def _stuck_greedy_play(self, trained: _Score, evaluated: _Score, has_no_lead: bool) -> Iterator[Symptom]:
         samples = (
             self.config.get("policy.eval.actions") == "sampled" or self.series("eval/sampled")[-1:].any()
         )
-        if not samples and _is_above(trained, evaluated):
+        # A few evaluation episodes seldom show a clear gap to training, but they can show no lead at all.
+        if not samples and (_is_above(trained, evaluated) or (has_no_lead and trained[0] > evaluated[0])):
             yield Symptom(
                 "greedy play is stuck",
                 f"the team returns {trained[0]:.4g} in training, but {evaluated[0]:.4g} in evaluation, "
@@ -207,13 +214,6 @@ class _Run:
                 "Check that the state shows what the reward depends on, then try another "
                 "policy.learn.critic_learning_rate or a lower policy.learn.discount_factor.",
             )
-
-
-def _leads_in_pairs(evaluated: np.ndarray, random: list[float]) -> bool:
-    """The random team played evaluation's episodes, so a lead in each is free of the luck of its start."""
-    leads = [ours - theirs for ours, theirs in zip(evaluated, random)]
-    # Student's t, near enough, at the level of two normal errors.
-    return len(leads) >= _FEWEST_PAIRS and is_clear(leads, 2 + 3 / (len(leads) - 1))
 
 
 def _last(values: Any) -> Any:

@@ -59,6 +59,25 @@ def test_a_team_that_trains_well_is_also_judged_as_it_will_play(greedy, expected
     assert [symptom.name for symptom in find_symptoms(rows, CONFIG, RANDOM, True)] == expected
 
 
+@pytest.mark.parametrize(
+    ("greedy", "steps", "expected"),
+    [
+        ([0, 4, 0, 1, 3, 0], 10_000, ["greedy play is stuck"]),
+        ([0, 4, 0, 1, 3, 0], 6_000, []),
+        ([0, 4, 0, 1, 5, 0], 10_000, []),
+        ([0, 4, 0, 1], 10_000, []),
+    ],
+    ids=["behind", "early", "ahead", "too_few"],
+)
+def test_greedy_play_with_no_lead_is_named_though_its_gap_to_training_is_unsure(greedy, steps, expected):
+    random = {"mean_return": 1.5, "standard_error": 0.2, "episodes": 6, "returns": [1, 3, 0, 1, 4, 0]}
+    rows = [
+        {"env_step": step, "train/mean_return": 2.2, "eval/returns": greedy}
+        for step in range(1000, steps + 1, 1000)
+    ]
+    assert [symptom.name for symptom in find_symptoms(rows, CONFIG, random, False)] == expected
+
+
 @pytest.mark.parametrize(("score", "is_explained"), [(-1, False), (4, False), (6, True)])
 def test_a_lead_over_few_random_episodes_is_called_unsure(score, is_explained):
     rows = [{"env_step": 1000 * (row + 1), "train/mean_return": score} for row in range(100)]
