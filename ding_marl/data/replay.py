@@ -1,6 +1,6 @@
 """Replay buffers: how items are drawn. The policy chooses what an item is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ding_marl.registry import BUFFER_REGISTRY
 
 _DEFAULT_STEPS = 100_000
 _DEFAULT_BYTES = 2 * 2**30
+_ITEMS_AHEAD = 16_384
 
 
 class ReplayOptions(Component):
@@ -74,6 +75,19 @@ class Replay:
         """Items drawn with replacement and padded to the longest: `size` chunks, or `size` transitions."""
         self._sampled, weight = self._draw(self._store.items_for(size), env_step)
         return self._store.take(self._sampled)._replace(weight=self._store.place(weight))
+
+    def samples(self, count: int, size: int, env_step: int) -> Iterator[Batch]:
+        """As `count` calls of `sample`, but faster. Items are drawn ahead, so `report` cannot steer them."""
+        store = self._store
+        while count:
+            items, counts = store.items_for(size), dict(store.counts)
+            ahead = min(count, max(_ITEMS_AHEAD // items, 1))
+            slots, weights = zip(*(self._draw(items, env_step) for _ in range(ahead)))
+            for batch, weight in zip(store.take_each(np.stack(slots)), weights):
+                count -= 1
+                yield batch._replace(weight=store.place(weight))
+                if store.counts != counts:  # the items drawn ahead may be gone
+                    break
 
     def report(self, errors: Any) -> None:
         """Take note of the mean absolute TD error of each item of the last sample; NaN if not yet known."""

@@ -1,7 +1,7 @@
 """What the two layouts of a replay share: a ring of rows, and a ring of the items that can be drawn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Store(ABC):
     @abstractmethod
     def take(self, slots: np.ndarray) -> Batch:
         """The items in `slots`, as sequences padded to the longest."""
+
+    def take_each(self, slots: np.ndarray) -> Iterator[Batch]:
+        """As `take`, for each row of `slots` [K, B]. The store must not change meanwhile."""
+        return map(self.take, slots)
 
     def items_for(self, batch_size: int) -> int:
         return batch_size

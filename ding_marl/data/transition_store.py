@@ -1,5 +1,6 @@
 """The layout for replaying single steps, each with the steps that its n-step return needs."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,20 +86,27 @@ class TransitionStore(Store):
         return max(round(batch_size * self.counts["items"] / max(self.counts["decisions"], 1)), 1)
 
     def take(self, slots: np.ndarray) -> Batch:
-        row, burn_in = self.items["start"][slots], np.zeros(len(slots), np.int64)
+        return next(self.take_each(slots[None]))
+
+    def take_each(self, slots: np.ndarray) -> Iterator[Batch]:
+        """The links are followed for all K batches at once, but each batch is copied only in its turn."""
+        row, burn_in = self.items["start"][slots], np.zeros(slots.shape, np.int64)
         for _ in range(self._burn_in):
             before = self.links["previous"][row % self.size]
             held = before >= self._oldest_row()
             row, burn_in = np.where(held, before, row), burn_in + held
         row = row % self.size
-        rows, to_see = [row], np.full(len(slots), self._nstep)  # decisions after the item's own steps
+        rows, to_see = [row], np.full(slots.shape, self._nstep)  # decisions after the item's own steps
+        lengths = np.ones(len(slots), np.int64)
         while True:
             row = self.links["next"][row] % self.size
-            if not ((to_see > 0) & (row != rows[-1])).any():
+            if not (goes_on := ((to_see > 0) & (row != rows[-1])).any(1)).any():
                 break
             to_see -= self._decides[row] & (len(rows) >= burn_in + self._length)
             rows.append(row)
-        return self._batch(np.stack(rows), self.memories[rows[0]], burn_in)
+            lengths += goes_on
+        for own, length, burned in zip(np.stack(rows, 1), lengths, burn_in):  # own: [T + 1, B]
+            yield self._batch(own[:length], self.memories[own[0]], burned)
 
     def state_dict(self) -> dict[str, Any]:
         used = min(self.counts["rows"], self.size)

@@ -96,10 +96,16 @@ class Learner:
 
     def _samples(self, replay: Replay, ctx: Context) -> Iterator[Batch]:
         learn = self._learn
-        if len(replay) and ctx.env_step >= learn.learning_starts:
-            for _ in range(learn.update_per_collect):
-                batch = on_device(replay.sample(learn.batch_size, ctx.env_step), self._policy.device)
-                yield batch if self._scales is None else self._scales.limit(batch)
+        if not len(replay) or ctx.env_step < learn.learning_starts:
+            return
+        count, size = learn.update_per_collect, learn.batch_size
+        if type(replay) is Replay:
+            samples = replay.samples(count, size, ctx.env_step)
+        else:  # each draw may depend on the errors of the last
+            samples = (replay.sample(size, ctx.env_step) for _ in range(count))
+        for sample in samples:
+            batch = on_device(sample, self._policy.device)
+            yield batch if self._scales is None else self._scales.limit(batch)
 
 
 def update_on(batch: Batch, stages: Stages, ctx: Context, meter: Meter) -> Update:

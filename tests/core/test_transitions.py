@@ -57,6 +57,28 @@ def test_an_episode_that_a_restart_abandons_is_not_joined_to_the_next():
     }
 
 
+@pytest.mark.parametrize("item", [TransitionSpec(), TransitionSpec(6), TransitionSpec(3, 4), 5])
+@pytest.mark.parametrize(("count", "size"), [(30, 1), (30, 3), (5, 7000)])
+def test_batches_drawn_ahead_are_those_drawn_in_turn(item, count, size):
+    """Small batches differ in length, and large ones are drawn in several goes."""
+    ahead, in_turn = (filled([2, 9, 13], 7, 6, item, period=2) for _ in range(2))
+    np.testing.assert_equal(
+        [tree.arrays(batch) for batch in ahead.samples(count, size, 0)],
+        [tree.arrays(in_turn.sample(size, 0)) for _ in range(count)],
+    )
+    assert ahead.state_dict()["rng"] == in_turn.state_dict()["rng"]
+
+
+def test_batches_drawn_ahead_follow_a_replay_that_is_added_to_meanwhile():
+    first, *later = stream([4], 20, 4)
+    replay = Replay(ReplayOptions(replay_buffer_size=20), first, TransitionSpec(3), np.random.SeedSequence(0))
+    replay.add(first)
+    for number, batch in enumerate(replay.samples(3, 200, 0)):
+        assert max(episode for _, episode, *_ in sequences(batch)) == 5 * number + 4
+        replay.add(later[number])
+    assert number == 2
+
+
 def test_a_copy_that_idles_after_its_episode_adds_nothing():
     rollout = next(stream([2, 5], 5, 1))
     rollout.steps.valid[2:, 0] = rollout.steps.done[2:, 0] = False

@@ -1,5 +1,6 @@
 """An optimiser's step in one call: the gradient's norm, its clipping, and Adam on the weights in place."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -29,13 +30,14 @@ class FusedAdam:
         It gives that norm, or None if the kernel does not cover the weights.
         """
         given = Addresses([each.contiguous() for each in gradients])
+        state = functools.cache(lambda: list(map(as_array, self._state)))  # once for all plays of a tape
 
         def step(rate: float) -> float | None:
             weights, slopes = self._weights.table(), given.table()
             if weights is None or slopes is None:
                 return None
             torch.autograd.graph.increment_version(self._parameters)
-            mean, square, steps = map(as_array, self._state)
+            mean, square, steps = state()
             return _adam(
                 weights, slopes, mean, square, steps, rate, clip or math.inf, *ADAM_BETAS, ADAM_EPSILON
             )
