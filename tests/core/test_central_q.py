@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import distributions, nn
 
-from ding_marl import ConfigError, load_actor, load_metrics, resume, serial_pipeline
+from ding_marl import ConfigError, Trainer, load_actor, load_metrics, resume, serial_pipeline
 from ding_marl.data import tree
 from ding_marl.data.replay import Replay, ReplayOptions
 from ding_marl.data.transition_store import TransitionSpec
@@ -195,6 +195,42 @@ def test_targets(tmp_path, name, nstep, lower):
         )
     assert steps.team_terminated.any() and steps.team_truncated.any()
     assert policy.prepare(batch).target.tolist() == pytest.approx(list(map(float, expected)), abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "bonus"), [("maddpg", 0), ("masac", 0.25 * 4 * math.log(2))])
+def test_values_in_targets_stay_under_what_the_highest_reward_so_far_allows(tmp_path, name, bonus):
+    """The team has four action dimensions, each with at most log 2 of entropy."""
+    learn = dict(value_ceiling=True, value_norm=False) | (dict(auto_alpha=False, alpha=0.25) if bonus else {})
+    policy, batch = trained(tmp_path, name, Aiming, {"policy.learn": learn}, 60)
+    goes_on = ~batch.steps.team_terminated[0]
+
+    def targets(reward, value):
+        policy.next_value = lambda rows: torch.full((len(rows.acts),), value)
+        steps = batch.steps._replace(team_reward=torch.full_like(batch.steps.team_reward, reward))
+        return policy.prepare(batch._replace(steps=steps)).target[goes_on].unique().tolist()
+
+    assert targets(7.0, 1e6) == pytest.approx([7 + 0.9 * 10 * (7 + bonus)])
+    assert targets(0.0, 1e6) == pytest.approx([0.9 * 10 * (7 + bonus)])  # a rare reward is not forgotten
+    assert targets(0.0, 60.0) == pytest.approx([54])
+    assert targets(0.0, -1e6) == pytest.approx([-9e5])
+
+
+@pytest.mark.parametrize("name", ["masac", "isac"])
+def test_a_ceiling_holds_critics_that_are_far_too_high_and_survives_a_resume(tmp_path, name):
+    """Rewards are at most 3, and the entropy bonus is next to nothing."""
+    learn = dict(value_norm=False, auto_alpha=False, alpha=1e-6)
+    means = {}
+    for has_ceiling in (False, True):
+        values = brief(name, {"policy.learn": learn | dict(value_ceiling=has_ceiling)})
+        with Trainer(values, env_fn=Aiming, out_dir=tmp_path / str(has_ceiling)) as trainer:
+            policy = trainer.policy
+            policy.targets["critics"].network.scale.mean.fill_(1e4)
+            means[has_ceiling] = trainer.step().metrics["target_mean"]
+            saved = policy.state_dict()
+    assert means[True] <= 30 and means[False] > 1000
+    policy._highest_pay = 0.0
+    policy.load_state_dict(saved)
+    assert 5 < policy.under_ceiling(torch.tensor(1e4), torch.zeros(1)) <= 30
 
 
 def test_each_deterministic_actor_climbs_the_first_critic_with_the_others_actions_as_taken(tmp_path):
@@ -413,6 +449,12 @@ def with_actions(space):
             {"policy.learn.auto_alpha": False, "policy.learn.target_entropy": 0},
             {},
             "auto_alpha is false",
+        ),
+        (
+            "masac",
+            {"policy.learn.value_ceiling": True, "policy.learn.discount_factor": 1},
+            {},
+            "discount_factor is 1",
         ),
         ("maddpg", {"policy.learn.noise_range.max": 0.1}, {}, "noise_sigma is 0"),
         ("maddpg", {"policy.collect.unroll_len": 4}, {}, "no network is recurrent"),

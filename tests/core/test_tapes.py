@@ -50,7 +50,7 @@ def tapes_of(policy):
         ("qplex", {}, tasks.Mortal),
         ("iql", {}, tasks.Nim),
         ("mappo", SPREAD | {"reward_model.type": "rnd", "threads": 2}, None),
-        ("masac", SPREAD | {"policy.model.critic_utilities": True}, None),
+        ("masac", SPREAD | {"policy.model.critic_utilities": True, "policy.learn.value_ceiling": True}, None),
         ("masac", CONTINUOUS | {"policy.nstep": 3, "policy.learn.auto_alpha": False}, None),
     ],
 )

@@ -8,10 +8,11 @@ Each algorithm supplies V' and its actors' step.
 
 import itertools
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from ding_marl.config import Component, choice, option
@@ -23,6 +24,7 @@ from ding_marl.model import TeamNetwork
 from ding_marl.model.auxiliary import collecting_losses
 from ding_marl.model.maqac import JointCritics, Squashed
 from ding_marl.model.shapes import OutputShape
+from ding_marl.model.tape import each_time
 from ding_marl.policy.actor_critic.replayed_rows import Rows, pick, rows_at
 from ding_marl.policy.base import Behavior, Policy, Update
 from ding_marl.policy.parts.replay import OffPolicyLearnOptions, TransitionOptions
@@ -39,6 +41,15 @@ class CentralQLearnOptions(OffPolicyLearnOptions):
     batch_size: int = option(256, "Steps in a gradient step; with recurrent chunks, on average.", ge=1)
     actor_update_freq: int = option(1, "Actors and targets move once in so many steps of the critics.", ge=1)
     grad_clip_value: float | None = option(10.0, "The largest gradient norm.", gt=0)
+    value_ceiling: bool = option(
+        False, "Keep the values in targets below what the highest reward so far would earn at every step."
+    )
+
+    @model_validator(mode="after")
+    def _ceiling_is_finite(self) -> Self:
+        if self.discount_factor == 1:
+            self.refuse_unused("discount_factor is 1", "value_ceiling")
+        return self
 
 
 class CentralQOptions(TransitionOptions):
@@ -99,6 +110,9 @@ class CentralQ(Policy):
         self.cost_critics: dict[str, CostCritics] = {}
         self._updates = 0
         self.add_state("updates", self, "_updates")
+        self._highest_pay = 0.0  # of one step or n-step return, in the critics' units
+        if learn.value_ceiling:
+            self.add_state("highest_pay", self, "_highest_pay")
 
         widths = [g.action.choices + g.action.continuous for g in groups for _ in g.agents]
         self.edges = [0, *itertools.accumulate(widths)]  # of each agent's columns in the joint action
@@ -141,6 +155,23 @@ class CentralQ(Policy):
     def reward_unit(self) -> float:
         """The amount of reward that the critics count as 1."""
         return 1.0
+
+    def highest_bonus(self) -> Tensor | float:
+        """The most that V' adds to the critics' value."""
+        return 0.0
+
+    def under_ceiling(self, value: Tensor, reward: Tensor) -> Tensor:
+        """`value`, but with `value_ceiling` no more than `reward` and all earlier ones could add up to."""
+        learn = self.options.learn
+        if not learn.value_ceiling:
+            return value
+        pay = reward.max().clamp(min=0) + self.highest_bonus()
+
+        def note() -> None:
+            self._highest_pay = max(self._highest_pay, float(pay))
+
+        each_time(note, changes_state=False)  # doing it twice changes nothing
+        return value.minimum(self.fresh(lambda: self._highest_pay / (1 - learn.discount_factor)))
 
     def update(self, batch: Batch) -> Update:
         actors_turn = (self._updates + 1) % self.options.learn.actor_update_freq == 0
@@ -219,7 +250,7 @@ class CentralQ(Policy):
             one_hot(a, g.action.branches) for g, a in zip(self.spec.groups, pick(steps.action, places[0]))
         ]
         reward = returns.reward / self.fresh(self.reward_unit)
-        target = reward + returns.discount * self.next_value(following)
+        target = reward + returns.discount * self.under_ceiling(self.next_value(following), reward)
         for name, value in self.next_cost_values(following).items():
             costs[name] = costs[name] + returns.discount * value
         return Samples(rows, rows.joint(taken), target, item, costs)

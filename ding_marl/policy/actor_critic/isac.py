@@ -152,6 +152,7 @@ class ISAC(SoftActorCritic):
         if cost is None:
             value = value + self.alpha() * drawn_entropy(draws, following._replace(acts=goes_on))
             paid = paid / self.fresh(self.reward_unit)
+            value = self.under_ceiling(value, paid)
         target = paid + returns.discount * value
         # One row is valued for each item, so an agent that was cut short before it has no target.
         return rows, target, observed.alive[0] & ((returns.row == last[:, None]) | (returns.discount == 0))

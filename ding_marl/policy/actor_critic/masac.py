@@ -129,6 +129,11 @@ class SoftActorCritic(CentralQ):
         draws = self.draw(self.actors, rows, self.spec.groups)
         return self.target_value(rows, joint_draw(draws, rows)) + drawn_entropy(draws, rows) @ self.alpha()
 
+    def highest_bonus(self) -> Tensor:
+        alpha = self.alpha()
+        bonuses = [_most_entropy(group) * alpha[group.span].sum() for group in self.spec.groups]
+        return sum(bonuses[1:], bonuses[0])
+
     def next_cost_values(self, rows: Rows) -> dict[str, Tensor]:
         if not self.cost_critics:
             return {}
@@ -233,12 +238,17 @@ class SoftActorCritic(CentralQ):
         if not any(group.action.branches for group in self.spec.groups):
             learn.refuse_unused("no agent has discrete actions", "target_entropy_ratio")
         for group in self.spec.groups:
-            most = math.log(math.prod(group.action.branches)) + group.action.continuous * math.log(2)
+            most = _most_entropy(group)
             if learn.target_entropy is not None and learn.target_entropy > most:
                 raise ConfigError(
                     f"policy.learn.target_entropy is {learn.target_entropy}, but agent {group.agents[0]!r} "
                     f"has {most:.3f} when it acts uniformly, and can have no more. Lower it, or remove it."
                 )
+
+
+def _most_entropy(group: Group) -> float:
+    """That of a uniform action."""
+    return math.log(math.prod(group.action.branches)) + group.action.continuous * math.log(2)
 
 
 def joint_draw(draws: Sequence[Draw], rows: Rows) -> Tensor:

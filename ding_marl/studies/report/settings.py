@@ -30,6 +30,7 @@ AS_IN_FIRST_RELEASE = [
     ("policy.team_spirit_steps", 0),
     ("policy.learn.advantage_from_return", False),
     ("policy.learn.probability_floor", 0),
+    ("policy.learn.value_ceiling", False),
 ]
 
 

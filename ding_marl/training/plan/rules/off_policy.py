@@ -107,6 +107,10 @@ def actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "what a choice is worth shows soonest in the agent's own view",
             {"policy.model.critic_utilities": True},
         )
+        planner.decide(
+            "the value of a joint choice that was never tried can feed on itself",
+            {"policy.learn.value_ceiling": True},
+        )
         if _must_search(planner, traits):
             planner.decide(
                 "random play hardly ever finds a reward, so exploration should last",
