@@ -17,6 +17,8 @@ _KL_ONCE, _KL_LASTING = 1.0, 0.2
 _ON_OWN_REWARDS = ("ippo", "iql", "isac")
 _BLIND = "Check that observations show what the reward depends on; then try a larger max_env_step."
 _UNSURE = "`ding-marl eval` with more --episodes can tell, beside --actor random."
+_CIRCLES = "It may go round in circles. Try `ding-marl eval --sample`, and policy.eval.actions=better."
+_NO_GAIN_BY_SAMPLING = "Sampled actions have not scored clearly better either. Try a larger max_env_step."
 _SELFISH = "Agents on their own rewards may harm each other. Try policy.type=mappo, or a larger max_env_step."
 
 _Score = tuple[float, float]  # a mean, and its standard error
@@ -132,7 +134,7 @@ class _Run:
                 "greedy play is stuck",
                 f"the team returns {trained[0]:.4g} in training, but {evaluated[0]:.4g} in evaluation, "
                 "which is no better than a random team",
-                "It may go round in circles. Try `ding-marl eval --sample`, and policy.eval.actions=better.",
+                _NO_GAIN_BY_SAMPLING if self.config.get("policy.eval.actions") == "better" else _CIRCLES,
             )
 
     def _rose_clearly(self) -> bool:

@@ -78,6 +78,16 @@ def test_greedy_play_with_no_lead_is_named_though_its_gap_to_training_is_unsure(
     assert [symptom.name for symptom in find_symptoms(rows, CONFIG, random, False)] == expected
 
 
+@pytest.mark.parametrize(("actions", "key"), [("greedy", "eval.actions=better"), ("better", "max_env_step")])
+def test_stuck_play_is_not_told_to_try_what_the_run_has_tried(actions, key):
+    rows = [
+        {"env_step": 1000 * (row + 1), "train/mean_return": 9, "eval/returns": [0, 0]} for row in range(9)
+    ]
+    settings = CONFIG | {"policy": CONFIG["policy"] | {"eval": {"actions": actions}}}
+    (symptom,) = find_symptoms(rows, settings, RANDOM, True)
+    assert symptom.remedy.endswith(f"{key}.")
+
+
 @pytest.mark.parametrize(("score", "is_explained"), [(-1, False), (4, False), (6, True)])
 def test_a_lead_over_few_random_episodes_is_called_unsure(score, is_explained):
     rows = [{"env_step": 1000 * (row + 1), "train/mean_return": score} for row in range(100)]
