@@ -76,8 +76,17 @@ class Replay:
         self._sampled, weight = self._draw(self._store.items_for(size), env_step)
         return self._store.take(self._sampled)._replace(weight=self._store.place(weight))
 
-    def samples(self, count: int, size: int, env_step: int) -> Iterator[Batch]:
-        """As `count` calls of `sample`, but faster. Items are drawn ahead, so `report` cannot steer them."""
+    def report(self, errors: Any) -> None:
+        """Take note of the mean absolute TD error of each item of the last sample; NaN if not yet known."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._store.state_dict() | {"rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._store.load_state_dict(state)
+        self._rng.bit_generator.state = state["rng"]
+
+    def _samples_ahead(self, count: int, size: int, env_step: int) -> Iterator[Batch]:
         store = self._store
         while count:
             items, counts = store.items_for(size), dict(store.counts)
@@ -88,16 +97,6 @@ class Replay:
                 yield batch._replace(weight=store.place(weight))
                 if store.counts != counts:  # the items drawn ahead may be gone
                     break
-
-    def report(self, errors: Any) -> None:
-        """Take note of the mean absolute TD error of each item of the last sample; NaN if not yet known."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._store.state_dict() | {"rng": self._rng.bit_generator.state}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._store.load_state_dict(state)
-        self._rng.bit_generator.state = state["rng"]
 
     def _draw(self, size: int, env_step: int) -> tuple[np.ndarray, np.ndarray]:
         numbers = self._rng.integers(self._store.counts["oldest"], self._store.counts["items"], size)
@@ -112,6 +111,13 @@ class Replay:
                 "policy.other.replay_buffer.replay_buffer_size to "
                 f"{int(self.capacity * 0.5 * available / self.nbytes):,} or less."
             )
+
+
+def samples_of(replay: Replay, count: int, size: int, env_step: int) -> Iterator[Batch]:
+    """What `count` calls of `replay.sample` give. A uniform replay draws them ahead, which is faster."""
+    if type(replay) is Replay:
+        return replay._samples_ahead(count, size, env_step)
+    return (replay.sample(size, env_step) for _ in range(count))  # `report` may steer each next draw
 
 
 class PrioritizedOptions(ReplayOptions):

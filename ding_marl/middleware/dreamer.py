@@ -8,7 +8,7 @@ import torch
 
 from ding_marl.data import Batch, tree
 from ding_marl.data.meter import Meter
-from ding_marl.data.replay import ReplayOptions
+from ding_marl.data.replay import ReplayOptions, samples_of
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.middleware.context import Context
@@ -116,5 +116,6 @@ class Dreamer:
         seed = np.random.SeedSequence(self._rng.integers(2**63))
         replay = make_replay(options, policy.recurrent, rollout, policy.device, seed)
         replay.add(rollout)
-        for _ in range(max(steps // _STEPS_FOR_AN_UPDATE, 1)):
-            yield on_device(replay.sample(options.learn.batch_size, policy.env_step), policy.device)
+        count = max(steps // _STEPS_FOR_AN_UPDATE, 1)
+        for sample in samples_of(replay, count, options.learn.batch_size, policy.env_step):
+            yield on_device(sample, policy.device)

@@ -7,7 +7,7 @@ import torch
 
 from ding_marl.data import Batch
 from ding_marl.data.meter import Meter
-from ding_marl.data.replay import Replay
+from ding_marl.data.replay import Replay, samples_of
 from ding_marl.errors import RunError, notice
 from ding_marl.middleware.collector import quota_of
 from ding_marl.middleware.context import Context
@@ -98,12 +98,7 @@ class Learner:
         learn = self._learn
         if not len(replay) or ctx.env_step < learn.learning_starts:
             return
-        count, size = learn.update_per_collect, learn.batch_size
-        if type(replay) is Replay:
-            samples = replay.samples(count, size, ctx.env_step)
-        else:  # each draw may depend on the errors of the last
-            samples = (replay.sample(size, ctx.env_step) for _ in range(count))
-        for sample in samples:
+        for sample in samples_of(replay, learn.update_per_collect, learn.batch_size, ctx.env_step):
             batch = on_device(sample, self._policy.device)
             yield batch if self._scales is None else self._scales.limit(batch)
 

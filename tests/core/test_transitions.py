@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ding_marl.data import tree
-from ding_marl.data.replay import PrioritizedReplay, Replay, ReplayOptions
+from ding_marl.data.replay import PrioritizedReplay, Replay, ReplayOptions, samples_of
 from ding_marl.data.sum_tree import SumTree
 from ding_marl.data.transition_store import TransitionSpec
 from ding_marl.policy.acting import to_device
@@ -63,7 +63,7 @@ def test_batches_drawn_ahead_are_those_drawn_in_turn(item, count, size):
     """Small batches differ in length, and large ones are drawn in several goes."""
     ahead, in_turn = (filled([2, 9, 13], 7, 6, item, period=2) for _ in range(2))
     np.testing.assert_equal(
-        [tree.arrays(batch) for batch in ahead.samples(count, size, 0)],
+        [tree.arrays(batch) for batch in samples_of(ahead, count, size, 0)],
         [tree.arrays(in_turn.sample(size, 0)) for _ in range(count)],
     )
     assert ahead.state_dict()["rng"] == in_turn.state_dict()["rng"]
@@ -73,10 +73,19 @@ def test_batches_drawn_ahead_follow_a_replay_that_is_added_to_meanwhile():
     first, *later = stream([4], 20, 4)
     replay = Replay(ReplayOptions(replay_buffer_size=20), first, TransitionSpec(3), np.random.SeedSequence(0))
     replay.add(first)
-    for number, batch in enumerate(replay.samples(3, 200, 0)):
+    for number, batch in enumerate(samples_of(replay, 3, 200, 0)):
         assert max(episode for _, episode, *_ in sequences(batch)) == 5 * number + 4
         replay.add(later[number])
     assert number == 2
+
+
+def test_each_prioritized_batch_follows_the_errors_of_the_one_before():
+    replay = filled([10], 10, 1, TransitionSpec(), kind=PrioritizedReplay, alpha=1.0)
+    batches = samples_of(replay, 2, 200, 0)
+    times = torch.tensor([first for _, _, first, *_ in sequences(next(batches))])
+    replay.report(1e6 * (times == 3))
+    assert len(times.unique()) == 10
+    assert {first for _, _, first, *_ in sequences(next(batches))} == {3}
 
 
 def test_a_copy_that_idles_after_its_episode_adds_nothing():
