@@ -215,6 +215,14 @@ def test_values_in_targets_stay_under_what_the_highest_reward_so_far_allows(tmp_
     assert targets(0.0, -1e6) == pytest.approx([-9e5])
 
 
+def test_a_ceiling_on_own_values_counts_one_agent_s_bonus(tmp_path):
+    """The widest action has two dimensions."""
+    learn = dict(value_ceiling=True, value_norm=False, auto_alpha=False, alpha=0.25)
+    policy, _ = trained(tmp_path, "isac", Aiming, {"policy.learn": learn})
+    ceiling = policy.under_ceiling(torch.tensor(1e6), torch.tensor([7.0]))
+    assert ceiling.item() == pytest.approx(10 * (7 + 0.25 * 2 * math.log(2)))
+
+
 @pytest.mark.parametrize("name", ["masac", "isac"])
 def test_a_ceiling_holds_critics_that_are_far_too_high_and_survives_a_resume(tmp_path, name):
     """Rewards are at most 3, and the entropy bonus is next to nothing."""

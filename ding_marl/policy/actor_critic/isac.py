@@ -20,7 +20,7 @@ from ding_marl.envs import EnvSpec
 from ding_marl.errors import ConfigError
 from ding_marl.model.auxiliary import collecting_losses
 from ding_marl.model.team import AgentNetworks
-from ding_marl.policy.actor_critic.masac import MASACOptions, SoftActorCritic, drawn_entropy
+from ding_marl.policy.actor_critic.masac import MASACOptions, SoftActorCritic, drawn_entropy, most_entropy
 from ding_marl.policy.actor_critic.replayed_rows import Rows, pick, rows_at
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.rl import masked_mean
@@ -82,6 +82,10 @@ class ISAC(SoftActorCritic):
 
     def rewards_paid(self, rollout: Batch) -> Tensor:
         return rollout.steps.reward[rollout.observed.alive[:-1] & rollout.steps.valid[..., None]]
+
+    def highest_bonus(self) -> Tensor:
+        alpha = self.alpha()  # each agent's value holds its own bonus alone
+        return torch.cat([most_entropy(group) * alpha[group.span] for group in self.spec.groups]).max()
 
     def _learn(self, batch: Batch, actors_turn: bool) -> tuple[Tensor, Tensor | None]:
         scale = self.critics.scale

@@ -131,7 +131,7 @@ class SoftActorCritic(CentralQ):
 
     def highest_bonus(self) -> Tensor:
         alpha = self.alpha()
-        bonuses = [_most_entropy(group) * alpha[group.span].sum() for group in self.spec.groups]
+        bonuses = [most_entropy(group) * alpha[group.span].sum() for group in self.spec.groups]
         return sum(bonuses[1:], bonuses[0])
 
     def next_cost_values(self, rows: Rows) -> dict[str, Tensor]:
@@ -238,7 +238,7 @@ class SoftActorCritic(CentralQ):
         if not any(group.action.branches for group in self.spec.groups):
             learn.refuse_unused("no agent has discrete actions", "target_entropy_ratio")
         for group in self.spec.groups:
-            most = _most_entropy(group)
+            most = most_entropy(group)
             if learn.target_entropy is not None and learn.target_entropy > most:
                 raise ConfigError(
                     f"policy.learn.target_entropy is {learn.target_entropy}, but agent {group.agents[0]!r} "
@@ -246,7 +246,7 @@ class SoftActorCritic(CentralQ):
                 )
 
 
-def _most_entropy(group: Group) -> float:
+def most_entropy(group: Group) -> float:
     """That of a uniform action."""
     return math.log(math.prod(group.action.branches)) + group.action.continuous * math.log(2)
 
