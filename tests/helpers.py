@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[1]
 POLICIES = ("qmix", "vdn", "iql", "happo", "mappo", "ippo")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
+GLIDING = {"env.env_id": "mpe/simple_spread", "env.kwargs.continuous_actions": True}
+
 
 def config(policy, settings=None):
     """With the defaults as they are declared. `planned` gives what a user gets."""
@@ -54,6 +56,13 @@ def rollouts(values, out_dir, iterations=1, **arguments):
             ctx.stop()
 
     return serial_pipeline(values, stages=[keep], out_dir=out_dir, **arguments), kept
+
+
+def gaussian_noise(rollout):
+    """[T, B, n, K] how many deviations the first group's continuous actions were from their means."""
+    action, output = np.asarray(rollout.steps.action[0]), np.asarray(rollout.output[0])
+    mean, log_sigma = np.split(output, 2, -1)
+    return (action - mean) / np.exp(log_sigma)
 
 
 def tensors(record):

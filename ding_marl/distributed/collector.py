@@ -21,6 +21,7 @@ from ding_marl.middleware import Context
 from ding_marl.middleware.collector import Collector, conditions_of, note_restarts, quota_of
 from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Played, Quota, allocate_rollout, played_as_state, played_from_state
+from ding_marl.policy.acting import player_for
 
 if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
@@ -74,7 +75,8 @@ class RayCollector(Collector):
         )
         self._policy, self._options, self._seed = policy, options, trainer.seed_for("collector")
         try:
-            recipe = Recipe(make_runner, policy.actor().network, policy.options.fused)
+            make_player = player_for(policy.options.collect)
+            recipe = Recipe(make_runner, make_player, policy.actor().network, policy.options.fused)
             self._recipe: Any = cloudpickle.dumps(recipe)
         except Exception as error:
             raise ConfigError(

@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
     """Sent to each worker once."""
 
     make_runner: MakeRunner
+    make_player: Callable[..., NetworkPlayer]
     acting: ActingNetwork
     fused: bool
 
@@ -66,13 +67,13 @@ class RolloutWorker:
         """Gives the node that it is on."""
         files.install(self._copies)
         keep_to(numbers)
-        make_runner, acting, fused = pickle.loads(recipe)
+        make_runner, make_player, acting, fused = pickle.loads(recipe)
         Backend(False, fused).accelerate(acting)
         threadpoolctl.threadpool_limits(1)
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
         self._runner = make_runner(quota.copies, _seed_globals(seed))
-        self._rollouts = Rollouts(NetworkPlayer(acting, quota.copies, seed=seed), self._runner, quota)
+        self._rollouts = Rollouts(make_player(acting, quota.copies, None, seed), self._runner, quota)
         return ray.get_runtime_context().get_node_id()
 
     def _play(self, pickled_orders: bytes, pace: float) -> bytes:

@@ -15,7 +15,7 @@ from ding_marl.middleware.context import Context
 from ding_marl.middleware.rollout_check import RolloutCheck
 from ding_marl.middleware.rollouts import Conditions, Played, Quota, Rollouts
 from ding_marl.policy import Policy, PolicyOptions
-from ding_marl.policy.acting import NetworkPlayer
+from ding_marl.policy.acting import player_for
 from ding_marl.registry import POLICY_REGISTRY
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Collector:
     def __init__(self, trainer: "Trainer") -> None:
         policy, self._check = trainer.policy, RolloutCheck()
         self.quota = quota_of(policy)
-        player = NetworkPlayer(
+        player = player_for(policy.options.collect)(
             policy.acting,
             self.quota.copies,
             policy.exploration,

@@ -134,16 +134,13 @@ class Rollouts:
 
     def state_dict(self) -> dict[str, Any]:
         running = self._running and not self._quota.n_episode and not self._runner.abandoned
-        return {
-            "rng": self.player.rng.bit_generator.state,
-            "memory": self.player.memory,
+        return self.player.state_dict() | {
             "running": running,
             "runner": self._runner.state_dict() if running else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.player.rng.bit_generator.state = state["rng"]
-        tree.restore(self.player.memory, [state["memory"]])
+        self.player.load_state_dict(state)
         self._running = state["runner"] is not None
         if self._running:
             self._runner.load_state_dict(state["runner"])

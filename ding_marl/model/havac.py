@@ -29,7 +29,14 @@ from ding_marl.rl.distributions import mask_scores
 
 class HAVACOptions(ModelOptions):
     roles = ("policy", "team", "per_agent", "local")
-    actor_keys = ("actor_head_hidden_size", "actor_head_layer_num", "sigma_type", "bound_type", "equal_init")
+    actor_keys = (
+        "actor_head_hidden_size",
+        "actor_head_layer_num",
+        "sigma_type",
+        "initial_sigma",
+        "bound_type",
+        "equal_init",
+    )
 
     encoder_hidden_size_list: Sizes = option(
         [64, 64], "Widths of the encoders' layers; the recurrent layer has the last.", min_length=1
@@ -41,6 +48,9 @@ class HAVACOptions(ModelOptions):
     sigma_type: Literal["independent", "happo"] = option(
         "independent",
         "A continuous action's deviation: a free parameter, or `happo` for one bounded by a sigmoid.",
+    )
+    initial_sigma: float | None = option(
+        None, "The `independent` deviation at first, where the bounds are ±1. Default: 0.61.", ge=0.01, le=1
     )
     bound_type: Literal["tanh"] | None = option(
         None, "`tanh` keeps the mean of a continuous action within its bounds."
@@ -56,13 +66,19 @@ class HAVACOptions(ModelOptions):
                 self.refuse_unused(f"{role}_head_layer_num is 0", f"{role}_head_hidden_size")
         return self
 
+    @model_validator(mode="after")
+    def _sigma_is_free(self) -> Self:
+        if self.sigma_type != "independent":
+            self.refuse_unused(f"sigma_type is {self.sigma_type}", "initial_sigma")
+        return self
+
     def build(self, role: Role) -> AgentNetworks:
         slices = role.slices(self.agent_id)
         shapes = [role.shapes(served) for served in slices]
         if role.is_critic:
             return AgentNetworks([self.critic(inputs) for inputs, _ in shapes], slices)
         if not any(output.continuous for output in role.outputs):
-            self.refuse_unused("no agent has continuous actions", "sigma_type", "bound_type")
+            self.refuse_unused("no agent has continuous actions", "sigma_type", "initial_sigma", "bound_type")
         return AgentNetworks(self.actors(shapes), slices)
 
     def whole(self, actor: Any, critic: Any, roles: tuple[Role, Role]) -> "HAVAC":
@@ -75,7 +91,7 @@ class HAVACOptions(ModelOptions):
             if self.equal_init and first < len(built):
                 built.append(copy.deepcopy(built[first]))
                 continue
-            gaussian = GaussianHead(output, self.sigma_type, self.bound_type)
+            gaussian = GaussianHead(output, self.sigma_type, self.bound_type, self.initial_sigma)
             head = [self.actor_head_hidden_size] * self.actor_head_layer_num
             size = sum(output.branches) + output.continuous
             built.append(self._network(inputs, head, size, 0.01, gaussian if output.continuous else None))

@@ -274,7 +274,11 @@ class GaussianHead(nn.Module):
     """Completes an actor's scores and means with a learned log deviation for each continuous dimension."""
 
     def __init__(
-        self, shape: OutputShape, sigma_type: str = "independent", bound_type: str | None = None
+        self,
+        shape: OutputShape,
+        sigma_type: str = "independent",
+        bound_type: str | None = None,
+        initial_sigma: float | None = None,
     ) -> None:
         super().__init__()
         if sigma_type not in ("independent", "happo"):
@@ -284,7 +288,8 @@ class GaussianHead(nn.Module):
         self.choices = sum(shape.branches)
         self.is_sigmoid = sigma_type == "happo"
         self.is_bounded = bound_type == "tanh"
-        self.raw_sigma = nn.Parameter(torch.full((shape.continuous,), 1.0 if self.is_sigmoid else -0.5))
+        log_sigma = -0.5 if initial_sigma is None else math.log(initial_sigma)
+        self.raw_sigma = nn.Parameter(torch.full((shape.continuous,), 1.0 if self.is_sigmoid else log_sigma))
 
     def forward(self, x: Tensor) -> Tensor:
         scores, mean = x[..., : self.choices], x[..., self.choices :]

@@ -1,5 +1,7 @@
 """Everything that is needed to act, and nothing that is only needed to learn."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +18,12 @@ from ding_marl.model.devices import state_on_cpu
 from ding_marl.model.inputs import Scaling, normalizer_for
 from ding_marl.model.precision import in_float32
 from ding_marl.model.team import AutoregressiveNetwork
+from ding_marl.policy.options import CollectOptions
 from ding_marl.rl.distributions import join, one_hot
 
 # From a group's number, some of its members and their output [B, m, O], to their actions [B, m, K].
 Choose = Callable[[int, slice, Tensor], Tensor]
+_ALL = slice(None)
 
 
 class ActingNetwork(nn.Module):
@@ -65,7 +69,7 @@ class ActingNetwork(nn.Module):
             outputs, actions, hidden = self._decide_in_order(self.network, obs, acts, memory, choose)
         else:
             outputs, hidden = self(obs, acts, memory)
-            actions = [choose(number, slice(None), output) for number, output in enumerate(outputs)]
+            actions = [choose(number, _ALL, output) for number, output in enumerate(outputs)]
         return outputs, actions, self.remember(memory, hidden, actions, acts) if self.memory_size else memory
 
     def remember(self, memory: Tensor, hidden: Tensor, actions: Sequence[Tensor], acts: Tensor) -> Tensor:
@@ -195,7 +199,7 @@ class NetworkPlayer:
 
         def choose(number: int, members: slice, output: Tensor) -> Tensor:
             mask = tree.index(observed.mask[number], (slice(None), members))
-            action = self._choose(self.acting.spec.groups[number], output.cpu().numpy(), mask)
+            action = self._choose(self.acting.spec.groups[number], output.cpu().numpy(), mask, members)
             return to_device(action, self._device)
 
         with torch.inference_mode(), in_float32:
@@ -204,7 +208,16 @@ class NetworkPlayer:
             self.outputs, actions, self.memory = tree.map_arrays(lambda each: each.cpu().numpy(), decided)  # type: ignore[assignment]
         return actions  # type: ignore[return-value]
 
-    def _choose(self, group: Group, output: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    def state_dict(self) -> dict[str, Any]:
+        return {"rng": self.rng.bit_generator.state, "memory": self.memory}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["rng"]
+        tree.restore(self.memory, [state["memory"]])
+
+    def _choose(
+        self, group: Group, output: np.ndarray, mask: np.ndarray | None, members: slice = _ALL
+    ) -> np.ndarray:
         return self.exploration.choose(output, mask, group.action, self.rng, self.env_step)
 
 
@@ -234,9 +247,49 @@ class SamplingPlayer(NetworkPlayer):
         for copy, seed in zip(indices, () if seeds is None else seeds):
             self._rngs[copy] = np.random.default_rng([seed, 0xD4A3])
 
-    def _choose(self, group: Group, output: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    def _choose(
+        self, group: Group, output: np.ndarray, mask: np.ndarray | None, members: slice = _ALL
+    ) -> np.ndarray:
         choose = self.exploration.choose
         rows = [tree.index((output, mask), slice(copy, copy + 1)) for copy in range(len(output))]
         return np.concatenate(
             [choose(*row, group.action, rng, self.env_step) for row, rng in zip(rows, self._rngs)]
         )
+
+
+class CorrelatedPlayer(NetworkPlayer):
+    """The noise of a continuous action carries over from step to step, and keeps its variance."""
+
+    def __init__(self, correlation: float, acting: ActingNetwork, num_envs: int, *rest: Any) -> None:
+        super().__init__(acting, num_envs, *rest)
+        self._kept, self._fresh = correlation, math.sqrt(1 - correlation**2)
+        widest = max(group.action.continuous for group in acting.spec.groups)
+        self._noise = np.zeros((num_envs, acting.spec.agent_num, widest), np.float32)  # in deviations
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        super().reset(indices)
+        self._noise[indices] = self.rng.standard_normal(self._noise[indices].shape, np.float32)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"noise": self._noise}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        tree.restore(self._noise, [state["noise"]])
+
+    def _choose(
+        self, group: Group, output: np.ndarray, mask: np.ndarray | None, members: slice = _ALL
+    ) -> np.ndarray:
+        action = super()._choose(group, output, mask)
+        if size := group.action.continuous:
+            mean, sigma = output[..., -2 * size : -size], np.exp(output[..., -size:])
+            noise = self._noise[:, group.span][:, members, :size]
+            noise[:] = self._kept * noise + self._fresh * (action[..., -size:] - mean) / sigma
+            action[..., -size:] = mean + sigma * noise
+        return action
+
+
+def player_for(collect: CollectOptions) -> Callable[..., NetworkPlayer]:
+    """What makes the player that collects, from the arguments of `NetworkPlayer`."""
+    correlation = getattr(collect, "noise_correlation", 0)
+    return functools.partial(CorrelatedPlayer, correlation) if correlation else NetworkPlayer

@@ -72,6 +72,9 @@ def test_a_zoo_config_loads_by_name_by_path_and_as_printed(cli, name):
         ("spread_qmix policy.collect.n_episode=2", ["n_sample and n_episode"]),
         ("spread_mappo policy.model.actor_head_hidden_size=9", ["actor_head_layer_num is 0"]),
         ("spread_mappo policy.model.sigma_type=happo", ["'sigma_type' is set but unused"]),
+        ("spread_mappo policy.model.initial_sigma=1", ["'initial_sigma' is set but unused", "continuous"]),
+        ("halfcheetah_2x3_happo policy.model.initial_sigma=1", ["unused, because sigma_type is happo"]),
+        ("spread_mappo policy.collect.noise_correlation=0.5", ["'noise_correlation' is set but unused"]),
         # Values.
         ("spread_qmix policy.learn.discount_factor=1.5", ["policy.learn.discount_factor", "1.5"]),
         ("spread_qmix policy.learn.learning_rate=.nan", ["policy.learn.learning_rate", "finite"]),

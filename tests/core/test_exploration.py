@@ -7,6 +7,7 @@ from gymnasium import spaces
 from ding_marl.envs.codec import ActionCodec
 from ding_marl.envs.spaces import describe_action
 from ding_marl.exploration import EpsilonGreedy, EpsilonOptions, Exploration, Sampling, SoftQ
+from tests.helpers import GLIDING, brief, gaussian_noise, rollouts
 
 DRAWS = 20_000
 
@@ -82,3 +83,27 @@ def test_continuous_draws_have_the_given_mean_and_deviation():
 )
 def test_schedules(options, expected):
     assert [EpsilonOptions(**options).at(step) for step in (0, 50, 100, 200)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "correlation"), [("mappo", 0), ("mappo", 0.5), ("happo", 0.8), ("mat", 0.5)]
+)
+def test_noise_carries_over_within_an_episode_and_keeps_its_variance(tmp_path, name, correlation):
+    settings = {
+        "env.collector_env_num": 64,
+        "policy.collect.n_sample": 64 * 26,  # an episode, and the first step of the next
+        "policy.collect.noise_correlation": correlation,
+        "policy.learn.epoch_per_collect": 1,
+    }
+    noise = gaussian_noise(rollouts(brief(name, GLIDING | settings), tmp_path)[1][0])
+    assert noise.var((1, 2, 3)) == pytest.approx(np.ones(26), abs=0.2)
+    assert (noise[:24] * noise[1:25]).mean() == pytest.approx(correlation, abs=0.04)
+    assert (noise[:23] * noise[2:25]).mean() == pytest.approx(correlation**2, abs=0.04)
+    assert (noise[24] * noise[25]).mean() == pytest.approx(0, abs=0.12)
+    assert (noise[:, :, 0] * noise[:, :, 1]).mean() == pytest.approx(0, abs=0.08)
+
+
+@pytest.mark.parametrize(("sigma", "expected"), [(None, 0.6065), (1, 1), (0.2, 0.2)])
+def test_the_first_actions_have_the_initial_deviation(tmp_path, sigma, expected):
+    _, (first,) = rollouts(brief("mappo", GLIDING | {"policy.model.initial_sigma": sigma}), tmp_path)
+    assert np.exp(first.output[0][..., 5:]) == pytest.approx(expected, abs=1e-4)

@@ -34,6 +34,11 @@ class Sliders(tasks.Crowd):
         return -abs(float(actions[agent][0]) - self.cue[agent] / 5)
 
 
+class LateSliders(Sliders):
+    def pay(self, agent, actions):
+        return super().pay(agent, actions) * (self.t == self.length - 1)
+
+
 class Grids(tasks.Task):
     side = 7
 
@@ -216,6 +221,20 @@ def test_separate_actors_and_own_rewards_get_more_care_where_rewards_are_rare(tm
 def test_gaussian_actors_take_smaller_steps_than_their_critics(tmp_path, settings, budget, expected):
     plan = plan_of(tmp_path, "mappo", settings, budget, env_fn=Sliders)
     assert (plan["policy.learn.learning_rate"], plan["policy.learn.critic_learning_rate"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "expected"),
+    [
+        (LateSliders, {}, (1, 0.5)),
+        (LateSliders, {"policy.model.sigma_type": "happo"}, (None, 0.5)),
+        (LateSliders, {"env.action_bins": 3}, (None, 0)),
+        (Sliders, {}, (None, 0)),
+    ],
+)
+def test_long_returns_get_wide_and_lasting_noise(tmp_path, env, settings, expected):
+    plan = plan_of(tmp_path, "mappo", settings, env_fn=env)
+    assert (plan["policy.model.initial_sigma"], plan["policy.collect.noise_correlation"]) == expected
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import torch
 from ray_tasks import Paced, Tagged, check_transitions, tags_and_steps
 
 from ding_marl import ConfigError, EnvError, load_actor, load_metrics, resume, serial_pipeline, sweep
-from tests.helpers import POLICIES, brief, rollouts, same_weights, tensors
+from tests.helpers import GLIDING, POLICIES, brief, gaussian_noise, rollouts, same_weights, tensors
 from tests.runs.released import check_opens_whole
 from tests.tasks import Memory, Nim
 
@@ -110,6 +110,15 @@ def test_overlap_is_one_iteration_stale_and_resumes_exactly(tmp_path):
     assert witness.played_by() == [[0], [0], [1], [2], [3], [4]]
     assert same_weights(resume(tmp_path / "resumed").modules, whole.modules)
     assert load_metrics(whole.run_dir)[-1]["curiosity/intrinsic_reward"] > 0
+
+
+@pytest.mark.slow
+def test_workers_draw_correlated_noise(tmp_path):
+    settings = GLIDING | {"policy.collect.noise_correlation": 0.8, "policy.collect.n_sample": 100}
+    witness = Witness()
+    serial_pipeline(on_ray("mappo", 1, settings), stages=[witness], max_env_step=100, out_dir=tmp_path)
+    noise = gaussian_noise(witness.rollouts[0])
+    assert (noise[:-1] * noise[1:]).mean() / noise.var() == pytest.approx(0.8, abs=0.1)
 
 
 @pytest.mark.slow

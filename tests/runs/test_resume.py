@@ -16,7 +16,7 @@ from ding_marl.config.options import flatten
 from ding_marl.runs.checkpoint import read_checkpoint
 from dizoo.benchmarks import kills
 from tests import tasks
-from tests.helpers import brief, command, same_weights
+from tests.helpers import GLIDING, brief, command, same_weights
 from tests.runs.small import Crash, at, crash, game, untimed
 
 SPREAD = {
@@ -42,6 +42,7 @@ RUNS = {
         SPREAD
         | {"policy.model.lstm_type": "lstm", "policy.learn.batch_size": 32, "policy.critic": "per_agent"},
     ),
+    "correlated_noise": brief("mappo", SPREAD | GLIDING | {"policy.collect.noise_correlation": 0.5}),
     "icm": brief("qmix", SPREAD | {"reward_model": dict(type="icm", decay=500)}),
     "rnd": brief(
         "ippo", SPREAD | {"env.env_id": "sparse/switch_door", "reward_model": dict(type="rnd", scope="team")}

@@ -83,6 +83,13 @@ class PPOLearnOptions(OnPolicyLearnOptions):
 
 class GAECollectOptions(CollectOptions):
     gae_lambda: float = option(0.9, "0 trusts the critic fully, and 1 not at all.", ge=0, le=1)
+    noise_correlation: float = option(
+        0.0,
+        "Between the noises of a continuous action in successive steps, while collecting. Above 0, a push "
+        "in one direction lasts longer.",
+        ge=0,
+        lt=1,
+    )
 
 
 class OnPolicyOptions(PolicyOptions):
@@ -165,6 +172,9 @@ class OnPolicy(Policy):
     options: OnPolicyOptions
 
     def build(self) -> Behavior:
+        collect = self.options.collect
+        if isinstance(collect, GAECollectOptions) and not any(g.action.continuous for g in self.spec.groups):
+            collect.refuse_unused("no agent has continuous actions", "noise_correlation")
         self.critics: dict[str, Critic] = {}
         self._further: dict[str, FurtherReward] = {}
         self._speaking = _speaking_groups(getattr(self.options.learn, "speakers", ()), self.spec.groups)

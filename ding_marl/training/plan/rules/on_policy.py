@@ -76,6 +76,11 @@ def _updates(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_se
     )
     if far_sighted:
         planner.decide("layer norm steadies learning from noisy returns", {"policy.model.norm_type": "LN"})
+    if far_sighted and not _is_discrete(spec) and planner["teacher"] is None and not planner["init_from"]:
+        planner.decide(
+            "only a strong and lasting push shows in a long return",
+            {"policy.model.initial_sigma": 1.0, "policy.collect.noise_correlation": 0.5},
+        )
     if with_sets:
         planner.decide(
             "with few updates, wide tokens are learned sooner than attention between them",
