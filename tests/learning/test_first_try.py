@@ -75,9 +75,7 @@ def test_a_speaker_does_not_settle_on_one_word_for_two_goals(tmp_path, seed):
 
 @pytest.mark.slow
 def test_auto_finds_food_that_takes_two_to_lift(tmp_path):
-    """About half of the seeds find it in time, and a processor's rounding decides which."""
-    tries = (try_once(TASKS["joint_foraging"], "auto", seed, tmp_path, None) for seed in range(101, 106))
-    assert any(result["score"] > 0.8 for result in tries)
+    assert try_once(TASKS["joint_foraging"], "auto", 101, tmp_path, None)["score"] > 0.8
 
 
 class Oracle:
