@@ -39,8 +39,12 @@ class ChunkStore(Store):
             rows = chunks.length + 1
             starts = counts["rows"] + np.cumsum(rows) - rows
             self._advance(int(rows.sum()))
-            slots = np.arange(starts[0], counts["rows"]) % self.size
-            tree.assign(self.rows, *self.place((slots, chunks.rows)))
+            first, count = int(starts[0]) % self.size, counts["rows"] - int(starts[0])
+            wraps = first + count > self.size
+            slots = (
+                self.place((first + np.arange(count)) % self.size) if wraps else slice(first, first + count)
+            )
+            tree.assign(self.rows, slots, self.place(chunks.rows))
 
             memory_slot = np.full(len(rows), -1)
             continuing = np.flatnonzero(chunks.continues)

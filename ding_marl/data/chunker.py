@@ -46,7 +46,8 @@ class Chunker:
             observed, steps, memory = tree.map_arrays(
                 lambda old, new: np.concatenate([old, new]), self._held, (observed, steps, memory)
             )
-        held = len(steps.done) - len(rollout.steps.done)
+        total, copies = steps.done.shape
+        held = total - len(rollout.steps.done)
         spans = sorted(self._find_spans(observed, steps, held), key=lambda span: span.end)
         final_index = np.full(steps.done.shape, -1)  # where each episode's end is in `rollout.final`
         final_index[held:][rollout.steps.done] = np.arange(rollout.steps.done.sum())
@@ -55,18 +56,22 @@ class Chunker:
             env, first, start, end = np.array(spans[begin : begin + portion]).T
             count = end - first + 1
             last = np.cumsum(count) - 1
-            time, column = np.arange(count.sum()) + np.repeat(end - last, count), np.repeat(env, count)
-            rows = tree.index(observed, (time, column))
+            time, column = np.arange(last[-1] + 1) + (end - last).repeat(count), env.repeat(count)
+            rows = _take(observed, time * copies + column)
             ending = final_index[end - 1, env]
             if rollout.final is not None:
-                tree.assign(rows, last[ending >= 0], tree.index(rollout.final, ending[ending >= 0]))
-            row_steps = tree.index(steps, (np.minimum(time, len(steps.done) - 1), column))
-            tree.assign(row_steps, last, [0] * len(tree.arrays(row_steps)))
+                at, ended = last[ending >= 0], ending[ending >= 0]
+                for array, final in zip(tree.arrays(rows), tree.arrays(rollout.final), strict=True):
+                    array[at] = final.take(ended, 0)
+            row_steps = _take(steps, np.minimum(time, total - 1) * copies + column)
+            for array in tree.arrays(row_steps):
+                array[last] = 0
             continues = observed.clock[first, env] > 0
             yield Chunks((rows, row_steps), end - first, start - first, continues, memory[first, env])
         keep = min(first for first, _ in self._open)
         self._open = [[first - keep, start - keep] for first, start in self._open]
-        self._held = tree.map_arrays(lambda x: x[keep : len(steps.done)].copy(), (observed, steps, memory))
+        if self._held is None or held or keep < total:
+            self._held = tree.map_arrays(lambda x: x[keep:total].copy(), (observed, steps, memory))
 
     def state_dict(self) -> dict[str, Any]:
         return {"held": tree.arrays(self._held), "open": self._open}
@@ -76,11 +81,14 @@ class Chunker:
         self._open = state["open"]
 
     def _find_spans(self, observed: Observed, steps: Steps, held: int) -> Iterator[_Span]:
-        total = len(steps.done)
+        total, clocks = len(steps.done), observed.clock[held].tolist()
+        ends_of: list[list[int]] = [[] for _ in self._open]
+        for time, env in zip(*(each.tolist() for each in steps.done.nonzero())):
+            ends_of[env].append(time + 1)
         for env, (first, start) in enumerate(self._open):
-            if observed.clock[held, env] == 0:
+            if clocks[env] == 0:
                 first = start = held  # anything still open was abandoned: a resumed environment restarted
-            ends = (start + 1 + np.flatnonzero(steps.done[start:, env])).tolist()
+            ends = [end for end in ends_of[env] if end > start]
             for end in [*ends, None]:
                 if end is None and start < total and not steps.valid[start, env]:
                     first = start = total  # the environment idled after its last episode
@@ -99,3 +107,8 @@ class Chunker:
         waiting = observed.alive[cut, env] & ~observed.acts[cut, env] & acts.any(0)
         back = max(self._burn_in, 1 + int(acts[::-1].argmax(0)[waiting].max(initial=-1)))
         return max(cut - min(back, self._most_overlap), earliest)
+
+
+def _take(record: tree.Tree, places: np.ndarray) -> tree.Tree:
+    """Rows of a record [T, B], by their `places` in row-major order. Several times faster than indexing."""
+    return tree.map_arrays(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]).take(places, 0), record)

@@ -34,7 +34,13 @@ def arrays(tree: Any) -> list[Any]:
         return []
     if not isinstance(tree, _NODES):
         return [tree]
-    return [array for node in (tree.values() if isinstance(tree, dict) else tree) for array in arrays(node)]
+    found = []
+    for node in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(node, _NODES):
+            found += arrays(node)
+        elif node is not None:
+            found.append(node)
+    return found
 
 
 def refill(tree: Tree, values: list[Any]) -> Tree:

@@ -15,6 +15,8 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.watchdog import Watchdog
 from ding_marl.errors import DingMarlError, EnvError
 
+_NEVER = 2**62  # a length that no episode has
+
 
 def _any(flags: np.ndarray) -> bool:
     """Many times quicker than NumPy's own on small arrays, and a step makes a dozen such tests."""
@@ -95,7 +97,7 @@ class Runner:
         self.time_limit = time_limit or options.time_limit
         self.cut_at: int | None = None  # a length that is no part of the task, so its end is never terminal
         self.cut: np.ndarray | None = None  # [B] the copies whose last step reached it; None if none did
-        self.team_reward = np.zeros(env.num_envs)  # of the last step
+        self.team_reward = np.zeros(env.num_envs)  # of the last step, which the next overwrites
         self.step_info: Mapping[str, np.ndarray] = {}
         self.info_keys = options.info_keys
         self.joined: np.ndarray | None = None  # [B, N] who began a life in the last step; None if nobody
@@ -104,13 +106,20 @@ class Runner:
         self.episodes = 0  # that have been taken from `finished`
         self.in_workers = False  # so that this process only waits while they step
         self.abandoned = False  # another Runner has used the copies since the last reset
-        self._options = options
+        self._options, self._takes_mean = options, options.team_reward == "mean"
+        self._everyone = np.ones((env.num_envs, env.spec.agent_num), bool)
         self._returns = np.zeros(env.num_envs)
         self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
         self._info: dict[str, np.ndarray] = {}  # each [2, B]: the running value, and how many reports made it
         self._info_names = InfoNames([*options.info_metrics, *options.info_keys])
         self._arrays = tree.arrays((env.observed, env.outcome))
         self._stepped = False
+        self._calm: Any = None
+
+    def accelerate(self, calm_steps: Any) -> None:
+        """Let kernels take the steps in which nothing happens."""
+        if calm_steps.covers(self.env):
+            self._calm = calm_steps(self.env, (self.team_reward, self._returns, self._agent_returns))
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self.abandoned = False
@@ -158,13 +167,16 @@ class Runner:
                 self.joined = joined if self.joined is None else joined | self.joined
 
     def _step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
-        observed, outcome = self.observed, self.outcome
-        all_active = _all(active)
-        was_alive = observed.alive.copy() if all_active else observed.alive & active[:, None]
-        outcome.reward.fill(0)
-        for flags in outcome[1:]:
-            if _any(flags):
-                flags.fill(False)
+        calm, all_active = self._calm, _all(active)
+        if calm is None:
+            self.outcome.reward.fill(0)
+            for flags in self.outcome[1:]:
+                if _any(flags):
+                    flags.fill(False)
+        if may_be_calm := calm is not None and calm.begin() and all_active:
+            was_alive = self._everyone
+        else:
+            was_alive = self.observed.alive.copy() if all_active else self.observed.alive & active[:, None]
         try:
             with self.watchdog:
                 self.step_info = self.env.step(actions, active) or {}
@@ -177,8 +189,21 @@ class Runner:
             self._stepped = True
         rebuilt, self.lost = self.env.rebuilt_copies, None
         if rebuilt is not None and _any(rebuilt):
-            self.lost, active, all_active = rebuilt, active & ~rebuilt, False
-            was_alive[rebuilt] = False
+            self.lost, active, was_alive = rebuilt, active & ~rebuilt, was_alive & ~rebuilt[:, None]
+            all_active = may_be_calm = False
+        if may_be_calm and calm.end(min(self.time_limit or _NEVER, self.cut_at or _NEVER), self._takes_mean):
+            self.cut = self.joined = None
+        else:
+            self._settle(active, all_active, was_alive)
+        if not self.step_info:
+            return
+        if len(names := self._info_names.admit(self.step_info)) < len(self.step_info):
+            self.step_info = {name: self.step_info[name] for name in names}
+        for name, values in self.step_info.items():
+            self._track(name, np.where(active, values, np.nan))
+
+    def _settle(self, active: np.ndarray, all_active: bool, was_alive: np.ndarray) -> None:
+        observed, outcome = self.observed, self.outcome
         np.add(observed.clock, 1 if all_active else active, out=observed.clock)
         if not all_active:
             for array in outcome:
@@ -195,7 +220,7 @@ class Runner:
             # Where values bootstrap, a dead agent's slot is as blank as on any other step.
             over = outcome.done & ~outcome.truncated.any(1)
             present = observed.alive | outcome.truncated | (outcome.terminated & over[:, None])
-            if rebuilt is not None:  # idle copies may be waiting for others to start over
+            if self.env.rebuilt_copies is not None:  # idle copies may be waiting for others to start over
                 present |= ~active[:, None]
         self._score(was_alive)
         going_on = active & ~outcome.done if eventful else active
@@ -206,12 +231,6 @@ class Runner:
             )
             self.joined = joined if _any(joined) else None
         self._check_observed(going_on, present, None if all_active else ~active)
-        if not self.step_info:
-            return
-        if len(names := self._info_names.admit(self.step_info)) < len(self.step_info):
-            self.step_info = {name: self.step_info[name] for name in names}
-        for name, values in self.step_info.items():
-            self._track(name, np.where(active, values, np.nan))
 
     def finished(self, indices: np.ndarray) -> Episodes:
         """The episodes that have just ended in the copies `indices`."""
@@ -270,10 +289,10 @@ class Runner:
         if not _all(np.abs(reward) < 3e38):  # beyond float32, or NaN
             copy, place = np.argwhere(~(np.abs(reward) < 3e38))[0]
             raise self._fault(copy, self.env.spec.agents[place], f"reward is {reward[copy, place]}")
-        if self._options.team_reward == "mean" or _any(self.outcome.shared):
+        if self._takes_mean or _any(self.outcome.shared):
             paid = np.maximum((was_alive | (reward != 0)).sum(1), 1)
-            total = np.where(self.outcome.shared | (self._options.team_reward == "mean"), total / paid, total)
-        self.team_reward = total
+            total = np.where(self.outcome.shared | self._takes_mean, total / paid, total)
+        self.team_reward[:] = total
         self._returns += total
         self._agent_returns += reward
 

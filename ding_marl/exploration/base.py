@@ -1,9 +1,12 @@
 """Choosing actions in NumPy, where a few small operations cost far less than in PyTorch."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ding_marl.envs.codec import ActionCodec
 
+Best = Callable[..., np.ndarray]
 _NEARLY_1 = 1 - 2**-24  # the last float32 before it
 
 
@@ -34,6 +37,12 @@ class Exploration:
             mean, log_sigma = np.split(output[..., end:], 2, -1)
             action[..., len(codec.branches) :] = self.spread(mean, log_sigma, rng)
         return action
+
+    def choose_by(
+        self, best: Best, output: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, env_step: int
+    ) -> np.ndarray:
+        """What `choose` gives for a single choice, by the kernel `best`. Only our own classes are asked."""
+        return best(self.perturb(output, rng, env_step), mask)
 
     def perturb(self, scores: np.ndarray, rng: np.random.Generator, env_step: int) -> np.ndarray:
         """New scores [B, n, choices] for one branch. Masks are applied afterwards."""

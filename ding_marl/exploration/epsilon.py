@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
 from ding_marl.config import Component, Options, option
-from ding_marl.exploration.base import Exploration
+from ding_marl.exploration.base import Best, Exploration
 from ding_marl.registry import EXPLORATION_REGISTRY
 
 
@@ -57,8 +57,18 @@ class EpsilonGreedy(Exploration):
         self._epsilon = epsilon
 
     def perturb(self, scores: np.ndarray, rng: np.random.Generator, env_step: int) -> np.ndarray:
-        noise = rng.random((*scores.shape[:-1], scores.shape[-1] + 1), np.float32)
+        noise = _noise_for(scores, rng)
         return np.where(noise[..., :1] < self._epsilon.at(env_step), noise[..., 1:], scores)
+
+    def choose_by(
+        self, best: Best, output: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, env_step: int
+    ) -> np.ndarray:
+        return best(output, mask, _noise_for(output, rng), float(self._epsilon.at(env_step)))
 
     def metrics(self, env_step: int) -> dict[str, float]:
         return {"epsilon": self._epsilon.at(env_step)}
+
+
+def _noise_for(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[..., 1 + A] a draw for whether to explore, and then a score for each choice."""
+    return rng.random((*scores.shape[:-1], scores.shape[-1] + 1), np.float32)

@@ -1,7 +1,7 @@
 """Playing rollouts with an acting network, in the training process or in a worker."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +72,10 @@ class Rollouts:
         self.player, self._runner, self._quota = player, runner, quota
         self._running = False  # episodes are under way
         self.lesson: Lesson | None = None
+        self._active = np.zeros(quota.copies, bool)
         self._allocate(quota.first_length)
+        if player.kernels:
+            runner.accelerate(player.kernels.calm_steps)
 
     def play(self, env_step: int, pace: float = 1, conditions: Conditions | None = None) -> Played:
         """In arrays that the next call overwrites. The run takes `pace` steps for each one here."""
@@ -81,7 +84,7 @@ class Rollouts:
         variants, opponents, runner.cut_at = conditions or Conditions()
         runner.env.set_variants(variants)
         runner.env.set_opponents(opponents)
-        active = np.arange(copies) < (n_episode or copies)
+        active = np.less(np.arange(copies), n_episode or copies, out=self._active)
         to_start = n_episode - int(active.sum()) if n_episode else None
         if n_episode or not self._running or runner.abandoned:
             self._begin_episodes(np.flatnonzero(active))
@@ -97,7 +100,7 @@ class Rollouts:
             actions = self._act(t, runner.observed, active)
             try:
                 runner.step(actions, active, functools.partial(cuts.start_over, self.storage, t, actions))
-                self._store_step(t, actions, active)
+                self._store_step(t, actions)
                 if runner.joined is not None:
                     player.forget(runner.joined)
                     if self.lesson is not None:
@@ -164,29 +167,43 @@ class Rollouts:
         self._running = True
 
     def _store_row(self, t: int) -> None:
-        for stored, now in self._row_pairs:
-            stored[t] = now
+        self._write_observed(t)
         if self.player.memory.size:
             self.storage.memory[t] = self.player.memory
 
-    def _store_step(self, t: int, actions: list[np.ndarray], active: np.ndarray) -> None:
-        steps, outcome = self.storage.steps, self._runner.outcome
-        for stored, now in zip(
-            [*steps.action, *(self.storage.output or ())], [*actions, *self.player.outputs]
-        ):
+    def _store_step(self, t: int, actions: list[np.ndarray]) -> None:
+        for stored, now in zip(self._stored_choices, [*actions, *self.player.outputs]):
             stored[t] = now
-        steps.reward[t], steps.team_reward[t] = outcome.reward, self._runner.team_reward
-        steps.terminated[t], steps.truncated[t] = outcome.terminated, outcome.truncated
-        steps.done[t], steps.valid[t] = outcome.done, active
-        for name, stored in (steps.info or {}).items():
+        self._write_outcome(t)
+        for name, stored in (self.storage.steps.info or {}).items():
             values = self._runner.step_info.get(name, np.nan)
-            stored[t] = np.where(active & ~np.isnan(values), values, 0)
+            stored[t] = np.where(self._active & ~np.isnan(values), values, 0)
 
     def _allocate(self, length: int) -> None:
         self.storage = allocate_rollout(
             self.player.acting, length, self._quota.copies, self._runner.info_keys
         )._replace(advice=self.player.acting.spec.allocate_actions(length, self._quota.copies))
-        self._row_pairs = list(zip(tree.arrays(self.storage.observed), tree.arrays(self._runner.observed)))
+        runner, steps, outcome = self._runner, self.storage.steps, self._runner.outcome
+        self._stored_choices = [*steps.action, *(self.storage.output or ())]
+        self._write_observed = self._writer(self.storage.observed, runner.observed)
+        self._write_outcome = self._writer(
+            (steps.reward, steps.team_reward, steps.terminated, steps.truncated, steps.done, steps.valid),
+            (
+                outcome.reward,
+                runner.team_reward,
+                outcome.terminated,
+                outcome.truncated,
+                outcome.done,
+                self._active,
+            ),
+        )
+
+    def _writer(self, stored: Any, now: Any) -> Callable[[int], None]:
+        """What copies the record `now` into a row of `stored`."""
+        pairs = list(zip(tree.arrays(stored), tree.arrays(now), strict=True))
+        return (
+            self.player.kernels.row_writer(pairs) if self.player.kernels else functools.partial(_write, pairs)
+        )
 
     def _grow(self, filled: int) -> None:
         if self._runner.observed.clock.max() >= _LONGEST_WHOLE_EPISODE:
@@ -197,6 +214,11 @@ class Rollouts:
         old = self.storage
         self._allocate(2 * filled)
         tree.assign(self.storage, slice(filled), tree.index(old, slice(filled)))
+
+
+def _write(pairs: Sequence[tuple[np.ndarray, np.ndarray]], t: int) -> None:
+    for stored, now in pairs:
+        stored[t] = now
 
 
 def allocate_rollout(acting: ActingNetwork, length: int, copies: int, info_keys: Sequence[str] = ()) -> Batch:

@@ -116,6 +116,13 @@ class Backend:
 
         return Stepper(team, normalizers, memory, network.squash if isinstance(network, Squashed) else None)
 
+    @staticmethod
+    def collecting() -> Any:
+        """The kernels for the rest of a step, where networks are fused."""
+        from ding_marl.model.kernels.collecting import Kernels
+
+        return Kernels()
+
     def adam(self, parameters: Sequence[Tensor], mean: Tensor, square: Tensor, steps: Tensor) -> Any:
         """A faster step for an optimiser with this state, or None."""
         if not self.fused:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ding_marl.data import tree
+from ding_marl.model.kernels.collecting import best_into
 
 Step = Callable[[], object]
 # NumPy starts these in a quarter of PyTorch's time, and IEEE 754 leaves neither any choice in the result.
@@ -73,6 +74,8 @@ def _candidates(op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> Itera
         yield step
     if name in ("any", "all") and len(args) == 1:
         yield functools.partial(_any_or_all, name == "any", args[0].numpy(), output.numpy())
+    if name == "argmax" and args[1:2] == (-1,) and args[0].dtype == torch.float32 and args[0].is_contiguous():
+        yield best_into(args[0].numpy(), output.numpy())
     if name == "sum" and len(args) == 1:
         args = args[0], list(range(args[0].ndim))
     if hasattr(torch, name):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ding_marl.data import Batch, Observed, tree
 from ding_marl.envs import EnvSpec, Group
-from ding_marl.exploration import Exploration
+from ding_marl.exploration import EpsilonGreedy, Exploration, Sampling, SquashedSampling
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.backend import Backend
 from ding_marl.model.devices import state_on_cpu
@@ -24,6 +24,8 @@ from ding_marl.rl.distributions import join, one_hot
 # From a group's number, some of its members and their output [B, m, O], to their actions [B, m, K].
 Choose = Callable[[int, slice, Tensor], Tensor]
 _ALL = slice(None)
+# Not their subclasses, which may choose otherwise.
+_CHOOSING_BY_KERNEL = EpsilonGreedy, Sampling, SquashedSampling, Exploration
 
 
 class ActingNetwork(nn.Module):
@@ -174,6 +176,8 @@ class NetworkPlayer:
         self._device = next((self._cpu_copy or acting).parameters()).device
         self._stepped: Any = None  # the network that `_stepper` was made for
         self.refresh()
+        is_fused = self._stepper is not None or (backend is not None and backend.fused)
+        self.kernels = Backend.collecting() if is_fused else None
 
     def refresh(self) -> None:
         """Call after the network, its weights or its normalisers have changed."""
@@ -218,7 +222,14 @@ class NetworkPlayer:
     def _choose(
         self, group: Group, output: np.ndarray, mask: np.ndarray | None, members: slice = _ALL
     ) -> np.ndarray:
-        return self.exploration.choose(output, mask, group.action, self.rng, self.env_step)
+        exploration, codec = self.exploration, group.action
+        if (
+            self.kernels
+            and type(exploration) in _CHOOSING_BY_KERNEL
+            and len(codec.branches) == codec.width == 1
+        ):
+            return exploration.choose_by(self.kernels.best, output, mask, self.rng, self.env_step)
+        return exploration.choose(output, mask, codec, self.rng, self.env_step)
 
 
 def to_device(record: Any, device: torch.device) -> Any:

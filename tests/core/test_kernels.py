@@ -56,6 +56,20 @@ def assert_twins_agree(plain, call, *inputs, second_order=False):
             torch.testing.assert_close(theirs, ours, rtol=1e-3, atol=2e-5 * ours.abs().max().item() + 1e-9)
 
 
+@pytest.mark.parametrize("norm", [None, "LN"])
+@pytest.mark.parametrize(("batch", "used"), [(2, 11), (30, 1), (30, 7), (100, 11)])
+def test_steps_that_begin_with_no_memory_and_end_with_no_gradient(norm, batch, used):
+    torch.manual_seed(0)
+    actor = HAVAC(5, 1, 3, 3, True, encoder_hidden_size_list=[64], norm_type=norm).agent_models[0].actor
+    team = AgentNetworks([actor], [AgentSlice(0, slice(0, 3), slice(0, 3), False)])
+    inputs = TeamInput(
+        [[torch.randn(12, batch, 3, 5)]], torch.ones(12, batch, 3, dtype=torch.bool), None, None
+    )
+    counted = torch.arange(12)[:, None] < torch.linspace(0, used, batch)  # episodes of many lengths
+    hidden = torch.zeros(batch, 3, team.hidden_size)
+    assert_twins_agree(team, lambda module: [module(inputs, hidden)[0][0] * counted[..., None, None]])
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_mlps_of_odd_shapes(seed):
     rng = np.random.default_rng(seed)

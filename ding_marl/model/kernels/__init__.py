@@ -1,6 +1,6 @@
 """Fused CPU paths. Each stands behind an ordinary module or function, whose plain code is its definition.
 
-Importing this package loads numba, so only the Backend does, for a policy that is about to learn.
+Importing this package loads numba, so only the Backend and its tapes do, for a policy about to learn.
 """
 
 from typing import Any

@@ -35,13 +35,18 @@ class Addresses:
 
 
 @intrinsic
-def _pointer(_: Any, address: Any) -> Any:
-    kind = types.CPointer(types.float32)
-    return kind(address), lambda context, builder, _, values: builder.inttoptr(
+def _pointer(_: Any, address: Any, dtype: Any) -> Any:
+    kind = types.CPointer(dtype.dtype)
+    return kind(address, dtype), lambda context, builder, _, values: builder.inttoptr(
         values[0], context.get_value_type(kind)
     )
 
 
 @helper
+def array_at(address: int, size: int, dtype: Any) -> np.ndarray:
+    return numba.carray(_pointer(address, dtype), (size,))
+
+
+@helper
 def floats_at(table: np.ndarray, row: int) -> np.ndarray:
-    return numba.carray(_pointer(table[row, 0]), (table[row, 1] * table[row, 2],))
+    return array_at(table[row, 0], table[row, 1] * table[row, 2], np.float32)

@@ -28,7 +28,12 @@ intrinsic: Any = numba.extending.intrinsic
 def kernel(function: Callable[..., Any], **flags: Any) -> Any:
     """Cached on disk where possible. The cache watches one file, so helpers go beside their kernel."""
     function.__qualname__ += f".{_EMITTERS:08x}"
-    return cached_jit(function, **_FLAGS, **flags)
+    return cached_jit(function, **_FLAGS | flags)
+
+
+def exact_kernel(function: Callable[..., Any]) -> Any:
+    """One that adds and divides as it is written."""
+    return kernel(function, fastmath=False)
 
 
 def helper(function: Callable[..., Any], **flags: Any) -> Any:

@@ -122,6 +122,17 @@ def _flag(flags: np.ndarray, t: int, first: int, stride: int, bit: int, out: np.
 
 
 @helper
+def _is_zero(values: np.ndarray) -> bool:
+    for i in range(len(values)):
+        is_zero = True
+        for j in range(values.shape[1]):
+            is_zero &= values[i, j] == 0
+        if not is_zero:
+            return False
+    return True
+
+
+@helper
 def _dot_rows(result: np.ndarray, given: np.ndarray, weight: np.ndarray) -> None:
     """A layer with one output, such as a value. `weight` ends with its bias."""
     m, inputs = given.shape
@@ -156,8 +167,13 @@ def _normalize(values: np.ndarray, affine: np.ndarray, kept: np.ndarray, relu: b
 
 
 @helper
-def _unnormalize(delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, d_affine: np.ndarray) -> None:
-    """Take `delta` back through a layer norm, and add to the gradients of its gain and offset."""
+def _unnormalize(
+    delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, held: int, d_affine: np.ndarray
+) -> None:
+    """Take `delta` back through a layer norm, and add to the gradients of its gain and offset.
+
+    It is for the first of the `held` rows in `kept`.
+    """
     m, size = delta.shape
     standard, each = _matrix(kept, 0, m, size), np.float32(1 / size)
     for i in range(m):
@@ -169,7 +185,7 @@ def _unnormalize(delta: np.ndarray, gain: np.ndarray, kept: np.ndarray, d_affine
         for j in range(size):
             mean += delta[i, j] * gain[0, j]
             along += delta[i, j] * gain[0, j] * standard[i, j]
-        inverse = kept[m * size + i]
+        inverse = kept[held * size + i]
         for j in range(size):
             delta[i, j] = inverse * (delta[i, j] * gain[0, j] - each * (mean + standard[i, j] * along))
 
@@ -215,7 +231,10 @@ def _scan(
         both, new = gates[:, : 2 * size], gates[:, 2 * size :]
         _flag(flags, t, first, stride, RESET, flag)
         _cleared((before,), (state, flag))
-        product(projected, before, weight[:size], weight[size:], False, None, None)
+        if t == 0 and _is_zero(before):  # as when episodes begin
+            _copy((projected,), (weight[size:],))
+        else:
+            product(projected, before, weight[:size], weight[size:], False, None, None)
         _gates((both,), (both, projected))
         _candidate((new, shares[now]), (new, projected[:, 2 * size :], gates))
         _flag(flags, t, first, stride, HOLD, flag)
@@ -290,6 +309,7 @@ def forward(
 @helper
 def _unscan(
     kept: np.ndarray,
+    column: int,
     weight: np.ndarray,
     flags: np.ndarray,
     first: int,
@@ -299,14 +319,15 @@ def _unscan(
     d_state: np.ndarray,
     carried: np.ndarray,
     cut: np.ndarray,
+    is_first: bool,
 ) -> None:
     """From the gradient of the output [m, H], those of the input's and the state's projections [m, 3H].
 
     `carried` [rows, H] is the gradient of the state, from later spans and then to earlier ones. It counts
-    only where `cut` [rows] is 0.
+    only where `cut` [rows] is 0. Nothing comes before the span that `is_first`.
     """
     m, size = d_output.shape
-    rows, each = m // len(flags), _padded(m) * size
+    rows, each = m // len(flags), column * size
     all_gates, shares = _matrix(kept, 0, m, 3 * size), _matrix(kept, 3 * each, m, size)
     befores, hold = _matrix(kept, 4 * each, m, size), np.empty(rows, np.float32)
     for t in range(len(flags) - 1, -1, -1):
@@ -325,7 +346,8 @@ def _unscan(
             befores[now],
         )
         _unadvance(of_input + of_state, given + (hold, cut))  # noqa: RUF005  numba cannot unpack here
-        product(carried, by_state, weight, carried, False, None, None)
+        if t or not is_first:
+            product(carried, by_state, weight, carried, False, None, None)
         _flag(flags, t, first, stride, RESET, cut)
 
 
@@ -380,12 +402,19 @@ def backward(
     `scratch` has six rows, each of which can hold any layer's result.
     """
     stride, spans = len(weights), -(-len(d_y) // span)
+    end = 0  # of the block's steps that have a gradient; the last of a replayed episode has none
     for piece in range(len(blocks) * spans - 1, -1, -1):
         first, rows, begin = blocks[piece // spans, 0], blocks[piece // spans, 1], piece % spans * span
-        length = min(span, len(d_y) - begin)
-        m, own = length * rows, slice(first, first + rows * stride, stride)
-        space, column, cut = _aligned(work[piece]), _padded(m), scratch[5, :rows]
-        if begin + length == len(d_y):
+        own = slice(first, first + rows * stride, stride)
+        if piece % spans == spans - 1:
+            end = len(d_y)
+            while end > 1 and not d_x.size and _is_zero(d_y[end - 1, own]):
+                end -= 1
+        length, held = min(span, end - begin), min(span, len(d_y) - begin) * rows
+        if length <= 0:
+            continue
+        m, space, column, cut = length * rows, _aligned(work[piece]), _padded(held), scratch[5, :rows]
+        if begin + length == end:
             cut[:] = 1  # nothing follows the last step
         own_weights, d_own = weights[first % stride], d_turned[first % stride]
         delta = _matrix(_aligned(scratch[len(layers) % 2]), 0, m, d_y.shape[2])
@@ -401,7 +430,10 @@ def backward(
                 d_state = _matrix(_aligned(scratch[3]), 0, m, outputs)
                 weight = _matrix(own_weights, after, outputs, size)
                 now, carried = flags[begin : begin + length], _matrix(_aligned(scratch[4]), 0, rows, size)
-                _unscan(space[writes:], weight, now, first, stride, d_result, delta, d_state, carried, cut)
+                kept, is_first = space[writes:], begin == 0
+                _unscan(
+                    kept, column, weight, now, first, stride, d_result, delta, d_state, carried, cut, is_first
+                )
                 if of_weights:
                     befores = _matrix(space, writes + 4 * column * size, m, size)
                     _accumulate(d_own, after, d_state, befores, np.bool_(False))
@@ -411,7 +443,7 @@ def backward(
                 _unrelu((delta,), (delta, result))
             if layers[layer, NORMED]:
                 gain, d_affine = _matrix(own_weights, after, 1, outputs), _matrix(d_own, after, 2, outputs)
-                _unnormalize(delta, gain, space[writes + column * outputs :], d_affine)
+                _unnormalize(delta, gain, space[writes + column * outputs :], held, d_affine)
             given = _matrix(space, column * layers[layer, READS], m, inputs)
             if of_weights:
                 _accumulate(d_own, at, delta, given, layers[layer, AFTER_RELU] > 0)

@@ -123,9 +123,7 @@ class ParticleTask(BatchedEnv):
         )
         self.pay(active)
         self.observe(active)
-        self.steps += active
-        np.greater_equal(self.steps, self._max_cycles, out=self.outcome.done)
-        self.outcome.truncated[:] = self.outcome.done[:, None]
+        _count(active, self.steps, self._max_cycles, self.outcome.done, self.outcome.truncated)
 
     def render(self, index: int) -> np.ndarray:
         radii = self._physique[:, 0]
@@ -194,6 +192,17 @@ def _read_discrete(
             direction[b, i, 1] = (move == 4) - (move == 3)
             for k in range(words):
                 messages[b, i, k] = k == word
+
+
+@compiled
+def _count(
+    active: np.ndarray, steps: np.ndarray, limit: int, done: np.ndarray, truncated: np.ndarray
+) -> None:
+    for b in range(len(steps)):
+        steps[b] += active[b]
+        done[b] = steps[b] >= limit
+        for i in range(truncated.shape[1]):
+            truncated[b, i] = done[b]
 
 
 @compiled
