@@ -65,7 +65,9 @@ class Networks:
             role = dataclasses.replace(role, share_params=False)
         return self._keep(role, adopt(own, role), None)
 
-    def critic(self, kind: CriticKind = "team", count: int = 1, own_action: bool = False) -> Any:
+    def critic(
+        self, kind: CriticKind = "team", count: int = 1, own_action: bool = False, for_team: bool = False
+    ) -> Any:
         """The first call gives the user's critic, if there is one. Further calls give new networks."""
         if not self._built:
             raise ConfigError("In build(), call self.networks.actor() before self.networks.critic().")
@@ -91,7 +93,7 @@ class Networks:
         if isinstance(section, HAVACOptions) and actor_section is None and first:
             # Drawn and dropped, so that a seed gives a critic the same weights beside any actor.
             section.build(dataclasses.replace(self._base, kind="policy"))
-        return self._from_section(section, role)
+        return self._from_section(section, dataclasses.replace(role, for_team=for_team))
 
     def critic_option(self, key: str) -> Any:
         """The value of a key that policy.critic_model or policy.model may have; one that was changed wins."""

@@ -123,6 +123,7 @@ class HAVACAgent(nn.Module):
     """
 
     mode: ClassVar[list[str]] = ["compute_actor", "compute_critic", "compute_actor_critic"]
+    critic_input = "global_state"
 
     def __init__(
         self,
@@ -162,7 +163,7 @@ class HAVACAgent(nn.Module):
         return result
 
     def compute_critic(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
-        output, result = self._run("critic", "global_state", inputs, inference)
+        output, result = self._run("critic", self.critic_input, inputs, inference)
         return result | {"value": output.squeeze(-1)}
 
     def compute_actor_critic(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
@@ -245,6 +246,8 @@ class HAVAC(nn.Module):
         actors, model.inputs = _by_agent(actor, roles[0])
         critics, model.critic_inputs = _by_agent(critic, roles[1])
         model.agent_models = nn.ModuleList(map(HAVACAgent, actors, critics, model.outputs))
+        for agent in model.agent_models if roles[1].for_team else ():
+            agent.critic_input = "agent_state"  # type: ignore[assignment]
         return model
 
     def forward(

@@ -39,6 +39,7 @@ class Role:
     count: int = 1  # critics of the joint action
     value_norm: bool = True
     own_action: bool = False  # a local critic's vector ends, after any clock, with the agent's action
+    for_team: bool = False  # a local critic values the team's reward, so agents with equal spaces share one
 
     @property
     def is_critic(self) -> bool:
@@ -90,8 +91,9 @@ class Role:
         if self.kind in ("team", "per_agent"):
             return central_slices(1 if self.kind == "team" else self.spec.agent_num)
         groups = list(enumerate(self.spec.groups))
-        if self.share_params:
-            return [AgentSlice(n, slice(0, g.size), g.span, agent_id and g.size > 1) for n, g in groups]
+        if self.share_params or self.for_team:
+            with_id = agent_id and self.share_params  # as the actors have it
+            return [AgentSlice(n, slice(0, g.size), g.span, with_id and g.size > 1) for n, g in groups]
         return [AgentSlice(n, slice(m, m + 1), slice(p, p + 1)) for n, m, p in self.spec.places.values()]
 
     def shapes(self, served: AgentSlice) -> tuple[InputShape, OutputShape]:

@@ -210,6 +210,27 @@ def test_separate_actors_and_own_rewards_get_more_care_where_rewards_are_rare(tm
 
 
 @pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("mappo", HUNT, "local"),
+        ("happo", HUNT, "local"),
+        ("mappo", HUNT | {"policy.critic": "team"}, "team"),
+        ("mappo", HUNT | {"policy.critic_model.type": "havac"}, "team"),
+        ("mappo", SPREAD, "team"),
+    ],
+)
+def test_like_agents_get_a_local_critic_where_rewards_are_rare(tmp_path, name, settings, expected):
+    assert plan_of(tmp_path, name, settings)["policy.critic"] == expected
+
+
+def test_a_run_that_begins_from_a_local_critic_keeps_it(tmp_path):
+    first = serial_pipeline(planned("mappo", HUNT), max_env_step=20_000, out_dir=tmp_path / "first")
+    values = planned("mappo", HUNT | {"init_from": str(first.run_dir)})
+    with Trainer(values, max_env_step=20_000, out_dir=tmp_path / "second") as trainer:
+        assert first.critic.local and same_weights(trainer.policy.critic.network, first.critic.network)
+
+
+@pytest.mark.parametrize(
     ("settings", "budget", "expected"),
     [
         ({}, 100_000, (7e-4, 2e-3)),

@@ -88,11 +88,12 @@ def test_the_sequential_factor_equals_a_direct_computation(tmp_path, monkeypatch
     assert len(orders) > 2
 
 
-@pytest.mark.parametrize("name", ["mappo", "ippo"])
+@pytest.mark.parametrize("name", ["mappo", "ippo", "happo"])
 def test_a_recurrent_critic_bootstraps_from_the_true_final_observation(tmp_path, monkeypatch, name):
     """The oracle plays each episode through the critic from its start, across the rollouts' edges."""
     estimates = []
     settings = {"policy.obs_norm": False, "policy.learn.value_norm": False, "policy.collect.n_sample": 16}
+    settings |= {"policy.critic": "local"} if name == "happo" else {}
     monkeypatch.setattr(OnPolicy, "update_critic", lambda *_: None)
     spy(monkeypatch, Critic, "estimate", after=lambda *seen: estimates.append(seen[-1]))
     policy, batches = rollouts(brief(name, settings), tmp_path, 4, env_fn=tasks.Ragged)
@@ -109,9 +110,29 @@ def test_a_recurrent_critic_bootstraps_from_the_true_final_observation(tmp_path,
     for b in range(4):
         for start, end in itertools.pairwise([0, *(done[:, b].nonzero()[:, 0] + 1).tolist()]):
             seen = torch.cat([obs[start:end, b], following[end - 1 : end, b]])
-            seen = seen[:, :1] if name == "ippo" else seen.flatten(1)[:, None]
+            seen = seen.flatten(1)[:, None] if name == "mappo" else seen[:, :1]
             value, _ = policy.critic.network.networks[0]([seen], None)
             torch.testing.assert_close(next_value[start:end, b, 0], value[1:, 0, 0])
+
+
+@pytest.mark.parametrize("name", ["mappo", "happo", "hatrpo"])
+def test_like_agents_share_a_local_critic_of_the_teams_reward(tmp_path, monkeypatch, name):
+    """With no discount, a return is the step's reward."""
+    targets = []
+    spy(monkeypatch, Critic, "samples", after=lambda *seen: targets.append(seen[2]))
+    settings = {
+        "env.env_id": "mpe/simple_spread",
+        "policy.critic": "local",
+        "policy.learn.discount_factor": 0,
+    }
+    policy, (rollout,) = rollouts(brief(name, settings), tmp_path)
+    torch.testing.assert_close(targets[0], tensors(rollout).steps.team_reward[..., None].expand(-1, -1, 3))
+    assert len(policy.critic.network.networks) == 1
+    seen = {
+        "agent_state": torch.zeros(4, 2, policy.model.inputs[0].vector),
+        "global_state": torch.zeros(4, 2, 54),
+    }
+    assert policy.model(2, {"obs": seen}, "compute_actor_critic")["value"].shape == (4, 2)
 
 
 @pytest.mark.parametrize("rollout_len", [1, 2, 3, 7])

@@ -103,8 +103,10 @@ class OnPolicyOptions(PolicyOptions):
 class CriticChoice(Options):
     """List it before the other base."""
 
-    critic: Literal["team", "per_agent"] = option(
-        "team", "One critic of the global state for the team, or one for each agent."
+    critic: Literal["team", "per_agent", "local"] = option(
+        "team",
+        "One critic of the global state for the team, or one for each agent. With `local`, agents with equal "
+        "spaces share a critic of the team's reward, which reads each one's own observation.",
     )
 
     def critic_kind(self) -> CriticKind:
@@ -357,8 +359,9 @@ class OnPolicy(Policy):
 
     def _add_critic(self, name: str) -> Critic:
         learn, key = self.options.learn, _saved_as(name)
-        network = self.networks.critic("local" if self.own_rewards else self.options.critic_kind())
-        self.critics[name] = critic = Critic.around(network, self.state, self.own_rewards, learn.value_norm)
+        kind = "local" if self.own_rewards else self.options.critic_kind()
+        network = self.networks.critic(kind, for_team=kind == "local" and not self.own_rewards)
+        self.critics[name] = critic = Critic.around(network, self.state, kind == "local", learn.value_norm)
         self.add_optimizer(key, self.add_module(key, critic), learn.for_critics()[0], learn.grad_clip_value)
         self.add_state(f"{key}_hidden", critic, "hidden", per_copy=True)
         return critic

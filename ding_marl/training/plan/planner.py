@@ -17,7 +17,7 @@ NETWORK_KEYS = (
     "policy.entities.",
     "policy.obs_norm",
     "policy.share_params",
-    "policy.critic_clock",
+    "policy.critic",  # and policy.critic_clock
     "policy.convolutions",
     "policy.least_lambda",
     "env.image_layout",

@@ -25,11 +25,8 @@ def ppo_family(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_
     if has_faint_signal(planner, spec, traits):
         _faint_signal(planner, spec)
     is_plain = not (with_sets or planner["teacher"] or planner["world_model"] or traits.zero_sum)
-    if kind.own_rewards and traits.payoff == "rare" and is_plain and _is_discrete(spec):
-        planner.decide(
-            "own rewards are so clear that a flat network would settle on the first few",
-            {"policy.learn.entropy_weight": 0.05, "policy.collect.gae_lambda": 0.5},
-        )
+    if traits.payoff == "rare" and is_plain and _is_discrete(spec):
+        _rare_rewards(planner, spec, traits, kind)
     _updates(planner, spec, traits, kind, with_sets)
     if any(group.action.branches for group in spec.groups):
         planner.decide(
@@ -112,6 +109,20 @@ def _updates(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_se
             "policy.learn.learning_rate": rate,
         },
     )
+
+
+def _rare_rewards(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any) -> None:
+    are_alike = len(spec.groups) == 1 and spec.agent_num > 1 and not (spec.turn_based or traits.speakers)
+    if kind.own_rewards:
+        planner.decide(
+            "own rewards are so clear that a flat network would settle on the first few",
+            {"policy.learn.entropy_weight": 0.05, "policy.collect.gae_lambda": 0.5},
+        )
+    elif are_alike and not planner["constraints"]:
+        planner.decide(
+            "a critic learns more from a rare reward if it sees it from each agent's side",
+            {"policy.critic": "local"},
+        )
 
 
 def _faint_signal(planner: Planner, spec: EnvSpec) -> None:
