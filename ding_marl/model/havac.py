@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
+import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
@@ -123,7 +124,7 @@ class HAVACAgent(nn.Module):
     """
 
     mode: ClassVar[list[str]] = ["compute_actor", "compute_critic", "compute_actor_critic"]
-    critic_input = "global_state"
+    critic_id: Tensor | None = None  # for a local critic of the team: what it reads after `agent_state`
 
     def __init__(
         self,
@@ -163,7 +164,8 @@ class HAVACAgent(nn.Module):
         return result
 
     def compute_critic(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
-        output, result = self._run("critic", self.critic_input, inputs, inference)
+        key = "global_state" if self.critic_id is None else "agent_state"
+        output, result = self._run("critic", key, inputs, inference)
         return result | {"value": output.squeeze(-1)}
 
     def compute_actor_critic(self, inputs: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
@@ -178,6 +180,8 @@ class HAVACAgent(nn.Module):
             is_image = any(isinstance(module, nn.Conv2d | nn.Flatten) for module in network.modules())
             parts = [parts.new_empty(*parts.shape[:-3], 0), parts] if is_image else [parts]
         parts, state = [part.float() for part in parts], inputs.get(f"{role}_prev_state")
+        if role == "critic" and self.critic_id is not None:
+            parts[0] = torch.cat([parts[0], self.critic_id.to(parts[0]).expand(*parts[0].shape[:-1], -1)], -1)
         found = call_as_di_engine(network, network.rnn, parts, state, inputs.get("reset"), None, inference)
         output, result = found.pop("output"), {f"{role}_{name}": value for name, value in found.items()}
         return output, result | found if inference and network.rnn else result
@@ -246,8 +250,10 @@ class HAVAC(nn.Module):
         actors, model.inputs = _by_agent(actor, roles[0])
         critics, model.critic_inputs = _by_agent(critic, roles[1])
         model.agent_models = nn.ModuleList(map(HAVACAgent, actors, critics, model.outputs))
-        for agent in model.agent_models if roles[1].for_team else ():
-            agent.critic_input = "agent_state"  # type: ignore[assignment]
+        for served in critic.slices if roles[1].for_team else ():
+            lacking = served.size * (served.with_id and not roles[0].share_params)  # unless the actor has it
+            for agent, own in zip(model.agent_models[served.span], torch.eye(served.size)):
+                agent.critic_id = own[:lacking]
         return model
 
     def forward(

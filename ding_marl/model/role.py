@@ -92,8 +92,7 @@ class Role:
             return central_slices(1 if self.kind == "team" else self.spec.agent_num)
         groups = list(enumerate(self.spec.groups))
         if self.share_params or self.for_team:
-            with_id = agent_id and self.share_params  # as the actors have it
-            return [AgentSlice(n, slice(0, g.size), g.span, with_id and g.size > 1) for n, g in groups]
+            return [AgentSlice(n, slice(0, g.size), g.span, agent_id and g.size > 1) for n, g in groups]
         return [AgentSlice(n, slice(m, m + 1), slice(p, p + 1)) for n, m, p in self.spec.places.values()]
 
     def shapes(self, served: AgentSlice) -> tuple[InputShape, OutputShape]:

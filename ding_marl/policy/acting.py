@@ -300,7 +300,30 @@ class CorrelatedPlayer(NetworkPlayer):
         return action
 
 
+class SharedNoisePlayer(NetworkPlayer):
+    """Agents of a group sometimes draw with the same noise. Each one's own distribution stays as it is.
+
+    A joint choice of like actions then comes far more often, and any other at least half as often.
+    """
+
+    def __init__(self, steps: int, *rest: Any) -> None:
+        super().__init__(*rest)
+        self._steps, self._greedy = steps, Exploration()
+
+    def _choose(
+        self, group: Group, output: np.ndarray, mask: np.ndarray | None, members: slice = _ALL
+    ) -> np.ndarray:
+        noise = self.rng.standard_exponential(output.shape, np.float32)
+        together = self.rng.random(len(output)) < (1 - self.env_step / self._steps) / 2
+        noise[together] = noise[together, :1]
+        return self._greedy.choose(
+            output - np.log(noise + 1e-30), mask, group.action, self.rng, self.env_step
+        )
+
+
 def player_for(collect: CollectOptions) -> Callable[..., NetworkPlayer]:
     """What makes the player that collects, from the arguments of `NetworkPlayer`."""
+    if steps := getattr(collect, "shared_noise_steps", 0):
+        return functools.partial(SharedNoisePlayer, steps)
     correlation = getattr(collect, "noise_correlation", 0)
     return functools.partial(CorrelatedPlayer, correlation) if correlation else NetworkPlayer

@@ -74,6 +74,10 @@ def test_a_zoo_config_loads_by_name_by_path_and_as_printed(cli, name):
         ("spread_mappo policy.model.sigma_type=happo", ["'sigma_type' is set but unused"]),
         ("spread_mappo policy.model.initial_sigma=1", ["'initial_sigma' is set but unused", "continuous"]),
         ("halfcheetah_2x3_happo policy.model.initial_sigma=1", ["unused, because sigma_type is happo"]),
+        (
+            "spread_mappo policy.collect.shared_noise_steps=9 env.kwargs.continuous_actions=true",
+            ["'shared_noise_steps' is set but unused"],
+        ),
         ("spread_mappo policy.collect.noise_correlation=0.5", ["'noise_correlation' is set but unused"]),
         # Values.
         ("spread_qmix policy.learn.discount_factor=1.5", ["policy.learn.discount_factor", "1.5"]),

@@ -107,3 +107,15 @@ def test_noise_carries_over_within_an_episode_and_keeps_its_variance(tmp_path, n
 def test_the_first_actions_have_the_initial_deviation(tmp_path, sigma, expected):
     _, (first,) = rollouts(brief("mappo", GLIDING | {"policy.model.initial_sigma": sigma}), tmp_path)
     assert np.exp(first.output[0][..., 5:]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_shared_noise_fades_and_leaves_each_agents_own_distribution(tmp_path):
+    """Two uniform choices among five agree one time in five, and always if they share their noise."""
+    settings = {"env.env_id": "mpe/simple_spread", "env.collector_env_num": 400}
+    settings |= {"policy.collect.n_sample": 10_000, "policy.collect.shared_noise_steps": 20_000}
+    settings |= {"policy.learn.learning_rate": 1e-9, "policy.learn.epoch_per_collect": 1}
+    _, played = rollouts(brief("mappo", settings), tmp_path, 3)
+    for rollout, shared in zip(played, (0.38, 0.13, 0), strict=True):
+        action = rollout.steps.action[0][..., 0]
+        assert (action[..., 0] == action[..., 2]).mean() == pytest.approx(0.2 + 0.8 * shared, abs=0.02)
+        assert np.bincount(action[..., 2].ravel()) / 10_000 == pytest.approx([0.2] * 5, abs=0.02)

@@ -223,6 +223,14 @@ def test_like_agents_get_a_local_critic_where_rewards_are_rare(tmp_path, name, s
     assert plan_of(tmp_path, name, settings)["policy.critic"] == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "task", "expected"), [("mappo", "2f-coop", 100_000), ("mat", "2f-coop", 0), ("mappo", "2f", 0)]
+)
+def test_agents_share_noise_where_random_play_hardly_finds_a_reward(tmp_path, name, task, expected):
+    plan = plan_of(tmp_path, name, {"env.env_id": f"lbf/Foraging-8x8-2p-{task}-v3"}, 100_000)
+    assert plan["policy.collect.shared_noise_steps"] == expected
+
+
 def test_a_run_that_begins_from_a_local_critic_keeps_it(tmp_path):
     first = serial_pipeline(planned("mappo", HUNT), max_env_step=20_000, out_dir=tmp_path / "first")
     values = planned("mappo", HUNT | {"init_from": str(first.run_dir)})

@@ -42,6 +42,9 @@ RUNS = {
         SPREAD
         | {"policy.model.lstm_type": "lstm", "policy.learn.batch_size": 32, "policy.critic": "per_agent"},
     ),
+    "shared_noise": brief(
+        "happo", SPREAD | {"policy.collect.shared_noise_steps": 500, "policy.critic": "local"}
+    ),
     "correlated_noise": brief("mappo", SPREAD | GLIDING | {"policy.collect.noise_correlation": 0.5}),
     "icm": brief("qmix", SPREAD | {"reward_model": dict(type="icm", decay=500)}),
     "rnd": brief(

@@ -21,6 +21,7 @@ from ding_marl.errors import ConfigError, RunError
 from ding_marl.exploration import Sampling
 from ding_marl.model import TeamInput, TeamNetwork
 from ding_marl.model.role import CriticKind
+from ding_marl.model.team import AutoregressiveNetwork
 from ding_marl.policy.base import Behavior, Policy, Update, cost_key
 from ding_marl.policy.on_policy.critic import Critic, CriticSamples, FurtherReward
 from ding_marl.policy.options import CollectOptions, LearnOptions, PolicyOptions
@@ -89,6 +90,12 @@ class GAECollectOptions(CollectOptions):
         "in one direction lasts longer.",
         ge=0,
         lt=1,
+    )
+    shared_noise_steps: int = option(
+        0,
+        "Until this step, agents with equal spaces sometimes draw their discrete actions with the same "
+        "noise, and so try things together. At first that is on half of the steps.",
+        ge=0,
     )
 
 
@@ -181,6 +188,10 @@ class OnPolicy(Policy):
         self._further: dict[str, FurtherReward] = {}
         self._speaking = _speaking_groups(getattr(self.options.learn, "speakers", ()), self.spec.groups)
         actor, self.critic = self.build_actor_critic()
+        if isinstance(collect, GAECollectOptions) and (
+            isinstance(actor, AutoregressiveNetwork) or any(g.action.continuous for g in self.spec.groups)
+        ):
+            collect.refuse_unused("actions are continuous, or are chosen in order", "shared_noise_steps")
         self.pending = PendingDecisions(self.spec)
         self.add_state("pending", self.pending, "held", per_copy=True)
         return Behavior(actor, Sampling())

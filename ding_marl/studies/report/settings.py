@@ -29,6 +29,7 @@ AS_IN_FIRST_RELEASE = [
     ("policy.team_spirit", 0),
     ("policy.team_spirit_steps", 0),
     ("policy.collect.noise_correlation", 0),
+    ("policy.collect.shared_noise_steps", 0),
     ("policy.learn.advantage_from_return", False),
     ("policy.learn.probability_floor", 0),
     ("policy.learn.value_ceiling", False),

@@ -5,16 +5,16 @@ from ding_marl.envs.traits import Traits
 from ding_marl.registry import MIXER_REGISTRY, POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 from ding_marl.training.plan.rules.budget import plenty, scarcity
+from ding_marl.training.plan.rules.searching import must_search
 
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _EARLY_EPISODE = 100
 _FEW_AGENTS = 4
-_HARDLY_EVER = 0.002  # of random steps
 _MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
 
 
 def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
-    if _must_search(planner, traits):
+    if must_search(planner, traits):
         planner.decide(
             "random play hardly ever finds a reward, so exploration should last",
             {
@@ -111,7 +111,7 @@ def actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "the value of a joint choice that was never tried can feed on itself",
             {"policy.learn.value_ceiling": True},
         )
-        if _must_search(planner, traits):
+        if must_search(planner, traits):
             planner.decide(
                 "random play hardly ever finds a reward, so exploration should last",
                 {"policy.learn.target_entropy_ratio": 0.8},
@@ -159,12 +159,6 @@ def explore(planner: Planner) -> None:
         "exploration should fade early enough to refine what it found",
         {"policy.other.eps.decay": max(planner["max_env_step"] // 5, 1)},
     )
-
-
-def _must_search(planner: Planner, traits: Traits) -> bool:
-    """Whether only chance can lead the team to rewards, and seldom does."""
-    guides = "teacher", "init_from", "env.schedule", "reward_model"
-    return traits.rewarded_share < _HARDLY_EVER and not any(planner[key] for key in guides)
 
 
 def _replay(planner: Planner, updates_a_step: float) -> None:

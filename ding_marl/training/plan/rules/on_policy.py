@@ -4,11 +4,12 @@ from typing import Any
 
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.traits import Traits
-from ding_marl.policy import HATRPO
+from ding_marl.policy import HATRPO, MAT
 from ding_marl.policy.on_policy.base import OnPolicy
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 from ding_marl.training.plan.rules.budget import plenty, power_of_two
+from ding_marl.training.plan.rules.searching import must_search
 
 _EPOCHS_FOR_SETS = 3
 
@@ -113,6 +114,11 @@ def _updates(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_se
 
 def _rare_rewards(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any) -> None:
     are_alike = len(spec.groups) == 1 and spec.agent_num > 1 and not (spec.turn_based or traits.speakers)
+    if are_alike and must_search(planner, traits) and kind is not MAT:
+        planner.decide(
+            "random play hardly ever finds a reward, which may take agents that act together",
+            {"policy.collect.shared_noise_steps": planner["max_env_step"]},
+        )
     if kind.own_rewards:
         planner.decide(
             "own rewards are so clear that a flat network would settle on the first few",
