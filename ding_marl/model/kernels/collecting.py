@@ -122,15 +122,18 @@ def _best(
     scores: np.ndarray, mask: np.ndarray, noise: np.ndarray, epsilon: float, action: np.ndarray
 ) -> None:
     copies, agents, choices = scores.shape
+    is_masked = len(mask) > 0
     for b in range(copies):
         for i in range(agents):
             explores = len(noise) > 0 and noise[b, i, 0] < np.float32(epsilon)
             chosen, highest = 0, np.float32(-np.inf)
             for j in range(choices):
                 score = noise[b, i, 1 + j] if explores else scores[b, i, j]
-                # As in NumPy, the first NaN is the highest.
-                is_higher = (not score <= highest) & (highest == highest) & (len(mask) == 0 or mask[b, i, j])
-                chosen, highest = (j, score) if is_higher else (chosen, highest)
+                if is_masked:
+                    score = score if mask[b, i, j] else np.float32(-np.inf)
+                # As in NumPy, the first NaN is the highest. Arithmetic, since a branch would be mispredicted.
+                chosen += (j - chosen) * ((not score <= highest) & (highest == highest))
+                highest = np.maximum(highest, score)
             action[b, i, 0] = chosen
 
 
