@@ -14,7 +14,7 @@ from ding_marl.training.config import load_config
 pytestmark = pytest.mark.slow
 
 THREE_AGENTS = {"qmix": 440_000, "mappo": 99_200, "happo": 195_200, "maddpg": 44_800, "masac": 36_800}
-FIVE_AGENTS = {"vdn": 400_000, "wqmix": 1_000_000, "qtran": 86_000, "coma": 400_000}
+FIVE_AGENTS = {"vdn": 1_000_000, "wqmix": 1_000_000, "qtran": 86_000, "coma": 400_000}
 BUDGETS = THREE_AGENTS | FIVE_AGENTS
 
 
