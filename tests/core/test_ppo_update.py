@@ -93,7 +93,7 @@ def test_a_recurrent_critic_bootstraps_from_the_true_final_observation(tmp_path,
     """The oracle plays each episode through the critic from its start, across the rollouts' edges."""
     estimates = []
     settings = {"policy.obs_norm": False, "policy.learn.value_norm": False, "policy.collect.n_sample": 16}
-    settings |= {"policy.critic": "local"} if name == "happo" else {}
+    settings |= {"policy.critic": "local", "policy.model.agent_id": False} if name == "happo" else {}
     monkeypatch.setattr(OnPolicy, "update_critic", lambda *_: None)
     spy(monkeypatch, Critic, "estimate", after=lambda *seen: estimates.append(seen[-1]))
     policy, batches = rollouts(brief(name, settings), tmp_path, 4, env_fn=tasks.Ragged)
