@@ -31,8 +31,8 @@ class AdaptedEnvs(BatchedEnv):
         self._notes, self._seed_watch = adapters[0].notes, SeedWatch(adapters[0].notes, seeds_globals)
         method = spec.description.get("mask_method")
         self._mask_methods = [MaskMethod(adapter, method) for adapter in adapters] if method else None
-        self._is_plain = not spec.turn_based and all(
-            group.observation.plain_shape and not group.masked for group in spec.groups
+        self._is_plain = not (spec.turn_based or method) and all(
+            group.observation.plain_shape for group in spec.groups
         )
         self._steps, self._seeds = [0] * len(adapters), [0] * len(adapters)
         self.busy = np.zeros(len(adapters), bool)  # the copy that is being called, for a watcher outside
@@ -170,7 +170,7 @@ class AdaptedEnvs(BatchedEnv):
         ]
 
     def _write_uneventful(self, index: int, tick: Tick) -> bool:
-        """A short cut for the usual step: nobody came or went, and each has a vector and a reward."""
+        """A short cut for the usual step: nobody came or went, and each has a vector, a reward and no mask."""
         previous, rewards = self.ticks[index], tick.rewards
         if tick.done or tick.terminated or tick.truncated or type(rewards) is not dict:
             return False
@@ -178,10 +178,14 @@ class AdaptedEnvs(BatchedEnv):
             return False
         row, slots, places = self.outcome.reward[index], self._slots[index], self.spec.places
         for agent in tick.acting:
-            vector, value, reward = slots[agent][1][0], tick.observations[agent], rewards.get(agent)
+            (_, (vector,), mask), value, reward = slots[agent], tick.observations[agent], rewards.get(agent)
             is_vector = type(value) is np.ndarray and value.shape == vector.shape and value.dtype.kind == "f"
             if not is_vector or type(reward) not in _NUMBERS:
                 return False
+            if mask is not None:
+                if tick.infos.get(agent) is not None:
+                    return False
+                mask.fill(True)
             vector[:], row[places[agent][2]] = value, reward
         self.ticks[index] = tick
         if self.spec.state is not None:
