@@ -170,7 +170,7 @@ class AdaptedEnvs(BatchedEnv):
         ]
 
     def _write_uneventful(self, index: int, tick: Tick) -> bool:
-        """A short cut for the usual step: nobody came or went, and each has a vector, a reward and no mask."""
+        """A short cut for the usual step: nobody came or went, and each has just a vector and a reward."""
         previous, rewards = self.ticks[index], tick.rewards
         if tick.done or tick.terminated or tick.truncated or type(rewards) is not dict:
             return False

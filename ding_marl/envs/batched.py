@@ -1,5 +1,6 @@
 """The one interface through which the library steps environments: many copies, as arrays."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -56,6 +57,17 @@ class BatchedEnv(ABC):
         May return named numbers to log, each [B], with NaN where a copy has none.
         """
 
+    def calm_steps(self) -> int:
+        """How many steps surely follow, in every copy, in which nobody is absent and nothing ends."""
+        return 0
+
+    def step_calls(self, actions: Sequence[np.ndarray], active: np.ndarray) -> list[functools.partial] | None:
+        """Calls of numba functions on arrays and numbers, which together take a calm step with no `info`.
+
+        They are repeated on the same arrays, with no Python between. A subclass does not inherit them.
+        """
+        return None
+
     def set_variants(self, mixture: Mixture) -> None:
         """Episodes that begin from now on draw their arguments from `mixture`."""
         if mixture.variants != (None,):
@@ -110,6 +122,13 @@ class BatchedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the copies hold."""
+
+
+def step_calls_of(
+    env: BatchedEnv, actions: Sequence[np.ndarray], active: np.ndarray
+) -> list[functools.partial] | None:
+    """Those of its own class alone, since a subclass may step otherwise."""
+    return env.step_calls(actions, active) if "step_calls" in vars(type(env)) else None
 
 
 class BatchedWrapper(BatchedEnv):

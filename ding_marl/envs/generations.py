@@ -1,12 +1,13 @@
 """Variants of a batched environment, whose copies cannot be made anew one by one."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_marl.data import tree
-from ding_marl.envs.batched import BatchedEnv, BatchedWrapper
+from ding_marl.envs.batched import BatchedEnv, BatchedWrapper, step_calls_of
 from ding_marl.envs.variants import Mixture, Variant
 
 
@@ -53,6 +54,12 @@ class Generations(BatchedWrapper):
                 for name, values in (self._through(env, own, env.step, actions, own) or {}).items():
                     np.copyto(info.setdefault(name, np.full(self.num_envs, np.nan)), values, where=own)
         return info
+
+    def calm_steps(self) -> int:
+        return 0 if self._made else self._env.calm_steps()
+
+    def step_calls(self, actions: Sequence[np.ndarray], active: np.ndarray) -> list[functools.partial] | None:
+        return step_calls_of(self._env, actions, active)
 
     def native(self, index: int) -> tuple[Any, Any]:
         return next(env for env, rows in self._rows.items() if rows[index]).native(index)

@@ -1,5 +1,6 @@
 """Running episodes in a BatchedEnv: the clock, time limits, exact end flags, checks and returns."""
 
+import functools
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.data import tree
-from ding_marl.envs.batched import BatchedEnv
+from ding_marl.envs.batched import BatchedEnv, step_calls_of
 from ding_marl.envs.blame import blame
 from ding_marl.envs.info import InfoNames
 from ding_marl.envs.options import EnvOptions
@@ -120,6 +121,26 @@ class Runner:
         """Let kernels take the steps in which nothing happens."""
         if calm_steps.covers(self.env):
             self._calm = calm_steps(self.env, (self.team_reward, self._returns, self._agent_returns))
+
+    def calm_steps(self) -> int:
+        """How many surely follow."""
+        if self._calm is None or (count := self.env.calm_steps()) <= 0:
+            return 0
+        limit = min(self.time_limit or _NEVER, self.cut_at or _NEVER)
+        return min(count, limit - int(self.observed.clock.max()) - 1)
+
+    def calls(self, actions: Sequence[np.ndarray], active: np.ndarray) -> list[functools.partial] | None:
+        """One of the `calm_steps`, as calls of kernels. The last gives False if the step was not calm."""
+        calls = step_calls_of(self.env, actions, active)
+        return None if calls is None else self._calm.around(calls, _NEVER, self._takes_mean)
+
+    def after_calm_steps(self, were_calm: bool, active: np.ndarray) -> None:
+        self.step_info, self.cut, self.joined, self.lost = {}, None, None, None
+        if not were_calm:
+            self._settle(active, True, self._everyone)  # which names a number that is at fault
+            raise EnvError(
+                "An agent left or an episode ended within the environment's calm_steps(). Give fewer."
+            )
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> None:
         self.abandoned = False

@@ -62,7 +62,14 @@ class Sampling(Exploration):
 
     def perturb(self, scores: np.ndarray, rng: np.random.Generator, env_step: int) -> np.ndarray:
         # The largest of logits plus Gumbel noise is a draw from their softmax.
-        return scores - self.temperature * np.log(rng.standard_exponential(scores.shape, np.float32) + 1e-30)
+        return scores - self.draw_penalties(np.empty(scores.shape, np.float32), rng)
+
+    def draw_penalties(self, out: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Fill `out` with what is taken from the scores."""
+        rng.standard_exponential(None, np.float32, out=out)
+        out += 1e-30
+        np.log(out, out=out)
+        return np.multiply(out, self.temperature, out=out)
 
     def spread(self, mean: np.ndarray, log_sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return mean + np.exp(log_sigma) * rng.standard_normal(mean.shape, np.float32)

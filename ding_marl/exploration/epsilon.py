@@ -56,6 +56,9 @@ class EpsilonGreedy(Exploration):
     def __init__(self, epsilon: EpsilonOptions) -> None:
         self._epsilon = epsilon
 
+    def epsilon(self, env_step: int) -> float:
+        return float(self._epsilon.at(env_step))
+
     def perturb(self, scores: np.ndarray, rng: np.random.Generator, env_step: int) -> np.ndarray:
         noise = _noise_for(scores, rng)
         return np.where(noise[..., :1] < self._epsilon.at(env_step), noise[..., 1:], scores)
@@ -63,7 +66,7 @@ class EpsilonGreedy(Exploration):
     def choose_by(
         self, best: Best, output: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, env_step: int
     ) -> np.ndarray:
-        return best(output, mask, _noise_for(output, rng), float(self._epsilon.at(env_step)))
+        return best(output, mask, _noise_for(output, rng), self.epsilon(env_step))
 
     def metrics(self, env_step: int) -> dict[str, float]:
         return {"epsilon": self._epsilon.at(env_step)}

@@ -16,6 +16,7 @@ from ding_marl.errors import ConfigError, EnvError
 from ding_marl.machine import format_bytes, free_memory
 from ding_marl.middleware.cuts import Cuts
 from ding_marl.middleware.lesson import Lesson
+from ding_marl.middleware.stretches import Stretches
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 from ding_marl.policy.opponents import Lineup
 
@@ -91,10 +92,15 @@ class Rollouts:
         finals: list[Observed] = []
         ended: list[Episodes] = []
         cuts = Cuts(runner, player, self._begin_episodes, self._act)
-        t = taken = 0
+        is_usual = player.kernels and not (n_episode or self.lesson or runner.info_keys)
+        stretches, t, taken = self._stretches if is_usual else None, 0, 0
         while active.any() if n_episode else t < length:
             if t == len(self.storage.steps.done):
                 self._grow(t)
+            if stretches is not None and (reached := self._stretch(stretches, t, env_step, pace)) > t:
+                t, taken = reached, reached * copies
+                if t == length:
+                    break
             self._store_row(t)
             player.env_step = env_step + round(pace * taken)
             actions = self._act(t, runner.observed, active)
@@ -117,10 +123,7 @@ class Rollouts:
                     to_start = None if to_start is None else to_start - len(restarting)
                     self._begin_episodes(restarting)
             except EnvError as error:
-                raise EnvError(
-                    f"{error}\nThe run was at step {env_step + round(pace * taken):,}; its last checkpoint "
-                    "is intact."
-                ) from error.__cause__
+                raise _at_step(error, env_step + round(pace * taken)) from error.__cause__
             t += 1
         self._store_row(t)
 
@@ -147,6 +150,12 @@ class Rollouts:
         self._running = state["runner"] is not None
         if self._running:
             self._runner.load_state_dict(state["runner"])
+
+    def _stretch(self, stretches: Stretches, t: int, env_step: int, pace: float) -> int:
+        try:
+            return stretches.play(t, self._quota.length, env_step, pace)
+        except EnvError as error:
+            raise _at_step(error, self.player.env_step) from error.__cause__
 
     def _act(self, t: int, observed: Observed, active: np.ndarray) -> list[np.ndarray]:
         actions = self.player.act(observed)
@@ -197,6 +206,8 @@ class Rollouts:
                 self._active,
             ),
         )
+        writers = self._write_observed, self._write_outcome
+        self._stretches = Stretches(self.player, runner, self.storage, self._active, writers)
 
     def _writer(self, stored: Any, now: Any) -> Callable[[int], None]:
         """What copies the record `now` into a row of `stored`."""
@@ -214,6 +225,10 @@ class Rollouts:
         old = self.storage
         self._allocate(2 * filled)
         tree.assign(self.storage, slice(filled), tree.index(old, slice(filled)))
+
+
+def _at_step(error: EnvError, env_step: int) -> EnvError:
+    return EnvError(f"{error}\nThe run was at step {env_step:,}; its last checkpoint is intact.")
 
 
 def _write(pairs: Sequence[tuple[np.ndarray, np.ndarray]], t: int) -> None:

@@ -174,9 +174,9 @@ class NetworkPlayer:
         if backend is not None and backend.acts_on_cpu(acting.network, acting.spec, num_envs):
             self._cpu_copy = backend.cpu_copy(acting)
         self._device = next((self._cpu_copy or acting).parameters()).device
-        self._stepped: Any = None  # the network that `_stepper` was made for
+        self._stepped: Any = None  # the network that `stepper` was made for
         self.refresh()
-        is_fused = self._stepper is not None or (backend is not None and backend.fused)
+        is_fused = self.stepper is not None or (backend is not None and backend.fused)
         self.kernels = Backend.collecting() if is_fused else None
 
     def refresh(self) -> None:
@@ -184,11 +184,11 @@ class NetworkPlayer:
         if self._cpu_copy is not None:
             self._cpu_copy.load_state_dict(state_on_cpu(self.acting))
         if (acting := self._cpu_copy or self.acting) is not self._stepped:
-            self._stepped, self._stepper = acting, None
+            self._stepped, self.stepper = acting, None
             if not (acting.action_size or acting.spec.has_entities):
-                self._stepper = Backend.stepper(acting.network, list(acting.normalizers), self.memory)
-        if self._stepper is not None:
-            self._stepper.refresh()
+                self.stepper = Backend.stepper(acting.network, list(acting.normalizers), self.memory)
+        if self.stepper is not None:
+            self.stepper.refresh()
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self.memory[indices] = 0
@@ -197,8 +197,8 @@ class NetworkPlayer:
         self.memory[agents] = 0
 
     def act(self, observed: Observed) -> list[np.ndarray]:
-        if self._stepper is not None:
-            self.outputs = self._stepper(observed.obs, observed.acts)
+        if self.stepper is not None:
+            self.outputs = self.stepper(observed.obs, observed.acts)
             return [self._choose(*each) for each in zip(self.acting.spec.groups, self.outputs, observed.mask)]
 
         def choose(number: int, members: slice, output: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """Collecting with kernels against collecting in NumPy."""
 
 import copy
+from functools import partial
 
+import numba
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -13,7 +15,9 @@ from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.runner import Runner
 from ding_marl.exploration import Sampling
 from ding_marl.model.backend import Backend
+from ding_marl.model.kernels import chain
 from ding_marl.model.kernels.collecting import CalmSteps, RowWriter, best
+from dizoo.mpe.envs.spread import SimpleSpread
 from tests.helpers import config
 
 
@@ -52,6 +56,9 @@ def test_rows_of_any_kind_and_layout_are_written():
     ("name", "task", "settings"),
     [
         ("qmix", "mpe/simple_spread", {"env.team_reward": "mean", "env.time_limit": 7}),
+        ("qmix", "mpe/simple_spread", {"policy.other.eps.decay": 900, "policy.collect.n_sample": 100}),
+        ("happo", "mpe/simple_spread", {"policy.collect.n_sample": 50, "env.kwargs.N": 4}),
+        ("mappo", "mpe/simple_spread", {"policy.model.use_lstm": False, "policy.collect.n_sample": 200}),
         ("mappo", "mpe/simple_speaker_listener", {"policy.collect.n_episode": 5}),
         ("qmix", "smax/3m", {}),
         ("ippo", "lbf/Foraging-8x8-2p-2f-v3", {}),
@@ -69,7 +76,7 @@ def test_a_run_collects_the_same_without_them(tmp_path, monkeypatch, name, task,
     calm, end = [], CalmSteps.end
     monkeypatch.setattr(CalmSteps, "end", lambda *given: calm.append(end(*given)) or calm[-1])
     fused = collected("fused")
-    assert set(calm) == {True, False}
+    assert False in calm and (True in calm) != (task == "mpe/simple_spread")  # whose calm steps are chained
     monkeypatch.setattr(Backend, "collecting", staticmethod(lambda: None))
     for ours, plain in zip(fused, collected("plain"), strict=True):
         np.testing.assert_array_equal(ours, plain)
@@ -178,3 +185,72 @@ def test_arrays_of_another_kind_are_left_to_numpy():
     env = Still(None)
     env.observed.obs[0][0] = np.zeros((3, 4, 37), np.float32).swapaxes(0, 1)
     assert not CalmSteps.covers(env)
+
+
+def test_a_chain_passes_steps_rows_and_numbers_until_it_is_stopped():
+    @numba.njit
+    def note(log, step, row, factor, shift, negates):
+        log[step] = (row.sum() * factor + shift) * (-1 if negates else 1)
+        if step == 4:
+            raise ValueError
+        return step != 2
+
+    log, rows = np.zeros(5), np.arange(20, dtype=np.int32).reshape(5, 4)[:, ::2]
+    factors = np.float32([1, 2, 3, 4, 5])
+    run = chain.Chain([partial(note, log, chain.STEP, chain.Row(rows), chain.Row(factors), 0.5, True)])
+    assert (run(1, 4), log.tolist()) == (2, [0, -20.5, -54.5, 0, 0])
+    assert (run(3, 4), log[3]) == (4, -104.5)
+    with pytest.raises(RuntimeError, match="policy.fused=false"):
+        run(4, 5)
+    with pytest.raises(IndexError):
+        run(4, 6)
+
+
+def train_on(kind, folder, **arguments):
+    values = config("mappo", {"env.collector_env_num": 4, "policy.collect.n_sample": 40})
+    serial_pipeline(
+        values, env_fn=lambda num_envs: kind(num_envs), max_env_step=120, out_dir=folder, **arguments
+    )
+
+
+def test_a_subclass_of_a_compiled_task_is_stepped_itself(tmp_path):
+    class Generous(SimpleSpread):
+        def pay(self, active):
+            self.outcome.reward[:] = [1, 2, 3]
+
+    paid = []
+    train_on(Generous, tmp_path, stages=[lambda ctx: paid.extend(ctx.rollout.steps.team_reward.flat)])
+    assert paid == [6] * 120
+
+
+def test_a_fault_within_a_chain_is_named_with_its_step(tmp_path):
+    @numba.njit
+    def spoil(steps, reward):
+        if steps[1] == 13:
+            reward[1, 2] = np.nan
+
+    class Spoilt(SimpleSpread):
+        def step_calls(self, *given):
+            return [*super().step_calls(*given), partial(spoil, self.steps, self.outcome.reward)]
+
+    with pytest.raises(EnvError, match=r"(?s)copy 1, step 13.*'agent_2': reward is nan.*at step 48;"):
+        train_on(Spoilt, tmp_path)
+
+
+def test_too_many_calm_steps_are_refused(tmp_path):
+    class Hopeful(SimpleSpread):
+        step_calls = SimpleSpread.step_calls
+
+        def calm_steps(self):
+            return 100
+
+    with pytest.raises(EnvError, match="calm_steps"):
+        train_on(Hopeful, tmp_path)
+
+
+def test_a_numba_that_has_changed_costs_only_speed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(chain, "cpu_target", None)
+    paid = []
+    train_on(SimpleSpread, tmp_path, stages=[lambda ctx: paid.extend(ctx.rollout.steps.team_reward.flat)])
+    assert len(paid) == 120 and max(paid) < 0
+    assert capsys.readouterr().err.count("one at a time") == 1

@@ -12,6 +12,7 @@ import numpy as np
 from ding_marl.data import tree
 from ding_marl.envs import BatchedEnv
 from ding_marl.model.kernels.addresses import array_at
+from ding_marl.model.kernels.chain import STEP, Chain, Row
 from ding_marl.model.kernels.jit import exact_kernel, kernel
 
 _NO_MASK, _NO_NOISE = np.empty((0, 0, 0), bool), np.empty((0, 0, 0), np.float32)
@@ -36,6 +37,26 @@ def best_into(scores: np.ndarray, chosen: np.ndarray) -> Callable[[], None]:
     """What fills `chosen` [...] with the place of the highest of `scores` [..., A]. Both are contiguous."""
     rows = scores.reshape(1, chosen.size, scores.shape[-1])
     return functools.partial(_best, rows, _NO_MASK, _NO_NOISE, 0.0, chosen.reshape(1, chosen.size, 1))
+
+
+def choosing(
+    scores: np.ndarray,
+    mask: np.ndarray | None,
+    noise: np.ndarray,
+    epsilon: np.ndarray | None,
+    action: np.ndarray,
+) -> list[functools.partial]:
+    """For a `Chain`: `best`, with a row of `noise` and of `epsilon` for each step.
+
+    Without `epsilon`, the noise is taken from the scores.
+    """
+    legal = _NO_MASK if mask is None else mask
+    if epsilon is not None:
+        return [functools.partial(_best, scores, legal, Row(noise), Row(epsilon), action)]
+    return [
+        functools.partial(_take_from, scores.reshape(-1), Row(noise.reshape(len(noise), -1))),
+        functools.partial(_best, Row(noise), legal, _NO_NOISE, 0.0, action),
+    ]
 
 
 class RowWriter:
@@ -63,6 +84,10 @@ class RowWriter:
         _write_row(self._table, t)
         for stored, now in self._others:
             stored[t] = now
+
+    def call(self) -> functools.partial | None:
+        """For a `Chain`, unless a pair needs NumPy."""
+        return None if self._others else functools.partial(_write_row, self._table, STEP)
 
 
 class CalmSteps:
@@ -106,11 +131,23 @@ class CalmSteps:
         """Advance the clocks and the sums, or else change nothing and give False. `limit` ends an episode."""
         return _end(self._table, limit, takes_mean)
 
+    def around(
+        self, calls: Sequence[functools.partial], limit: int, takes_mean: bool
+    ) -> list[functools.partial]:
+        """For a `Chain`: `begin`, `calls` and `end`."""
+        return [
+            functools.partial(_begin, self._table),
+            *calls,
+            functools.partial(_end, self._table, limit, takes_mean),
+        ]
+
 
 class Kernels(NamedTuple):
     best: Callable[..., np.ndarray] = best
     row_writer: type[RowWriter] = RowWriter
     calm_steps: type[CalmSteps] = CalmSteps
+    choosing: Callable[..., list[functools.partial]] = choosing
+    chain: Callable[..., Chain] = Chain
 
 
 def _is_dense(array: np.ndarray, dtype: object, shape: tuple[int, ...]) -> bool:
@@ -135,6 +172,12 @@ def _best(
                 chosen += (j - chosen) * ((not score <= highest) & (highest == highest))
                 highest = np.maximum(highest, score)
             action[b, i, 0] = chosen
+
+
+@kernel
+def _take_from(scores: np.ndarray, noise: np.ndarray) -> None:
+    for i in range(len(scores)):
+        noise[i] = scores[i] - noise[i]
 
 
 @kernel

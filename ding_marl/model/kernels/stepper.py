@@ -1,5 +1,6 @@
 """The acting step without PyTorch, whose cost for each call is most of a step on a few copies."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ding_marl.model.kernels import stack_kernels
 from ding_marl.model.kernels.attach import FusedGroup, FusedTeam
 from ding_marl.model.kernels.jit import kernel
 from ding_marl.rl.normalizers import Standardizer
@@ -34,6 +36,17 @@ class Stepper:
             return outputs
         return [each.numpy() for each in self._squash(list(map(torch.from_numpy, outputs)))]
 
+    @property
+    def outputs(self) -> list[np.ndarray]:
+        """What `calls` write."""
+        return [group.y for group in self._groups]
+
+    def calls(self, obs: Sequence[Sequence[np.ndarray]], acts: np.ndarray) -> list[functools.partial] | None:
+        """A step on these arrays, for a `Chain`. None if it is more than calls of kernels."""
+        if self._squash is not None or len(self._groups) > 1:
+            return None
+        return self._groups[0].calls(obs[0][0], acts)
+
 
 class _GroupStepper:
     def __init__(
@@ -43,14 +56,14 @@ class _GroupStepper:
         self._memory = memory[:, group.span]
         self._state = np.ascontiguousarray(self._memory)  # the same memory, if the group is the whole team
         self._is_apart = bool(self._state.size) and not np.shares_memory(self._state, memory)
-        self._x, self._y = (
+        self._x, self.y = (
             np.empty((*self._memory.shape[:2], size), np.float32)
             for size in (features, group.stack.output_size)
         )
         self._flags = np.empty((1, math.prod(self._x.shape[:2])), np.uint8)
         self._statistics = np.empty((2, self._x.shape[2]), np.float32)
         x, state, y = (
-            each.reshape(*self._flags.shape, each.shape[2]) for each in (self._x, self._state, self._y)
+            each.reshape(*self._flags.shape, each.shape[2]) for each in (self._x, self._state, self.y)
         )
         self._copy_weights, self._advance = group.stack.stepper(x, state, self._flags, y)
 
@@ -58,6 +71,14 @@ class _GroupStepper:
         self._copy_weights()
         self._statistics[:] = np.stack([self._standardizer.shift.numpy(), self._standardizer.scale.numpy()])
         self._limit = float(self._standardizer.limit or np.inf)
+
+    def calls(self, vector: np.ndarray, acts: np.ndarray) -> list[functools.partial] | None:
+        advance: Any = self._advance
+        fits = vector.shape == self._x.shape and acts.shape == self._team and not self._is_apart
+        if not fits or advance.func is not stack_kernels.forward or self._group.endings[0] is not None:
+            return None
+        arguments = vector, self._statistics, self._limit, acts, self._group.span.start, self._x, self._flags
+        return [functools.partial(_prepare, *arguments), advance]
 
     def step(self, vector: np.ndarray, acts: np.ndarray) -> np.ndarray:
         if vector.shape != self._x.shape or acts.shape != self._team:
@@ -69,9 +90,9 @@ class _GroupStepper:
         if self._is_apart:
             self._memory[:] = self._state
         if self._group.endings[0] is None:
-            return self._y
+            return self.y
         with torch.no_grad():
-            return self._group.finish(torch.from_numpy(self._y)).numpy()
+            return self._group.finish(torch.from_numpy(self.y)).numpy()
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The physics that the particle tasks share. It follows mpe2's."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -111,19 +112,38 @@ class ParticleTask(BatchedEnv):
             else:
                 read, chosen = _read_discrete, check_actions([chosen], shape, group.action.choices)
             read(chosen, group.span.start, body.push > 0, body.words, self._direction, self.messages)
-        _move(
-            active,
-            self._direction,
-            self.position,
-            self.velocity,
-            self.landmarks,
-            self._physique,
-            self.agents_collide,
-            self.landmark_radius if self.landmarks_collide else 0.0,
-        )
+        self._moving(active)()
         self.pay(active)
         self.observe(active)
         _count(active, self.steps, self._max_cycles, self.outcome.done, self.outcome.truncated)
+
+    def calm_steps(self) -> int:
+        return self._max_cycles - int(self.steps.max()) - 1
+
+    def moving_calls(
+        self, actions: Sequence[np.ndarray], active: np.ndarray
+    ) -> list[functools.partial] | None:
+        """For `step_calls`: all of a step but `pay` and `observe`."""
+        if self._continuous:
+            return None
+        reading = [
+            functools.partial(
+                _read_discrete,
+                chosen,
+                group.span.start,
+                body.push > 0,
+                body.words,
+                self._direction,
+                self.messages,
+            )
+            for group, body, chosen in zip(self.spec.groups, self._group_bodies, actions)
+        ]
+        ends = self.outcome.done, self.outcome.truncated
+        return [
+            *reading,
+            self._moving(active),
+            functools.partial(_count, active, self.steps, self._max_cycles, *ends),
+        ]
 
     def render(self, index: int) -> np.ndarray:
         radii = self._physique[:, 0]
@@ -143,6 +163,11 @@ class ParticleTask(BatchedEnv):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, array in self.state_dict().items():
             array[:] = state[name]
+
+    def _moving(self, active: np.ndarray) -> functools.partial:
+        bodies = self._direction, self.position, self.velocity, self.landmarks, self._physique
+        obstacle_radius = self.landmark_radius if self.landmarks_collide else 0.0
+        return functools.partial(_move, active, *bodies, self.agents_collide, obstacle_radius)
 
 
 def _check_reals(actions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """simple_spread: N agents must cover N landmarks without touching. Follows mpe2's `simple_spread_v4`."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -44,6 +45,16 @@ class SimpleSpread(ParticleTask):
             return None
         gaps = np.linalg.norm(self.position[:, :, None] - self.position[:, None], axis=-1)
         return {"collisions": np.triu(gaps < 2 * RADIUS, 1).sum((1, 2))}
+
+    def step_calls(self, actions: Sequence[np.ndarray], active: np.ndarray) -> list[functools.partial] | None:
+        if self._reports or (moving := self.moving_calls(actions, active)) is None:
+            return None
+        position, landmarks = self.position, self.landmarks
+        return [
+            *moving,
+            functools.partial(_pay, active, position, landmarks, self._local_ratio, self.outcome.reward),
+            functools.partial(_observe, active, position, self.velocity, landmarks, self.observed.obs[0][0]),
+        ]
 
     def observe(self, active: np.ndarray) -> None:
         _observe(active, self.position, self.velocity, self.landmarks, self.observed.obs[0][0])
