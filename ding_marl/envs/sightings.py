@@ -1,4 +1,4 @@
-"""What the observed numbers do under random play: which are messages, and whether they move smoothly."""
+"""What the observed numbers do under random play: which are messages, how they move, and how large they are."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ _MOST_NUMBERS = 2_000_000  # of observations that are kept
 _STEPS_FOR_A_CHOICE = 5  # with fewer, chance explains a number
 _EXACTLY = 0.999
 _MANY_VALUES, _SMOOTH_SHARE = 20, 0.25
+_LEAST_DEVIATION = 0.2  # of one number, as a share of that of all together
 
 
 class Sightings:
@@ -54,6 +55,13 @@ class Sightings:
         # Of numbers that are drawn afresh, the mean square of a change is twice the variance.
         gradual = np.square(after - before, dtype=np.float64).mean(0) < after.var(0, dtype=np.float64)
         return bool((gradual & (values >= _MANY_VALUES)).sum() > _SMOOTH_SHARE * (values > 1).sum())
+
+    def are_on_one_scale(self) -> bool:
+        """Whether every number that varies would still show, if all were standardised together."""
+        _, seen, *_ = self._all()
+        if len(seen) < _MANY_VALUES or not (varies := np.ptp(seen, axis=0) > 0).any():
+            return False
+        return bool(seen[:, varies].std(0, np.float64).min() > _LEAST_DEVIATION * seen.std(dtype=np.float64))
 
     def _all(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[np.ndarray]]:
         return tree.map_arrays(lambda *parts: np.concatenate(parts), *self._rows)

@@ -32,6 +32,7 @@ class Traits:
     binary_observations: bool = False  # nothing but 0 and 1 was observed
     speakers: tuple[str, ...] = ()  # the agents whose choices are messages to others
     smooth: bool = False  # observations move as a body's do, a little at each step
+    one_scale: bool = False  # no observed number varies far less than the rest
 
     @property
     def payoff(self) -> Literal["last", "rare", "contest", "steady"]:
@@ -110,6 +111,7 @@ class PlayRecord:
             binary_observations=self._binary,
             speakers=tuple(agent for agent in self._sightings.speakers() if agent not in paying),
             smooth=self._sightings.are_smooth(),
+            one_scale=self._sightings.are_on_one_scale(),
         )
 
     def _movers(self, outcome: np.ndarray, acts: np.ndarray, actions: list[np.ndarray]) -> list[str]:

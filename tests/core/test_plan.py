@@ -70,6 +70,16 @@ class Noisy(tasks.Task):
         return self.rng.random(3, np.float32)
 
 
+class MixedUnits(Noisy):
+    def show(self, agent):
+        return super().show(agent) * np.float32([1, 1, 0.01])
+
+
+class FarConstant(Noisy):
+    def show(self, agent):
+        return super().show(agent) * np.float32([0.01, 0.01, 0]) + np.float32([0, 0, 1])
+
+
 class Watched(tasks.Task):
     """Each sees the other's last action, which is no message, since it is what is paid."""
 
@@ -109,9 +119,11 @@ def plan_of(tmp_path, name, settings=None, budget=100_000, **arguments):
             dict(length=25, steps=1500, own_rewards=False, speakers=("speaker_0",)),
         ),
         ("mpe/simple_reference", dict(speakers=("agent_0", "agent_1"))),
-        ("mpe/simple_spread", dict(speakers=(), smooth=True)),
+        ("mpe/simple_spread", dict(speakers=(), smooth=True, one_scale=True)),
         (Watched, dict(speakers=())),
-        (Noisy, dict(smooth=False, binary_observations=False)),
+        (Noisy, dict(smooth=False, binary_observations=False, one_scale=True)),
+        (MixedUnits, dict(one_scale=False)),
+        (FarConstant, dict(one_scale=False)),
         ("smax/2s3z", dict(payoff="contest", speakers=())),
         ("lbf/Foraging-8x8-2p-2f-v3", dict(length=50, payoff="rare")),
     ],
@@ -221,6 +233,26 @@ def test_separate_actors_and_own_rewards_get_more_care_where_rewards_are_rare(tm
 )
 def test_like_agents_get_a_local_critic_where_rewards_are_rare(tmp_path, name, settings, expected):
     assert plan_of(tmp_path, name, settings)["policy.critic"] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "budget", "expected"),
+    [
+        ("mappo", HUNT, 50_000, (False, "pooled", 0.99, 1024)),
+        ("happo", HUNT, 200_000, (False, "pooled", 0.99, 2048)),
+        ("happo", HUNT | {"policy.model.use_lstm": True}, 50_000, (True, "pooled", 0.99, 1024)),
+        ("mappo", HUNT | {"policy.critic": "team"}, 50_000, (False, True, 0.99, 1024)),
+        ("mappo", HUNT, 1_000_000, (True, True, 0.9, 4096)),
+        ("mappo", SPREAD, 50_000, (True, True, 0.8, 128)),  # a steady reward
+        ("mappo", {"env.env_id": "lbf/Foraging-8x8-2p-2f-v3"}, 50_000, (True, True, 0.92, 128)),  # a grid
+    ],
+)
+def test_a_few_rewards_in_smooth_motion_get_no_memory_and_long_returns(
+    tmp_path, name, settings, budget, expected
+):
+    plan = plan_of(tmp_path, name, settings, budget)
+    keys = "model.use_lstm", "obs_norm", "learn.discount_factor", "collect.n_sample"
+    assert tuple(plan[f"policy.{key}"] for key in keys) == expected
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,14 @@ def test_auto_finds_food_that_takes_two_to_lift(tmp_path):
     assert try_once(TASKS["joint_foraging"], "auto", 101, tmp_path, None)["score"] > 0.8
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "least"), [("mappo", 35), ("happo", 20)])
+def test_on_policy_teams_hunt_better_than_a_random_one(tmp_path, name, least):
+    """A random team scores 15. With a memory and short returns, mappo scores about 25 and happo 15."""
+    scores = [try_once(TASKS["hunt"], name, seed, tmp_path, None)["score"] for seed in (121, 122, 123)]
+    assert np.median(scores) > least
+
+
 class Oracle:
     def reset(self):
         pass

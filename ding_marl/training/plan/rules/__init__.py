@@ -32,7 +32,8 @@ def copies(planner: Planner, batched: bool) -> None:
 
 
 def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
-    kind = POLICY_REGISTRY.get(planner["policy.type"])
+    kind, with_sets = POLICY_REGISTRY.get(planner["policy.type"]), reads_sets(planner, spec)
+    on_policy.few_rewards(planner, spec, traits, kind, with_sets)
     horizon, reason = _horizon(planner, traits)
     planner.decide(reason, {"policy.learn.discount_factor": round(1 - 1 / horizon, 3)})
     planner.decide("the last steps should settle the team", {"policy.learn.anneal": True})
@@ -46,7 +47,7 @@ def learning(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "the grids hold zeros and ones, and scaling each cell would magnify the rare ones",
             {"policy.obs_norm": "pooled"},
         )
-    if with_sets := reads_sets(planner, spec):
+    if with_sets:
         planner.decide(
             "networks that do not depend on the team's size can play at any",
             {"policy.model.agent_id": False, "policy.mixer.type": "attention"},

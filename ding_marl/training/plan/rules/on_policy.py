@@ -4,19 +4,20 @@ from typing import Any
 
 from ding_marl.envs import EnvSpec
 from ding_marl.envs.traits import Traits
-from ding_marl.policy import HATRPO, MAT
+from ding_marl.policy import HAPPO, HATRPO, MAPPO, MAT
 from ding_marl.policy.on_policy.base import OnPolicy
 from ding_marl.registry import POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 from ding_marl.training.plan.rules.budget import plenty, power_of_two
-from ding_marl.training.plan.rules.searching import must_search
+from ding_marl.training.plan.rules.searching import is_hardly_rewarded, must_search
 
 _EPOCHS_FOR_SETS = 3
+_MOST_STEPS_FOR_FEW_REWARDS = 300_000  # with a million, the usual settings do as well
+_LONGEST_CHASE = 200  # a longer episode would fill a rollout
 
 
 def ppo_family(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_sets: bool) -> None:
-    changes = planner["env.schedule"] or planner["env.others"] == "pool"
-    if changes and _is_discrete(spec):
+    if _task_changes(planner) and _is_discrete(spec):
         planner.decide(
             "the task keeps changing, so the team must not settle early",
             {"policy.learn.entropy_weight": 0.3},
@@ -25,8 +26,7 @@ def ppo_family(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_
         _pupil(planner, spec, traits)
     if has_faint_signal(planner, spec, traits):
         _faint_signal(planner, spec)
-    is_plain = not (with_sets or planner["teacher"] or planner["world_model"] or traits.zero_sum)
-    if traits.payoff == "rare" and is_plain and _is_discrete(spec):
+    if _is_plain_and_rare(planner, spec, traits, with_sets):
         _rare_rewards(planner, spec, traits, kind)
     _updates(planner, spec, traits, kind, with_sets)
     if any(group.action.branches for group in spec.groups):
@@ -41,6 +41,45 @@ def ppo_family(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_
         )
     if planner["world_model"] is not None and traits.payoff == "steady":
         _imagining(planner, spec)
+
+
+def few_rewards(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_sets: bool) -> None:
+    """For like agents that move smoothly towards a shared reward, which comes seldom in their budget.
+
+    Each choice helps little without the others, so this comes before the rules that it overrides.
+    """
+    budget = planner["max_env_step"]
+    is_special = planner.keeps_networks or planner["constraints"] or _task_changes(planner)
+    if kind not in (MAPPO, HAPPO) or is_special:
+        return
+    is_scarce = budget <= _MOST_STEPS_FOR_FEW_REWARDS and not is_hardly_rewarded(traits)
+    is_chase = traits.smooth and traits.length <= _LONGEST_CHASE and _are_alike(spec, traits)
+    if not (is_scarce and is_chase and _is_plain_and_rare(planner, spec, traits, with_sets)):
+        return
+    planner.decide(
+        "a few rewards cannot teach what to remember, and a smooth network carries them to like states",
+        {"policy.model.use_lstm": False, "policy.model.activation": "tanh"},
+    )
+    planner.decide(
+        "a critic knows little from a few rewards, so returns should reach far",
+        {"policy.learn.discount_factor": 0.99, "policy.collect.gae_lambda": 0.95},
+    )
+    planner.decide(
+        "each rollout should hold many rewards, and be learned in small steps",
+        {
+            "policy.collect.n_sample": power_of_two(budget / 50, 256, 2048),
+            "policy.learn.epoch_per_collect": 10,
+            "policy.learn.batch_size": 64,
+            "policy.learn.learning_rate": 5e-4,
+            "policy.learn.entropy_weight": 0.01,
+        },
+    )
+    # The probe has not seen the scale of the state, which only the team's critic reads.
+    if traits.one_scale and not (planner.is_set("policy.critic") and planner["policy.critic"] == "team"):
+        planner.decide(
+            "the observed numbers are on one scale, and scaling each would magnify the small ones",
+            {"policy.obs_norm": "pooled"},
+        )
 
 
 def coma(planner: Planner) -> None:
@@ -113,7 +152,7 @@ def _updates(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any, with_se
 
 
 def _rare_rewards(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any) -> None:
-    are_alike = len(spec.groups) == 1 and spec.agent_num > 1 and not (spec.turn_based or traits.speakers)
+    are_alike = _are_alike(spec, traits)
     if are_alike and must_search(planner, traits) and kind is not MAT:
         planner.decide(
             "random play hardly ever finds a reward, which may take agents that act together",
@@ -176,6 +215,20 @@ def _imagining(planner: Planner, spec: EnvSpec) -> None:
     if _is_discrete(spec):
         values["policy.learn.entropy_weight"] = 0.1
     planner.decide("imagined steps are plenty, and can fill wider networks and pay for exploring", values)
+
+
+def _task_changes(planner: Planner) -> bool:
+    return bool(planner["env.schedule"]) or planner["env.others"] == "pool"
+
+
+def _is_plain_and_rare(planner: Planner, spec: EnvSpec, traits: Traits, with_sets: bool) -> bool:
+    """Whether flat networks learn discrete actions from rare rewards, with no other help."""
+    is_plain = not (with_sets or planner["teacher"] or planner["world_model"] or traits.zero_sum)
+    return traits.payoff == "rare" and is_plain and _is_discrete(spec)
+
+
+def _are_alike(spec: EnvSpec, traits: Traits) -> bool:
+    return len(spec.groups) == 1 and spec.agent_num > 1 and not (spec.turn_based or traits.speakers)
 
 
 def _is_discrete(spec: EnvSpec) -> bool:

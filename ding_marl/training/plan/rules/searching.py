@@ -9,4 +9,8 @@ _HARDLY_EVER = 0.002  # of random steps
 def must_search(planner: Planner, traits: Traits) -> bool:
     """Whether only chance can lead the team to rewards, and seldom does."""
     guides = "teacher", "init_from", "env.schedule", "reward_model"
-    return traits.rewarded_share < _HARDLY_EVER and not any(planner[key] for key in guides)
+    return is_hardly_rewarded(traits) and not any(planner[key] for key in guides)
+
+
+def is_hardly_rewarded(traits: Traits) -> bool:
+    return traits.rewarded_share < _HARDLY_EVER
