@@ -1,4 +1,4 @@
-"""What the observed numbers do under random play: which are messages, how they move, and how large they are."""
+"""What random play shows of the observed numbers: which are messages, how they move, and their scales."""
 
 import numpy as np
 
