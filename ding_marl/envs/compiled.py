@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 
+from ding_marl.envs.jit_cache import load_lightly
 from ding_marl.errors import ConfigError, EnvError, notice
 
 
@@ -30,6 +31,7 @@ def cached_jit(function: Callable[..., Any], **flags: Any) -> Any:
     function.__qualname__ = f"{name}.{_processor()}"
     try:
         jitted = numba.njit(cache=True, **flags)(function)
+        load_lightly(jitted)
     except RuntimeError:
         _note_no_cache()
         jitted = numba.njit(**flags)(function)

@@ -2,6 +2,8 @@
 
 import copy
 import os
+import subprocess
+import sys
 
 import numba
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import torch
 
 from ding_marl import load_actor, load_metrics, resume, serial_pipeline
+from ding_marl.envs import jit_cache
 from ding_marl.model import HAVAC, QMixer, TeamInput
 from ding_marl.model.backend import Backend
 from ding_marl.model.kernels import fuse, jit
@@ -401,3 +404,31 @@ def test_normalisers_scale_and_update_as_their_twins_do():
         results.append([inputs(values), targets.state_dict()])
     torch.testing.assert_close(*results)
     assert torch.equal(results[0][0], results[1][0]) and results[1][0].max() == 2
+
+
+@pytest.mark.skipif(numba.version_info.short > jit_cache._LATEST_TESTED, reason="loaded in the usual way")
+def test_a_warm_run_does_not_start_the_compiler(tmp_path):
+    program = (
+        "import sys; from ding_marl import serial_pipeline\n"
+        "config = {'env': {'env_id': 'mpe/simple_spread'}, 'policy': {'type': 'qmix'}, 'plan': False}\n"
+        "policy = serial_pipeline(config, max_env_step=2000, out_dir=sys.argv[1])\n"
+        "print('numba.np.arraymath' in sys.modules)"
+    )
+    runs = [[sys.executable, "-c", program, tmp_path / name] for name in ("first", "second")]
+    said = [subprocess.run(run, capture_output=True, text=True, check=True) for run in runs]
+    assert said[1].stdout == "False\n" and "slower" not in said[1].stderr
+
+
+def test_a_users_cached_function_may_need_the_rest_of_numba(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from ding_marl.envs.compiled import compiled\n"
+        "@compiled\ndef same(n):\n    return hash('a' * n) == hash('aa')\n"
+    )
+    run = [sys.executable, "-c", "import own; print(own.same(2), len(own.same.stats.cache_hits))"]
+    said = [subprocess.check_output(run, cwd=tmp_path, text=True) for _ in range(2)]
+    assert said == ["True 0\n", "True 1\n"]
+
+
+def test_compiled_tasks_can_be_debugged_as_plain_python():
+    run = [sys.executable, "-c", "import dizoo.mpe.envs.spread"]
+    assert subprocess.run(run, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}).returncode == 0

@@ -6,20 +6,18 @@ they give the same bits as when Python calls them, and a chain is made in millis
 
 import ctypes
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import types
+from llvmlite import binding, ir
+from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 _INT = ir.IntType(64)
 _FAILED = -1
-_numbers = itertools.count()  # all of a process's compiled functions share one set of names
 STEP = object()  # as an argument: the number of the step
 
 
@@ -37,12 +35,17 @@ class Chain:
         rows = [each.array for call in calls for each in call.args if isinstance(each, Row)]
         self._length = min(map(len, rows), default=2**62)
         context = cpu_target.target_context
-        self._library = context.codegen().create_library("chain")
-        module, name = self._library.create_ir_module("chain"), f"chain_{next(_numbers)}"
-        _emit_loop(context, ir.Function(module, ir.FunctionType(_INT, [_INT, _INT]), name), calls)
-        self._library.add_ir_module(module)
+        module = ir.Module()
+        _emit_loop(context, ir.Function(module, ir.FunctionType(_INT, [_INT, _INT]), "chain"), calls)
+        # Mere calls have nothing to optimise, and an engine of its own is freed with the chain.
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+            opt=0, jit=True
+        )
+        module.triple = machine.triple
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+        self._engine.finalize_object()
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-        self._run = prototype(self._library.get_pointer_to_function(name))
+        self._run = prototype(self._engine.get_function_address("chain"))
 
     def __call__(self, first: int, end: int) -> int:
         """Make the calls for each step from `first` on. Gives `end`, or the step in which it was stopped."""
@@ -94,14 +97,16 @@ def _argument(context: Any, builder: ir.IRBuilder, given: Any, step: ir.Value) -
     elif isinstance(given, np.ndarray):
         example, address = given, _INT(given.ctypes.data)
     else:
-        return numba.typeof(given), context.get_constant(numba.typeof(given), given)
+        return numba.typeof(given), context.get_value_type(numba.typeof(given))(np.asarray(given).item())
     kind = numba.typeof(example)
     data = builder.inttoptr(address, context.get_data_type(getattr(kind, "dtype", kind)).as_pointer())
     if not isinstance(kind, types.Array):
         return kind, context.unpack_value(builder, kind, data)
-    array = context.make_array(kind)(context, builder)
-    shape, strides = ([_INT(size) for size in sizes] for sizes in (example.shape, example.strides))
-    context.populate_array(
-        array, data=data, shape=shape, strides=strides, itemsize=_INT(example.itemsize), meminfo=None
+    # Not the context's own make_array, which would start the whole compiler.
+    array = cgutils.create_struct_proxy(kind)(context, builder)
+    array.data, array.nitems, array.itemsize = data, _INT(example.size), _INT(example.itemsize)
+    array.shape, array.strides = (
+        ir.ArrayType(_INT, len(sizes))([_INT(size) for size in sizes])
+        for sizes in (example.shape, example.strides)
     )
     return kind, array._getvalue()
