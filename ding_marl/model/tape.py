@@ -62,6 +62,13 @@ def as_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array) if (taping := recorder.get()) is None else taping.adopt(array)
 
 
+def workspace(rows: int, floats: int) -> np.ndarray:
+    """Unfilled float32, for jobs that are done with it when the call ends. A function's tapes share it."""
+    if (taping := recorder.get()) is None:
+        return np.empty((rows, floats), np.float32)
+    return taping.workspace(rows * floats).reshape(rows, floats)
+
+
 class TapedMeter(Meter):
     def add(self, /, **metrics: Any) -> None:
         if recorder.get() is None:

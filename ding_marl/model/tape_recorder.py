@@ -1,6 +1,7 @@
 """Making a tape, by watching one call from below autograd."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -28,8 +29,15 @@ class _Entry(NamedTuple):
 class Recorder(TorchDispatchMode):
     """`obstacle` says why the call cannot be played again, if it cannot. The call is never disturbed."""
 
-    def __init__(self, inputs: Iterable[Tensor], state: Iterable[Tensor], rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        inputs: Iterable[Tensor],
+        state: Iterable[Tensor],
+        rng: np.random.Generator,
+        workspaces: dict[int, np.ndarray],
+    ) -> None:
         super().__init__()
+        self._workspaces, self._turns = workspaces, itertools.count()
         self._entries: list[_Entry] = []
         self._overwritten: set[int] = set()
         self.script: list[str] = []  # the operations with their numbers, for comparing tapes
@@ -86,6 +94,12 @@ class Recorder(TorchDispatchMode):
         with self._pause():
             self._check_known(tensor)
             return tensor.numpy()
+
+    def workspace(self, floats: int) -> np.ndarray:
+        turn = next(self._turns)
+        if turn not in self._workspaces or len(self._workspaces[turn]) < floats:
+            self._workspaces[turn] = np.empty(floats, np.float32)
+        return self._workspaces[turn][:floats]
 
     def note_read(self, name: str) -> None:
         if not self._paused:

@@ -23,7 +23,6 @@ class _Tape(NamedTuple):
     inputs: list[Tensor]
     copied: list[Any]  # for each input: a weak reference to the tensor last copied into it, and its version
     steps: list[Callable[[], object]]
-    script: list[str]
     result: Any
     nbytes: int
 
@@ -43,6 +42,8 @@ class Taped(Generic[Result]):
         self._state = [*modules.parameters(), *modules.buffers()]
         self._addresses: list[int] = []
         self._tapes: dict[Hashable, list[_Tape]] = {}
+        self._scripts: dict[Hashable, list[list[str]]] = {}  # of every branch taped so far
+        self._workspaces: dict[int, np.ndarray] = {}  # in the order that a call asks for them
         self._misses: collections.Counter[Hashable] = collections.Counter()
         self._is_full, self._next_audit = False, _FIRST_AUDIT
         self.plays = 0
@@ -52,13 +53,14 @@ class Taped(Generic[Result]):
         if self.obstacle is not None:
             return self.function(*arguments)
         if (addresses := [each.data_ptr() for each in self._state]) != self._addresses:
-            self._addresses, self._tapes = addresses, {}
+            self._addresses, self._tapes, self._scripts = addresses, {}, {}
         tensors: list[Tensor] = []
         key = _describe(arguments, tensors)
-        if (tapes := self._tapes.get(key)) and self.plays >= self._next_audit:
+        if key in self._tapes and self.plays >= self._next_audit:
             self._next_audit = self.plays + min(3 * self.plays, _LONGEST_BETWEEN_AUDITS)
+            del self._tapes[key]  # first, so that the new tape takes the old one's memory
             return self._record(arguments, key)
-        for tape in tapes or ():
+        for tape in self._tapes.get(key, ()):
             if _play(tape, tensors):
                 self.plays += 1
                 return _copied(tape.result)
@@ -81,42 +83,41 @@ class Taped(Generic[Result]):
             self._tells = True
             self._give_up(f"PyTorch {torch.__version__} has changed ({error})")
             return self.function(*arguments)
-        recorder = Recorder(inputs, self._state, self._rng)
+        recorder = Recorder(inputs, self._state, self._rng, self._workspaces)
         with recorder.recording():
             result = tree.map_arrays(
                 lambda x: x.detach() if isinstance(x, Tensor) else x, self.function(*own)
             )
         if recorder.obstacle is not None:
             self._give_up(recorder.obstacle)
+        elif not self._agrees(key, recorder.script):
+            self._tells = True
+            self._give_up("it depends on a value in Python, and has used an old one until now")
         else:
+            copied = [(None, 0)] * len(inputs)
             self._keep(
-                key,
-                _Tape(
-                    list(map(_unrepeated, inputs)),
-                    [(None, 0)] * len(inputs),
-                    recorder.steps(),
-                    recorder.script,
-                    result,
-                    recorder.nbytes,
-                ),
+                key, _Tape(list(map(_unrepeated, inputs)), copied, recorder.steps(), result, recorder.nbytes)
             )
         return _copied(result)
 
+    def _agrees(self, key: Hashable, script: list[str]) -> bool:
+        """Whether `script` parts from each earlier one at a branch, if at all."""
+        earlier = self._scripts.setdefault(key, [])
+        partings = [next((pair for pair in zip(old, script) if pair[0] != pair[1]), ()) for old in earlier]
+        if script not in earlier:
+            earlier.append(script)
+        return all(line.startswith("branch") for parting in partings for line in parting)
+
     def _keep(self, key: Hashable, tape: _Tape) -> None:
-        for old in self._tapes.get(key, ()):
-            parting = next((pair for pair in zip(old.script, tape.script) if pair[0] != pair[1]), None)
-            if parting is None:
-                return
-            if not all(line.startswith("branch") for line in parting):
-                self._tells = True
-                return self._give_up("it depends on a value in Python, and has used an old one until now")
         held = [each.nbytes for tapes in self._tapes.values() for each in tapes]
         self._is_full = sum(held) + tape.nbytes > _MOST_BYTES or len(held) == _MOST_TAPES
         if not self._is_full:
             self._tapes.setdefault(key, []).append(tape)
+        elif not held:
+            self._workspaces = {}
 
     def _give_up(self, obstacle: str) -> None:
-        self.obstacle, self._tapes = obstacle, {}
+        self.obstacle, self._tapes, self._workspaces = obstacle, {}, {}
         if self._tells:
             notice(f"The update cannot be played from a tape, so it is slower: {obstacle}.")
 

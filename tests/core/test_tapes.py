@@ -1,6 +1,7 @@
 """A tape gives what the call that it stands for would, to the last bit, or else is not played."""
 
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch import nn
 
 from ding_marl import RunError, Trainer, load_metrics
 from ding_marl.model import taped
-from ding_marl.model.tape import each_time, fresh
+from ding_marl.model.tape import each_time, fresh, workspace
 from ding_marl.model.taped import Taped
 from ding_marl.policy.value.qmix import VDN
 from ding_marl.registry import POLICY_REGISTRY
@@ -144,6 +145,36 @@ def test_an_audit_finds_a_value_from_python(capsys):
         factor[0] = float(call)
         result = tape(torch.ones(()))
     assert result == 79 and "depends on a value in Python" in capsys.readouterr().err
+
+
+def test_tapes_of_one_function_share_their_workspace_but_one_call_does_not():
+    used = []
+
+    def function(x):
+        first, second = workspace(2, len(x)), workspace(1, 3)
+        each_time(lambda: used.append((first, second)))
+
+    tape = tape_of(function)
+    for size in [5] * 5 + [3] * 5:
+        tape(torch.ones(size))
+    wide, narrow = used[4], used[9]
+    assert tape.plays == 2 and (wide[0].shape, narrow[0].shape) == ((2, 5), (2, 3))
+    assert np.shares_memory(wide[0], narrow[0]) and not np.shares_memory(*narrow)
+
+
+def test_an_audit_frees_the_old_tape_first():
+    made, alive = [], []
+
+    def function(x):
+        alive.append(sum(each() is not None for each in made))
+        array = np.zeros(1)
+        made.append(weakref.ref(array))
+        each_time(lambda: array.fill(1))
+
+    tape = tape_of(function)
+    for _ in range(80):
+        tape(torch.ones(()))
+    assert tape.plays == 75 and alive == [0] * 5 and made[-1]() is not None
 
 
 def test_a_gradient_that_is_not_finite_stops_a_tape_and_leaves_the_weights(tmp_path):

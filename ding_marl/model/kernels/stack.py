@@ -16,7 +16,7 @@ from ding_marl.model.kernels.product import TILE_ROWS
 from ding_marl.model.kernels.threads import PARTS, run_parts
 from ding_marl.model.kernels.twin import is_covered, twin_gradients
 from ding_marl.model.layers import RNNLayer
-from ding_marl.model.tape import as_array, as_tensor, each_time, is_any_descended
+from ding_marl.model.tape import as_array, as_tensor, each_time, is_any_descended, workspace
 from ding_marl.model.torch_private import may_have_hooks
 
 _ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.Tanh: kernels.TANH}
@@ -210,7 +210,7 @@ class Stack:
         """The layout, the workspace, and a function that runs the kernel on these arrays."""
         layout = _lay_out(len(x), x.shape[1] // self.networks, self.networks, self._size, self._columns)
         floats = layout.longest * self._columns + kernels.LINE
-        work = np.empty((layout.parts[-1][0].stop if keep else len(layout.parts), floats), np.float32)
+        work = workspace(layout.parts[-1][0].stop if keep else len(layout.parts), floats)
         calls = [
             functools.partial(
                 kernels.forward,
