@@ -1,6 +1,7 @@
 """The stage that adds a curiosity bonus to rewards, and trains the model behind it."""
 
 import math
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from ding_marl.training.trainer import Trainer
 
 _SCALE_MOMENTUM = 0.9
+_ROWS_AT_ONCE = 2400  # for a bonus, so that the features of a whole rollout are never held
 
 
 class _Watcher(nn.Module):
@@ -46,6 +48,15 @@ class _Watcher(nn.Module):
 
     def forward(self, rows: Transitions) -> Surprise:
         return self.model(self.normalizer(rows.obs), rows.actions, rows.acted, self.normalizer(rows.next_obs))
+
+    def bonus(self, rows: Transitions) -> Tensor:
+        if not type(self.model).__module__.startswith("ding_marl."):  # a user's may compare rows
+            return self(rows).bonus
+        parts = (
+            tree.map_arrays(itemgetter(slice(start, start + _ROWS_AT_ONCE)), rows)
+            for start in range(0, len(rows.acted), _ROWS_AT_ONCE)
+        )
+        return torch.cat([self(part).bonus for part in parts])
 
     def normalized(self, bonus: Tensor) -> Tensor:
         self.moments.mul_(_SCALE_MOMENTUM).add_(
@@ -104,7 +115,7 @@ class Curiosity:
         for watcher in self.watchers:
             rows, where = watcher.scope.transitions(batch, following)
             if len(rows.acted):
-                raw = watcher(rows).bonus
+                raw = watcher.bonus(rows)
                 if not raw.isfinite().all():
                     raise self._failure("gave a bonus that is not finite", ctx)
                 scaled = (

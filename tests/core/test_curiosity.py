@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from ding_marl import ConfigError, RunError, load_metrics, serial_pipeline
+from ding_marl.middleware import curiosity
 from ding_marl.middleware.curiosity import Curiosity
 from ding_marl.middleware.learner import Learner
 from ding_marl.model.shapes import InputShape, OutputShape
@@ -205,3 +206,14 @@ def test_a_scope_that_would_earn_no_bonus_is_refused(tmp_path):
         train("agent")
     train("team")
     assert load_metrics(tmp_path)[-1]["curiosity/intrinsic_reward"] > 0
+
+
+@pytest.mark.parametrize("kind", ["icm", "rnd"])
+def test_a_bonus_made_in_parts_is_the_whole_batchs(monkeypatch, tmp_path, kind):
+    teams = []
+    for rows in (7, 10**6):
+        monkeypatch.setattr(curiosity, "_ROWS_AT_ONCE", rows)
+        values = brief("mappo", {"reward_model.type": kind, "reward_model.weight": 10.0})
+        policy = serial_pipeline(values, env_fn=tasks.Mortal, max_env_step=256, out_dir=tmp_path / str(rows))
+        teams.append(policy.modules.state_dict())
+    torch.testing.assert_close(*teams)
