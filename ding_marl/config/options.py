@@ -41,7 +41,10 @@ def incidental(default: Any, meaning: str, **limits: Any) -> Any:
 class Options(BaseModel):
     """A section of a config. Unknown keys are refused."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, validate_default=True)
+    # A run uses few of the sections, so each one's validator is built when it is first needed.
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, frozen=True, validate_default=True, defer_build=True
+    )
 
     @field_validator("*", mode="before")
     @classmethod

@@ -2,12 +2,13 @@
 
 import sys
 from datetime import timedelta
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from typing import TYPE_CHECKING
 
 from ding_marl.errors import say
 from ding_marl.middleware.context import Context
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10
 _ACTIVITIES = {"collector": "simulator and acting", "learner": "learning", "evaluator": "evaluation"}
@@ -25,6 +26,9 @@ class ProgressDisplay:
         self._first_step, self._began = ctx.env_step, ctx.wall_seconds
         self._shown_at = ctx.wall_seconds
         if sys.stderr is not None and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
             self._bar = Progress(
                 BarColumn(bar_width=None),
                 TextColumn("{task.description}", markup=False),

@@ -5,10 +5,6 @@ import io
 import re
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from ding_marl.studies.report import captions
 from ding_marl.studies.report.comparison import SECONDS, STEPS, Comparison, Section
 
@@ -75,6 +71,10 @@ def time_unit(seconds: float) -> tuple[str, int]:
 
 
 def to_text(comparison: Comparison) -> str:
+    from rich.console import Console  # here, since every run imports this file
+    from rich.table import Table
+    from rich.text import Text
+
     blocks = []
     for section in comparison.tables:
         table, text = Table(box=None, pad_edge=False), io.StringIO()
