@@ -8,7 +8,6 @@ from typing import Any
 
 import numba
 from numba.core import caching, runtime
-from numba.extending import is_jitted
 
 _OURS = ("ding_marl", "dizoo")
 # This overrides private parts of numba, and a missing symbol ends the process. Test before raising it.
@@ -16,9 +15,9 @@ _LATEST_TESTED = (0, 68)
 
 
 def load_lightly(dispatcher: Any) -> None:
+    is_cached = hasattr(dispatcher, "_cache")  # with NUMBA_DISABLE_JIT, it is the plain function
     is_ours = dispatcher.__module__.partition(".")[0] in _OURS
-    # With NUMBA_DISABLE_JIT, it is the plain function.
-    if is_ours and is_jitted(dispatcher) and numba.version_info.short <= _LATEST_TESTED:
+    if is_cached and is_ours and numba.version_info.short <= _LATEST_TESTED:
         dispatcher._cache = _LightCache(dispatcher.py_func)
 
 
