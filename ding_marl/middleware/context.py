@@ -33,6 +33,7 @@ class Context:
     rollout: Batch | None = None  # NumPy arrays that the next iteration overwrites
     episodes: Episodes | None = None  # the training episodes that ended, if any did
     evaluation: Episodes | None = None
+    fresh_leads: list[float] = field(default_factory=list)  # over a random team, if the end left a doubt
     metrics: dict[str, float] = field(default_factory=dict)  # logged as their means since the last row
     interrupted: bool = False
 

@@ -19,6 +19,7 @@ from ding_marl.envs.variants import evaluated_variants
 from ding_marl.errors import EnvError, notice
 from ding_marl.middleware.context import Context
 from ding_marl.middleware.evaluation_budget import SHORTEST_CUT, EvaluationBudget, EvaluationRecord
+from ding_marl.middleware.fresh_episodes import fresh_leads, pairs_to_play
 from ding_marl.middleware.ranking import Ranking, Standing
 from ding_marl.middleware.sampling_check import FEWEST_EPISODES, SamplingCheck
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
@@ -80,6 +81,8 @@ class Evaluator:
         in_use = self._called or any(stage is self for _, stage in self._trainer.stages)
         if in_use and not ctx.interrupted and ctx.last_eval_step != ctx.env_step:
             self._evaluate(ctx)
+        if in_use and not ctx.interrupted:
+            self._settle_doubt(ctx)
         if self._best_standing and (broken := self._ranking.broken_limits(self._best_standing)):
             notice(
                 f'No evaluated team kept the limits. "Best" is the nearest, whose {" and ".join(broken)}. '
@@ -172,6 +175,19 @@ class Evaluator:
         if stop_value is not None and ranking.has_reached(stop_value, standing, ctx.last_eval_return):
             ctx.stop("stop_value")
 
+    def _settle_doubt(self, ctx: Context) -> None:
+        trainer, options = self._trainer, self._options
+        baseline, share = trainer.header["random"], trainer.config.policy.eval.share
+        is_like_the_probe = not (options.eval_kwargs or options.eval_scenarios or options.scenarios)
+        is_judged = is_like_the_probe and options.others != "pool" and not self._ranking.in_use
+        if not (is_judged and baseline and share and ctx.evaluation):
+            return
+        random_returns = baseline.get("returns", [])
+        if pairs := pairs_to_play(ctx.evaluation, random_returns, share * ctx.env_step, self._longest):
+            team = None if ctx.best_eval_step == ctx.env_step else trainer.best_team
+            with self._off_the_record(), self._playing_as(ctx, team) as sampled:
+                ctx.fresh_leads = fresh_leads(self._runner, self._player(ctx, sampled), pairs, self._seed)
+
     def _is_settled_and_level(self, ctx: Context, played: Episodes) -> bool:
         """The best of many scores on a few episodes is lucky, so the last team may be a little behind it."""
         learn = self._trainer.config.policy.learn
@@ -222,29 +238,40 @@ class Evaluator:
         return min(cut, affordable) if known or self._options.time_limit else affordable
 
     def _play_team(self, ctx: Context, team: dict[str, Any]) -> tuple[Episodes, int | None]:
-        """In the policy's own networks, since a plain copy of them would round differently."""
+        with self._playing_as(ctx, team) as sampled:
+            return self._play(ctx, sampled)
+
+    @contextlib.contextmanager
+    def _playing_as(self, ctx: Context, team: dict[str, Any] | None) -> Iterator[bool]:
+        """Gives whether the team samples. With None, it is the present one.
+
+        It plays in the policy's own networks, since a plain copy of them would round differently.
+        """
+        if team is None:
+            yield ctx.policy.plays_sampled
+            return
         acting = ctx.policy.acting
         current = {name: tensor.clone() for name, tensor in acting.state_dict().items()}
         try:
             load_weights(acting, team["weights"])
-            return self._play(ctx, team.get("sampled", False))
+            yield team.get("sampled", False)
         finally:
             load_weights(acting, current)
+
+    def _player(self, ctx: Context, sampled: bool) -> NetworkPlayer:
+        policy, copies, acting = ctx.policy, self._runner.env.num_envs, self._trainer.evaluation_network
+        if acting is not policy.acting:
+            load_weights(acting, policy.acting.state_dict())
+        if sampled:
+            return SamplingPlayer(acting, copies, policy.exploration, ctx.env_step, policy.backend)
+        return NetworkPlayer(acting, copies, backend=policy.backend)
 
     def _play(self, ctx: Context, sampled: bool) -> tuple[Episodes, int | None]:
         """The episodes, and the length at which any was cut before the task's own end."""
         runner, cut = self._runner, self._cut()
         runner.time_limit, runner.cut_short = cut, 0
-        policy, copies, acting = ctx.policy, runner.env.num_envs, self._trainer.evaluation_network
-        if acting is not policy.acting:
-            load_weights(acting, policy.acting.state_dict())
         try:
-            player = (
-                SamplingPlayer(acting, copies, policy.exploration, ctx.env_step, policy.backend)
-                if sampled
-                else NetworkPlayer(acting, copies, backend=policy.backend)
-            )
-            played = self._play_within_budget(player)
+            played = self._play_within_budget(self._player(ctx, sampled))
         except EnvError as error:
             raise EnvError(
                 f"{error}\nThe run was evaluating at step {ctx.env_step:,}; its last checkpoint is intact."

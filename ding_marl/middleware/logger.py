@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 from pydantic import field_validator
@@ -169,6 +170,9 @@ class Logger:
             row["eval/returns"] = ctx.evaluation.returns.tolist()
             if ctx.policy.options.eval.actions != "greedy":
                 row["eval/sampled"] = int(ctx.policy.plays_sampled)
+        if leads := ctx.fresh_leads:
+            row["eval/fresh_lead"], row["eval/fresh_episodes"] = fmean(leads), len(leads)
+            row["eval/fresh_error"] = stdev(leads) / math.sqrt(len(leads))
         seconds = max(ctx.wall_seconds - self._last["wall_seconds"], 1e-9)
         row |= {
             "time/wall_seconds": ctx.wall_seconds,

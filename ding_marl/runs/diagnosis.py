@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_marl.config.options import flatten
-from ding_marl.runs.gains import is_clear
+from ding_marl.runs.gains import FEWEST_PAIRS, is_clear_lead
 
 _TIME_TO_JUDGE = 0.5  # of the budget; before it, a run may only be slow to start
 _TIME_TO_LEAD = 0.75  # a team that is level with a random one may still take off on rare rewards
-_FEWEST_ROWS, _FEWEST_STEPS, _FEWEST_PAIRS = 8, 1000, 5
+_FEWEST_ROWS, _FEWEST_STEPS = 8, 1000
 _COLLAPSED_ENTROPY, _USELESS_CRITIC = 0.05, 0.05
 _KL_ONCE, _KL_LASTING = 1.0, 0.2
 _ON_OWN_REWARDS = ("ippo", "iql", "isac")
@@ -104,12 +104,13 @@ class _Run:
             beats_random[0] = True  # a few random episodes can be lucky, and the run's own start says so
         # The random team played evaluation's episodes, so a lead in each is free of the luck of its start.
         leads = [ours - theirs for ours, theirs in zip(evaluated, self.random.get("returns", []))]
-        is_paired = len(leads) >= _FEWEST_PAIRS
-        # Student's t, near enough, at the level of two normal errors.
-        if is_paired and is_clear(leads, 2 + 3 / (len(leads) - 1)):
+        is_paired = len(leads) >= FEWEST_PAIRS
+        if is_clear_lead(leads):
             return
         is_late = must_lead or all(_is_above(random, score) for score in scores)
-        if beats_random == [True, False]:
+        if "eval/fresh_lead" in self.rows[-1] and not all(beats_random):
+            yield from self._no_fresh_lead(self.rows[-1], trains_well=beats_random == [True, False])
+        elif beats_random == [True, False]:
             yield from self._stuck_greedy_play(
                 scores[0], scores[1], must_lead and is_paired and sum(leads) <= 0
             )
@@ -118,24 +119,46 @@ class _Run:
                 f"the team's recent return is {max(scores)[0]:.4g}, and a random team's is {mean:.4g} "
                 f"(standard error {error:.2g}, {self.random['episodes']} episodes)"
             )
-            remedy = _SELFISH if self.config["policy.type"] in _ON_OWN_REWARDS else _BLIND
+            remedy = self._remedy_for_no_lead()
             if max(scores)[0] - mean > error:  # the figures alone would read as a gain
                 evidence += ", a lead that chance could give"
                 remedy = f"{_UNSURE} {remedy}"
             yield Symptom("no better than random", evidence, remedy)
 
     def _stuck_greedy_play(self, trained: _Score, evaluated: _Score, has_no_lead: bool) -> Iterator[Symptom]:
-        samples = (
-            self.config.get("policy.eval.actions") == "sampled" or self.series("eval/sampled")[-1:].any()
-        )
         # A few evaluation episodes seldom show a clear gap to training, but they can show no lead at all.
-        if not samples and (_is_above(trained, evaluated) or (has_no_lead and trained[0] > evaluated[0])):
+        is_behind = _is_above(trained, evaluated) or (has_no_lead and trained[0] > evaluated[0])
+        if is_behind and not self._samples():
             yield Symptom(
                 "greedy play is stuck",
                 f"the team returns {trained[0]:.4g} in training, but {evaluated[0]:.4g} in evaluation, "
                 "which is no better than a random team",
-                _NO_GAIN_BY_SAMPLING if self.config.get("policy.eval.actions") == "better" else _CIRCLES,
+                self._remedy_for_stuck_play(),
             )
+
+    def _no_fresh_lead(self, row: Mapping[str, Any], trains_well: bool) -> Iterator[Symptom]:
+        lead, error, pairs = (row[f"eval/fresh_{name}"] for name in ("lead", "error", "episodes"))
+        if lead > (1.5 if trains_well else 2) * error:  # good training is evidence too
+            return
+        evidence = (
+            f"on {pairs} new episodes, the best team's lead over a random one is {lead:.3g} "
+            f"(standard error {error:.2g})"
+        )
+        unsure = f"{_UNSURE} " if lead > 0 else ""
+        if trains_well and not self._samples():
+            evidence = f"training beats a random team, but {evidence}"
+            yield Symptom("greedy play is stuck", evidence, unsure + self._remedy_for_stuck_play())
+        else:
+            yield Symptom("no better than random", evidence, unsure + self._remedy_for_no_lead())
+
+    def _samples(self) -> bool:
+        return self.config.get("policy.eval.actions") == "sampled" or any(self.series("eval/sampled")[-1:])
+
+    def _remedy_for_stuck_play(self) -> str:
+        return _NO_GAIN_BY_SAMPLING if self.config.get("policy.eval.actions") == "better" else _CIRCLES
+
+    def _remedy_for_no_lead(self) -> str:
+        return _SELFISH if self.config["policy.type"] in _ON_OWN_REWARDS else _BLIND
 
     def _rose_clearly(self) -> bool:
         first, last = self.returns[: len(self.returns) // 4], _last(self.returns)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from ding_marl import serial_pipeline
+from ding_marl import evaluate, load_actor, serial_pipeline
 from ding_marl.runs.diagnosis import find_symptoms
 from ding_marl.studies.report.reading import read_run
 from tests import tasks
@@ -120,6 +121,64 @@ def test_a_small_lead_counts_if_it_holds_on_the_same_episodes(greedy, is_quiet):
     random = {"mean_return": 0, "standard_error": 7.1, "episodes": 5, "returns": [-20, -10, 0, 10, 20]}
     rows = [{"env_step": 1000 * (row + 1), "eval/returns": greedy} for row in range(4)]
     assert (find_symptoms(rows, CONFIG, random, True) == []) == is_quiet
+
+
+@pytest.mark.parametrize(
+    ("trained", "fresh_lead", "expected"),
+    [
+        (25, None, []),
+        (25, 7, ["greedy play is stuck"]),
+        (25, 8, []),
+        (11, None, ["no better than random"]),
+        (11, -2, ["no better than random"]),
+        (11, 8, ["no better than random"]),
+        (11, 11, []),
+    ],
+)
+def test_new_episodes_settle_a_lead_that_chance_could_give(trained, fresh_lead, expected):
+    random = {"mean_return": 10, "standard_error": 4, "episodes": 6, "returns": [30, 0, 0, 0, 30, 0]}
+    rows = [
+        {"env_step": 1000 * (row + 1), "train/mean_return": trained, "eval/returns": [0, 60, 0, 30, 0, 0]}
+        for row in range(10)
+    ]
+    if fresh_lead is not None:
+        rows[-1] |= {"eval/fresh_lead": fresh_lead, "eval/fresh_error": 5, "eval/fresh_episodes": 50}
+    assert [symptom.name for symptom in find_symptoms(rows, CONFIG, random, True)] == expected
+
+
+class Roulette(tasks.Task):
+    """Each choice pays otherwise, and nothing shows which pays most."""
+
+    def pay(self, agent, actions):
+        return float(self.rng.random(self.cues)[actions[agent]])
+
+
+def test_a_run_in_doubt_plays_its_best_team_and_a_random_one_on_new_episodes(tmp_path):
+    values = planned("mappo") | {"policy": {"type": "mappo", "learn": {"anneal": False}}}
+    checked = []
+    for seed in range(8):
+        folder = tmp_path / str(seed)
+        serial_pipeline(values, seed, env_fn=Roulette, max_env_step=2000, out_dir=folder)
+        run = read_run(folder)
+        last = run.rows[-1]
+        is_ahead = sum(a - b for a, b in zip(last["eval/returns"], run.summary["random"]["returns"])) > 0
+        assert is_ahead or "eval/fresh_lead" not in last
+        if "eval/fresh_lead" in last:
+            assert last["eval/fresh_episodes"] == last["env_step"] // 120  # a twentieth, in pairs of 3 steps
+            same = dict(env_fn=Roulette, episodes=last["eval/fresh_episodes"], seed=5_000_000 + seed)
+            leads = np.subtract(
+                evaluate(load_actor(folder), **same).returns, evaluate("random", **same).returns
+            )
+            assert last["eval/fresh_lead"] == pytest.approx(leads.mean(), abs=1e-6)
+            assert last["eval/fresh_error"] == pytest.approx(stats.sem(leads), abs=1e-6)
+            checked.append(run.summary["best_eval_step"] == last["env_step"])
+    assert False in checked  # an earlier team was the best
+
+
+def test_a_clear_lead_costs_no_further_episodes(tmp_path):
+    serial_pipeline(planned("mappo"), 0, env_fn=tasks.Task, max_env_step=2000, out_dir=tmp_path)
+    last = read_run(tmp_path).rows[-1]
+    assert last["eval/mean_return"] > 5 and "eval/fresh_lead" not in last
 
 
 class Lottery(tasks.Task):
