@@ -19,6 +19,7 @@ from ding_marl.envs.runner import Runner
 from ding_marl.errors import describe_with_traceback
 from ding_marl.middleware.rollouts import Conditions, Quota, Rollouts
 from ding_marl.model.backend import Backend
+from ding_marl.model.precision import flush_denormals
 from ding_marl.policy.acting import ActingNetwork, NetworkPlayer
 
 MakeRunner = Callable[[int, int], Runner]  # from a number of copies and a seed
@@ -71,7 +72,7 @@ class RolloutWorker:
         Backend(False, fused).accelerate(acting)
         threadpoolctl.threadpool_limits(1)
         torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
+        flush_denormals()
         self._runner = make_runner(quota.copies, _seed_globals(seed))
         self._rollouts = Rollouts(make_player(acting, quota.copies, None, seed), self._runner, quota)
         return ray.get_runtime_context().get_node_id()

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 
+import numpy as np
 import torch
 
 
@@ -31,3 +32,10 @@ class _InFloat32(contextlib.ContextDecorator):
 
 
 in_float32 = _InFloat32()
+
+
+def flush_denormals() -> None:
+    """Have this thread treat denormal numbers, which are slow, as zero."""
+    for kind in (np.float32, np.float64):
+        np.finfo(kind)  # older NumPy measures these on first use, and would warn and keep a wrong value
+    torch.set_flush_denormal(True)

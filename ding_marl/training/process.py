@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ding_marl.errors import Forgiving, Interrupted
+from ding_marl.model.precision import flush_denormals
 from ding_marl.processes import handling_signals
 
 
@@ -48,7 +49,7 @@ def fast_arithmetic() -> Iterator[None]:
         for setting, size in ((trim_threshold, 2**28), (top_pad, 2**22), (mmap_threshold, 2**25)):
             ctypes.CDLL(None).mallopt(setting, size)
     flushing = float(torch.tensor(1e-30, dtype=torch.float32) * 1e-10) == 0
-    torch.set_flush_denormal(True)
+    flush_denormals()
     try:
         yield
     finally:
