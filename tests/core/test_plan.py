@@ -261,6 +261,7 @@ def test_a_few_rewards_in_smooth_motion_get_no_memory_and_long_returns(
 def test_agents_share_noise_where_random_play_hardly_finds_a_reward(tmp_path, name, task, expected):
     plan = plan_of(tmp_path, name, {"env.env_id": f"lbf/Foraging-8x8-2p-{task}-v3"}, 100_000)
     assert plan["policy.collect.shared_noise_steps"] == expected
+    assert plan["policy.learn.entropy_weight"] == (0.12 if expected else 0.01)
 
 
 def test_a_run_that_begins_from_a_local_critic_keeps_it(tmp_path):

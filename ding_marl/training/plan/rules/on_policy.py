@@ -158,6 +158,11 @@ def _rare_rewards(planner: Planner, spec: EnvSpec, traits: Traits, kind: Any) ->
             "random play hardly ever finds a reward, which may take agents that act together",
             {"policy.collect.shared_noise_steps": planner["max_env_step"]},
         )
+    if are_alike and must_search(planner, traits) and kind in (MAPPO, HAPPO):
+        planner.decide(
+            "until rewards come, only a critic's noise moves the actors, and they must not settle on that",
+            {"policy.learn.entropy_weight": 0.12},
+        )
     if kind.own_rewards:
         planner.decide(
             "own rewards are so clear that a flat network would settle on the first few",
