@@ -342,6 +342,8 @@ def test_q_learning_replays_a_step_more_often_the_fewer_there_are(tmp_path, budg
         ("qmix", SPREAD | {"env.time_limit": 10}, "policy.learn.td_lambda", 0),
         ("qmix", SPREAD | {"world_model.type": "ensemble"}, "policy.learn.td_lambda", 0),
         ("masac", SPREAD, "policy.nstep", 3),
+        ("masac", {"env.env_id": "rware/rware-tiny-2ag-v2"}, "policy.nstep", 1),
+        ("masac", {"env.env_id": "rware/rware-tiny-2ag-v2"}, "policy.learn.target_entropy_ratio", 0.92),
         ("masac", SPREAD | {"env.time_limit": 10}, "policy.nstep", 1),
     ],
 )

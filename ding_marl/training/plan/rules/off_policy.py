@@ -8,7 +8,7 @@ from ding_marl.training.plan.rules.budget import plenty, scarcity
 from ding_marl.training.plan.rules.searching import must_search
 
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
-_EARLY_EPISODE = 100
+_EARLY_EPISODE, _LONG_SEARCH = 100, 200
 _FEW_AGENTS = 4
 _MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
 
@@ -111,6 +111,11 @@ def actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "the value of a joint choice that was never tried can feed on itself",
             {"policy.learn.value_ceiling": True},
         )
+        if must_search(planner, traits) and traits.length > _LONG_SEARCH:
+            planner.decide(
+                "a slight habit traps a team in a long search, and a trace would count its wandering as play",
+                {"policy.learn.target_entropy_ratio": 0.92, "policy.nstep": 1},
+            )
         if must_search(planner, traits):
             planner.decide(
                 "random play hardly ever finds a reward, so exploration should last",
