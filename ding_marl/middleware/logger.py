@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from pydantic import field_validator
@@ -16,6 +16,7 @@ from ding_marl.middleware.progress import ProgressDisplay
 from ding_marl.registry import SINK_REGISTRY
 from ding_marl.runs.diagnosis import find_symptoms
 from ding_marl.runs.folder import RunFolder
+from ding_marl.runs.gains import standard_error
 from ding_marl.runs.metrics import MetricsWriter, episode_metrics, evaluation_metrics
 
 if TYPE_CHECKING:
@@ -172,7 +173,7 @@ class Logger:
                 row["eval/sampled"] = int(ctx.policy.plays_sampled)
         if leads := ctx.fresh_leads:
             row["eval/fresh_lead"], row["eval/fresh_episodes"] = fmean(leads), len(leads)
-            row["eval/fresh_error"] = stdev(leads) / math.sqrt(len(leads))
+            row["eval/fresh_error"] = standard_error(leads)
         seconds = max(ctx.wall_seconds - self._last["wall_seconds"], 1e-9)
         row |= {
             "time/wall_seconds": ctx.wall_seconds,

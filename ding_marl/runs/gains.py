@@ -8,10 +8,13 @@ import numpy as np
 FEWEST_PAIRS = 5
 
 
+def standard_error(gains: Sequence[float]) -> float:
+    return float(np.std(gains, ddof=1)) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+
+
 def is_clear(gains: Sequence[float], standard_errors: float) -> bool:
     """Whether the mean of the gains, each on one episode, is above 0 by that much."""
-    error = np.std(gains, ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
-    return bool(np.mean(gains) > standard_errors * error)
+    return bool(np.mean(gains) > standard_errors * standard_error(gains))
 
 
 def is_clear_lead(leads: Sequence[float]) -> bool:
