@@ -303,7 +303,7 @@ def test_long_returns_get_wide_and_lasting_noise(tmp_path, env, settings, expect
     ("task", "settings", "expected"),
     [
         ("2p-2f-coop", {}, (50_000, 0.2, 0.8)),
-        ("2p-2f", {}, (20_000, 0.05, 0.4)),
+        ("2p-2f", {}, (20_000, 0.05, 0.65)),
         ("2p-2f-coop", {"reward_model.type": "icm"}, (20_000, 0.05, 0.4)),
     ],
 )
@@ -349,6 +349,11 @@ def test_q_learning_replays_a_step_more_often_the_fewer_there_are(tmp_path, budg
 )
 def test_targets_look_further_ahead_unless_episodes_are_short(tmp_path, name, settings, key, expected):
     assert plan_of(tmp_path, name, settings)[key] == expected
+
+
+def test_rare_rewards_in_smooth_motion_leave_the_entropy_target_alone(tmp_path):
+    hunt = {"env.env_id": "mpe/simple_tag", "env.team": ["adversary_*"], "env.others": "random"}
+    assert plan_of(tmp_path, "masac", hunt)["policy.learn.target_entropy_ratio"] == 0.4
 
 
 def test_agents_that_harm_each_other_learn_from_the_teams_reward(tmp_path):

@@ -5,7 +5,7 @@ from ding_marl.envs.traits import Traits
 from ding_marl.registry import MIXER_REGISTRY, POLICY_REGISTRY
 from ding_marl.training.plan.planner import Planner
 from ding_marl.training.plan.rules.budget import plenty, scarcity
-from ding_marl.training.plan.rules.searching import must_search
+from ding_marl.training.plan.rules.searching import is_guided, is_hardly_rewarded, must_search
 
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _EARLY_EPISODE, _LONG_SEARCH = 100, 200
@@ -111,16 +111,8 @@ def actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             "the value of a joint choice that was never tried can feed on itself",
             {"policy.learn.value_ceiling": True},
         )
-        if must_search(planner, traits) and traits.length > _LONG_SEARCH:
-            planner.decide(
-                "a slight habit traps a team in a long search, and a trace would count its wandering as play",
-                {"policy.learn.target_entropy_ratio": 0.92, "policy.nstep": 1},
-            )
-        if must_search(planner, traits):
-            planner.decide(
-                "random play hardly ever finds a reward, so exploration should last",
-                {"policy.learn.target_entropy_ratio": 0.8},
-            )
+        if not is_guided(planner):
+            _keep_trying_choices(planner, traits)
         if traits.payoff == "last":  # elsewhere memory is not worth several times the CPU
             planner.decide("a late reward may depend on what was seen early", {"policy.model.use_lstm": True})
     if traits.length > (_SHORT_EPISODE if traits.payoff == "steady" else _LONG_EPISODE):
@@ -148,6 +140,19 @@ def actor_critic(planner: Planner, spec: EnvSpec, traits: Traits) -> None:
             },
         )
     _replay(planner, 1 / 2 if is_long and planner["world_model"] is None else 1 / 4)
+
+
+def _keep_trying_choices(planner: Planner, traits: Traits) -> None:
+    ratio = "policy.learn.target_entropy_ratio"
+    if is_hardly_rewarded(traits) and traits.length > _LONG_SEARCH:
+        planner.decide(
+            "a slight habit traps a team in a long search, and a trace would count its wandering as play",
+            {ratio: 0.92, "policy.nstep": 1},
+        )
+    elif is_hardly_rewarded(traits):
+        planner.decide("random play hardly ever finds a reward, so exploration should last", {ratio: 0.8})
+    elif traits.payoff == "rare" and not traits.smooth:
+        planner.decide("on a grid, a habit that is seldom questioned can go round in circles", {ratio: 0.65})
 
 
 def explore(planner: Planner) -> None:

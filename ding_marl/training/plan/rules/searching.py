@@ -8,8 +8,11 @@ _HARDLY_EVER = 0.002  # of random steps
 
 def must_search(planner: Planner, traits: Traits) -> bool:
     """Whether only chance can lead the team to rewards, and seldom does."""
-    guides = "teacher", "init_from", "env.schedule", "reward_model"
-    return is_hardly_rewarded(traits) and not any(planner[key] for key in guides)
+    return is_hardly_rewarded(traits) and not is_guided(planner)
+
+
+def is_guided(planner: Planner) -> bool:
+    return any(planner[key] for key in ("teacher", "init_from", "env.schedule", "reward_model"))
 
 
 def is_hardly_rewarded(traits: Traits) -> bool:
