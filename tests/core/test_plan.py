@@ -351,6 +351,15 @@ def test_targets_look_further_ahead_unless_episodes_are_short(tmp_path, name, se
     assert plan_of(tmp_path, name, settings)[key] == expected
 
 
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [("rware/rware-tiny-2ag-v2", (25_000, 40_000)), ("lbf/Foraging-8x8-2p-2f-coop-v3", (0, 50_000))],
+)
+def test_epsilon_waits_before_it_falls_in_a_long_search(tmp_path, task, expected):
+    plan = plan_of(tmp_path, "qmix", {"env.env_id": task})
+    assert (plan["policy.other.eps.warmup"], plan["policy.other.eps.decay"]) == expected
+
+
 def test_rare_rewards_in_smooth_motion_leave_the_entropy_target_alone(tmp_path):
     hunt = {"env.env_id": "mpe/simple_tag", "env.team": ["adversary_*"], "env.others": "random"}
     assert plan_of(tmp_path, "masac", hunt)["policy.learn.target_entropy_ratio"] == 0.4

@@ -14,6 +14,14 @@ _MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
 
 
 def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
+    if must_search(planner, traits) and traits.length > _LONG_SEARCH:
+        planner.decide(
+            "a slight habit traps a team in a long search, so the first rewards are left to chance",
+            {
+                "policy.other.eps.warmup": planner["max_env_step"] // 4,
+                "policy.other.eps.decay": max(2 * planner["max_env_step"] // 5, 1),
+            },
+        )
     if must_search(planner, traits):
         planner.decide(
             "random play hardly ever finds a reward, so exploration should last",
