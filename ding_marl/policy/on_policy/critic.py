@@ -59,7 +59,7 @@ class Critic(nn.Module):
 
     def estimate(self, rollout: Batch, obs: Parts, normalize: Callable[[Parts], Parts]) -> ValueEstimate:
         """`obs` is the rollout's observations after `normalize`."""
-        joined = rollout.joined()
+        joined = rollout.joined() if self.network.hidden_size else None
         inputs, done = self.inputs(rollout.observed, obs, joined), rollout.steps.done
         hidden = self.hidden
         if hidden is None:

@@ -36,9 +36,8 @@ def actor_chunks(rollout: Batch, obs: list[list[Tensor]], unroll_len: int, *per_
     observed = tree.index(rollout.observed._replace(obs=obs), slice(len(rollout.steps.done)))
     recurrent = rollout.memory.shape[-1]
     length = unroll_len if recurrent else 1
-    inputs = team_input(
-        observed.obs, observed.acts, observed.clock, recurrent, tree.index(rollout.joined(), slice(-1))
-    )
+    joined = tree.index(rollout.joined(), slice(-1)) if recurrent else None
+    inputs = team_input(observed.obs, observed.acts, observed.clock, recurrent, joined)
     rest = chunk((observed.mask, rollout.steps.action, *per_step), length)
     return chunk(inputs, length), chunk_starts(rollout.memory[:-1], length), *rest
 
