@@ -24,6 +24,7 @@ from ding_marl.middleware.ranking import Ranking, Standing
 from ding_marl.middleware.sampling_check import FEWEST_EPISODES, SamplingCheck
 from ding_marl.policy.acting import NetworkPlayer, SamplingPlayer
 from ding_marl.policy.base import Policy, load_weights
+from ding_marl.runs.diagnosis import judges_evaluations
 from ding_marl.runs.gains import is_clear
 
 if TYPE_CHECKING:
@@ -176,10 +177,9 @@ class Evaluator:
             ctx.stop("stop_value")
 
     def _settle_doubt(self, ctx: Context) -> None:
-        trainer, options = self._trainer, self._options
+        trainer = self._trainer
         baseline, share = trainer.header["random"], trainer.config.policy.eval.share
-        is_like_the_probe = not (options.eval_kwargs or options.eval_scenarios or options.scenarios)
-        is_judged = is_like_the_probe and options.others != "pool" and not self._ranking.in_use
+        is_judged = judges_evaluations(trainer.config.as_dict()) and not self._ranking.in_use
         if not (is_judged and baseline and share and ctx.evaluation):
             return
         random_returns = baseline.get("returns", [])

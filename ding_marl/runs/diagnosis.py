@@ -54,6 +54,12 @@ def find_symptoms(
     return outcomes + causes
 
 
+def judges_evaluations(config: Mapping[str, Any]) -> bool:
+    """Whether the diagnosis compares such a run's evaluations with a random team's episodes."""
+    run = _Run([], dict(flatten(config)), None)
+    return run.compares_with_random() and not run.evaluates_elsewhere()
+
+
 class _Run:
     def __init__(
         self, rows: Sequence[Mapping[str, Any]], config: dict[str, Any], random: Mapping[str, Any] | None
@@ -70,6 +76,13 @@ class _Run:
     def has_any(self, *sections: str) -> bool:
         return any(key.startswith(sections) for key in self.config)
 
+    def compares_with_random(self) -> bool:
+        """Random play meets no pool and no mixture of scenarios, and keeps to no limit."""
+        return self.config.get("env.others") != "pool" and not self.has_any("env.scenarios.", "constraints.")
+
+    def evaluates_elsewhere(self) -> bool:
+        return self.has_any("env.eval_kwargs.", "env.eval_scenarios.")
+
     def no_reward(self) -> Iterator[Symptom]:
         paid = np.concatenate([self.series(f"train/reward_{end}") for end in ("min", "max")])
         if (
@@ -85,12 +98,9 @@ class _Run:
             )
 
     def no_better_than_random(self, must_lead: bool) -> Iterator[Symptom]:
-        if self.random is None:
+        if self.random is None or not self.compares_with_random():
             return
-        # Random play saw neither these tasks nor these opponents, and kept to no limit.
-        if self.config.get("env.others") == "pool" or self.has_any("env.scenarios.", "constraints."):
-            return
-        held_out = self.has_any("env.eval_kwargs.", "env.eval_scenarios.")
+        held_out = self.evaluates_elsewhere()
         evaluations = _last(
             [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
         )
