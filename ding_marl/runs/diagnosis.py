@@ -56,8 +56,21 @@ def find_symptoms(
 
 def judges_evaluations(config: Mapping[str, Any]) -> bool:
     """Whether the diagnosis compares such a run's evaluations with a random team's episodes."""
-    run = _Run([], dict(flatten(config)), None)
-    return run.compares_with_random() and not run.evaluates_elsewhere()
+    keys = dict(flatten(config))
+    return _compares_with_random(keys) and not _evaluates_elsewhere(keys)
+
+
+def _has_any(keys: Mapping[str, Any], *sections: str) -> bool:
+    return any(key.startswith(sections) for key in keys)
+
+
+def _compares_with_random(keys: Mapping[str, Any]) -> bool:
+    """Random play meets no pool and no mixture of scenarios, and keeps to no limit."""
+    return keys.get("env.others") != "pool" and not _has_any(keys, "env.scenarios.", "constraints.")
+
+
+def _evaluates_elsewhere(keys: Mapping[str, Any]) -> bool:
+    return _has_any(keys, "env.eval_kwargs.", "env.eval_scenarios.")
 
 
 class _Run:
@@ -72,16 +85,6 @@ class _Run:
 
     def setting(self, key: str, factor: float) -> str:
         return f"{key}={factor * self.config[key]:.2g}" if self.config.get(key) else key
-
-    def has_any(self, *sections: str) -> bool:
-        return any(key.startswith(sections) for key in self.config)
-
-    def compares_with_random(self) -> bool:
-        """Random play meets no pool and no mixture of scenarios, and keeps to no limit."""
-        return self.config.get("env.others") != "pool" and not self.has_any("env.scenarios.", "constraints.")
-
-    def evaluates_elsewhere(self) -> bool:
-        return self.has_any("env.eval_kwargs.", "env.eval_scenarios.")
 
     def no_reward(self) -> Iterator[Symptom]:
         paid = np.concatenate([self.series(f"train/reward_{end}") for end in ("min", "max")])
@@ -98,15 +101,16 @@ class _Run:
             )
 
     def no_better_than_random(self, must_lead: bool) -> Iterator[Symptom]:
-        if self.random is None or not self.compares_with_random():
+        if self.random is None or not _compares_with_random(self.config):
             return
-        held_out = self.evaluates_elsewhere()
+        held_out = _evaluates_elsewhere(self.config)
         evaluations = _last(
             [row["eval/returns"] for row in self.rows if "eval/returns" in row and not held_out]
         )
         # Every evaluation plays the same episodes, so each of those is one sample.
         evaluated = np.array([np.mean(repeats) for repeats in zip(*evaluations)])
-        trained = [] if self.has_any("env.schedule.") else _last(self.returns)  # perhaps on an easier task
+        # With a schedule, training may have been on an easier task.
+        trained = [] if _has_any(self.config, "env.schedule.") else _last(self.returns)
         scores = [_score(each) for each in (np.asarray(trained), evaluated) if len(each)]
         mean, error = random = self.random["mean_return"], self.random["standard_error"]
         beats_random = [_is_above(score, random) for score in scores]
@@ -181,8 +185,8 @@ class _Run:
     def collapse(self) -> Iterator[Symptom]:
         returns = self.returns
         # A task that grows harder, or a cost whose price rises, lowers the return by design.
-        hardens = self.config.get("env.others") == "pool" or self.has_any("env.schedule.", "constraints.")
-        if len(returns) < 2 * _FEWEST_ROWS or hardens:
+        hardens = _has_any(self.config, "env.schedule.", "constraints.")
+        if len(returns) < 2 * _FEWEST_ROWS or hardens or self.config.get("env.others") == "pool":
             return
         window = max(len(returns) // 10, 3)
         smooth = np.convolve(returns, np.ones(window) / window, "valid")

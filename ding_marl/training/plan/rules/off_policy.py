@@ -14,22 +14,8 @@ _MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
 
 
 def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
-    if must_search(planner, traits) and traits.length > _LONG_SEARCH:
-        planner.decide(
-            "a slight habit traps a team in a long search, so the first rewards are left to chance",
-            {
-                "policy.other.eps.warmup": planner["max_env_step"] // 4,
-                "policy.other.eps.decay": max(2 * planner["max_env_step"] // 5, 1),
-            },
-        )
     if must_search(planner, traits):
-        planner.decide(
-            "random play hardly ever finds a reward, so exploration should last",
-            {
-                "policy.other.eps.decay": max(planner["max_env_step"] // 2, 1),
-                "policy.other.eps.end": min(0.2, planner["policy.other.eps.start"]),
-            },
-        )
+        _keep_searching(planner, traits)
     explore(planner)
     if planner["init_from"] is not None:
         planner.decide(
@@ -83,6 +69,22 @@ def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
     if planner["world_model"] is None:  # which adds updates of its own
         factor = min(factor * scarcity(planner), _MOST_REPLAYING)
     _replay(planner, factor / (10 if is_short else 20))
+
+
+def _keep_searching(planner: Planner, traits: Traits) -> None:
+    budget = planner["max_env_step"]
+    if traits.length > _LONG_SEARCH:
+        planner.decide(
+            "a slight habit traps a team in a long search, so the first rewards are left to chance",
+            {"policy.other.eps.warmup": budget // 4, "policy.other.eps.decay": max(2 * budget // 5, 1)},
+        )
+    planner.decide(
+        "random play hardly ever finds a reward, so exploration should last",
+        {
+            "policy.other.eps.decay": max(budget // 2, 1),
+            "policy.other.eps.end": min(0.2, planner["policy.other.eps.start"]),
+        },
+    )
 
 
 def _can_pop_art(planner: Planner) -> bool:
