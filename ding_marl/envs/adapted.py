@@ -17,7 +17,7 @@ from ding_marl.envs.seeding import SeedWatch
 from ding_marl.envs.spec import EnvSpec
 from ding_marl.errors import suggest
 
-_NUMBERS = {float, int, np.float64, np.float32}
+NUMBERS = {float, int, np.float64, np.float32}
 
 
 class AdaptedEnvs(BatchedEnv):
@@ -76,10 +76,8 @@ class AdaptedEnvs(BatchedEnv):
         chosen = self._chosen(actions)
         with self._seed_watch.borrowing():
             for index in np.flatnonzero(active).tolist():
-                for name, value in self._step_copy(index, chosen[index]).items():
-                    if name not in logged:
-                        logged[name] = np.full(self.num_envs, np.nan)
-                    logged[name][index] = value
+                if numbers := self._step_copy(index, chosen[index]):
+                    self._log(logged, index, numbers)
         return logged
 
     def first_misfit(self, tick: Tick) -> str | None:
@@ -93,11 +91,14 @@ class AdaptedEnvs(BatchedEnv):
     def simulator(self, index: int) -> Any:
         return self.adapters[index].env
 
+    def latest_tick(self, index: int) -> Tick:
+        return self.ticks[index]
+
     def own_observations(self, index: int) -> Mapping[Any, Any]:
-        return self.ticks[index].observations
+        return self.latest_tick(index).observations
 
     def native(self, index: int) -> tuple[Any, Any]:
-        tick = self.ticks[index]
+        tick = self.latest_tick(index)
         if self.spec.language == "dict":
             return {agent: tick.observations[agent] for agent in tick.acting}, tick.infos
         if self.spec.language == "single":
@@ -129,20 +130,28 @@ class AdaptedEnvs(BatchedEnv):
         """Gives the numbers to log."""
         self._steps[index] += 1
         self.busy[index], when = True, (self._seeds[index], self._steps[index])
-        movers = self.ticks[index].acting
         try:
-            tick = self._seed_watch.call(self.adapters[index].step, actions, *when)
-            if not (self._is_plain and self._write_uneventful(index, tick)):
-                self._score(index, tick)
-                self._observe(index, tick)
-            numbers = info_numbers(tick.team_info, tick.infos) if tick.team_info or tick.infos else {}
-            if self.team_keys:
-                numbers = self._of_the_team(numbers, tick, movers)
+            numbers = self._write(index, self._seed_watch.call(self.adapters[index].step, actions, *when))
         except Exception as error:
             self._fail(index, error)
             numbers = {}
         self.busy[index] = False
         return numbers
+
+    def _write(self, index: int, tick: Tick) -> Mapping[str, float]:
+        """Gives the numbers to log."""
+        movers = self.ticks[index].acting
+        if not (self._is_plain and self._write_uneventful(index, tick)):
+            self._score(index, tick)
+            self._observe(index, tick)
+        numbers = info_numbers(tick.team_info, tick.infos) if tick.team_info or tick.infos else {}
+        return self._of_the_team(numbers, tick, movers) if self.team_keys else numbers
+
+    def _log(self, logged: dict[str, np.ndarray], index: int, numbers: Mapping[str, float]) -> None:
+        for name, value in numbers.items():
+            if name not in logged:
+                logged[name] = np.full(self.num_envs, np.nan)
+            logged[name][index] = value
 
     def _of_the_team(
         self, numbers: dict[str, float], tick: Tick, movers: Collection[Any]
@@ -180,7 +189,7 @@ class AdaptedEnvs(BatchedEnv):
         for agent in tick.acting:
             (_, (vector,), mask), value, reward = slots[agent], tick.observations[agent], rewards.get(agent)
             is_vector = type(value) is np.ndarray and value.shape == vector.shape and value.dtype.kind == "f"
-            if not is_vector or type(reward) not in _NUMBERS:
+            if not is_vector or type(reward) not in NUMBERS:
                 return False
             if mask is not None:
                 if tick.infos.get(agent) is not None:

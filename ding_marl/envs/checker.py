@@ -189,7 +189,7 @@ def _seeds_repeat(runner: Runner, openings: list[Opening], deadline: float) -> b
 
 def _values_outside(env: BatchedEnv) -> Iterator[tuple[Any, str, str]]:
     if isinstance(env, AdaptedEnvs):
-        tick, spaces = env.ticks[0], env.adapters[0].observation_spaces
+        tick, spaces = env.latest_tick(0), env.adapters[0].observation_spaces
         for agent in () if tick.done else tick.acting:
             for name, problem in _outside(spaces[agent], tick.observations[agent], "observation"):
                 yield agent, name, problem

@@ -30,6 +30,11 @@ class SeedWatch:
         self._notes, self._calls, self._seeds_globals = notes, 0, seeds_globals
         self._first: tuple[int, list[bytes]] | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether `call` now does nothing but call."""
+        return self._calls == _WATCHED_CALLS and not self._seeds_globals
+
     def call(self, method: Callable[[Any], Any], argument: Any, seed: int = 0, step: int = 0) -> Any:
         """Call an adapter's `reset` or `step`, for that step of the episode with that seed."""
         if self._seeds_globals:

@@ -26,6 +26,7 @@ from ding_marl.envs.option_checks import check_arguments, check_reading
 from ding_marl.envs.options import EnvOptions
 from ding_marl.envs.sides import plays_both_sides
 from ding_marl.envs.spec import EnvSpec
+from ding_marl.envs.tuple_copies import TupleCopies
 from ding_marl.envs.variants import Variant, arguments_of, in_words
 from ding_marl.errors import ConfigError, DingMarlError
 
@@ -152,7 +153,8 @@ class EnvSource:
     def _copies(self, open_copy: Callable[[int, Variant], Adapter], lease: Lease, first_copy: int) -> Copies:
         options, spec = self._options, self.spec
         team = spec if options.team is None or plays_both_sides(spec, options) else spec.subteam(options.team)
-        copies = Copies(spec, open_copy, lease, bool(options.seed_globals), first_copy)
+        kind = TupleCopies if TupleCopies.fits(spec) else Copies
+        copies = kind(spec, open_copy, lease, bool(options.seed_globals), first_copy)
         if spec.turn_based or team is not spec:
             copies.team_keys, copies.team = options.info_keys, team.places
         return copies

@@ -42,7 +42,10 @@ def reset_gym(adapter: Adapter, seed: int) -> tuple[Any, Any]:
 
 def step_gym(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
     """Gymnasium's five values, under either API."""
-    result = call(env.step, action)
+    return _five_values(call(env.step, action))
+
+
+def _five_values(result: Any) -> tuple[Any, Any, Any, Any, Any]:
     count = len(result) if isinstance(result, (tuple, list)) else 0
     if count == 5:
         return result
@@ -151,7 +154,14 @@ class GymTeamAdapter(Adapter):
         return tuple(map(self._last_actions.__getitem__, self._agents))
 
     def step(self, actions: dict[Any, Any]) -> Tick:
-        self._observations, reward, terminations, truncations, info = step_gym(self.env, self.joint(actions))
+        return self.read(self.play(self.joint(actions)))
+
+    def play(self, joint: Any) -> Any:
+        return call(self.env.step, joint)
+
+    def read(self, result: Any) -> Tick:
+        """The tick for what `play` has just given."""
+        self._observations, reward, terminations, truncations, info = _five_values(result)
         if terminations is not False and np.all(terminations) and self._is_timeout():
             terminations, truncations = False, True
         observations = self._by_agent(self._observations, "observations")
