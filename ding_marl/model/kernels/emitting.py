@@ -66,6 +66,7 @@ class Value:
     __mul__ = __rmul__ = _operator("mul", "fmul")
     __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swapped=True)
     __truediv__, __rtruediv__ = _operator(None, "fdiv"), _operator(None, "fdiv", swapped=True)
+    __mod__ = _operator("srem", None)
     __and__, __or__ = _operator("and_", None), _operator("or_", None)
     __lt__, __gt__, __ge__ = map(_comparison, ("<", ">", ">="))
 

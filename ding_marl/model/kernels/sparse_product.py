@@ -12,9 +12,10 @@ from numba.core import cgutils, types
 
 from ding_marl.model.kernels.emitting import INDEX, Code, Matrix, Value, call_emitted
 from ding_marl.model.kernels.jit import intrinsic
-from ding_marl.model.kernels.product import PANEL_FLOATS, Operands, Tiles, panels
+from ding_marl.model.kernels.product import Operands, Tiles, panels
 
 SPARSE_WIDTH = 64
+_WIDE = 96  # half of a usual GRU's gates; a wider tile has more sums in flight, and ends fewer loops
 _WORD, _HALF_WORD = 64, 32  # bits
 
 
@@ -31,11 +32,14 @@ def sparse_product(_: Any, c: Any, a: Any, b: Any, start: Any, relu: Any, gate: 
 
 
 def emit_sparse_product(code: Code, *operands: Any) -> None:
-    vectors = min(SPARSE_WIDTH // code.lanes, code.processor.registers // 2)
-    width, packed = vectors * code.lanes, code.buffer(PANEL_FLOATS)
-    for panel in panels(code, Operands(*operands), width, _WORD):
-        tiles = _Rows(code, vectors, Value(code, INDEX(width)))
-        tiles.multiply(tiles.packed(panel, packed))
+    whole, packed = Operands(*operands), code.buffer(_WIDE * _WORD)
+    for is_narrow in code.either(whole.c.columns % _WIDE > 0):
+        width = SPARSE_WIDTH if is_narrow else _WIDE
+        if width // code.lanes >= code.processor.registers:
+            width //= 2
+        for panel in panels(code, whole, width, _WORD):
+            tiles = _Rows(code, width // code.lanes, Value(code, INDEX(width)))
+            tiles.multiply(tiles.packed(panel, packed))
 
 
 class _Rows(Tiles):
