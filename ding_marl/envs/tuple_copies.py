@@ -16,7 +16,8 @@ from ding_marl.envs.adapters.gym_api import GymTeamAdapter
 from ding_marl.envs.copies import Copies
 from ding_marl.envs.spec import EnvSpec
 
-_Uneventful = tuple[np.ndarray, list[float]]  # the observations [N, D], and each agent's reward
+_FLOAT = np.dtype(np.float32)
+_Uneventful = tuple[bytes, list[float]]  # the observations [N, D] in float32, and each agent's reward
 
 
 class TupleCopies(Copies):
@@ -24,7 +25,7 @@ class TupleCopies(Copies):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._shape = self.observed.obs[0][0].shape[1:]
+        self._agent_num, self._row = self.spec.agent_num, self.observed.obs[0][0].shape[2:]
         # For each copy: the tick that uneventful steps followed, and what the last of them returned.
         self._unread: dict[int, tuple[Tick, tuple]] = {}
 
@@ -84,17 +85,25 @@ class TupleCopies(Copies):
         observations, rewards, terminated, truncated, info = result
         if terminated is not False or truncated is not False or type(info) is not dict or info:
             return None
-        is_each = type(rewards) in (list, tuple) and len(rewards) == self._shape[0]
+        is_each = type(rewards) in (list, tuple) and len(rewards) == self._agent_num
         if not is_each or not NUMBERS.issuperset(map(type, rewards)):
             return None
+        copied = b""  # joining bytes runs less code than stacking arrays
         try:
-            stacked = np.array(observations, np.float32)
+            if len(observations) != self._agent_num:
+                return None
+            for observation in observations:
+                if (row := np.asarray(observation, _FLOAT)).shape != self._row:
+                    return None
+                copied += row.tobytes()
         except (ValueError, TypeError, RuntimeError):  # the general way will name the cause
             return None
-        return (stacked, [*rewards]) if stacked.shape == self._shape else None
+        return copied, [*rewards]
 
     def _write_together(self, steps: dict[int, _Uneventful]) -> None:
         copies = slice(None) if len(steps) == self.num_envs else list(steps)
-        self.observed.obs[0][0][copies], self.outcome.reward[copies] = zip(*steps.values())
+        copied, self.outcome.reward[copies] = zip(*steps.values())
+        rows = np.frombuffer(b"".join(copied), _FLOAT)
+        self.observed.obs[0][0][copies] = rows.reshape(len(steps), self._agent_num, *self._row)
         if (mask := self.observed.mask[0]) is not None:
             mask[copies] = True

@@ -78,6 +78,16 @@ def test_each_copy_keeps_its_own_step_though_all_return_one_buffer():
     assert runner.outcome.reward.tolist() == [[0, 11, 22], [3, 13, 23], [0, 0, 0], [2, 12, 21]]
 
 
+@pytest.mark.parametrize(
+    "second", [[5, 6], np.array([5.0, 6.0]), np.array([5, 6], ">f4"), np.float32([6, 0, 5])[::-2]], ids=repr
+)
+def test_an_observation_counts_by_its_values_whatever_its_type_or_layout(second):
+    runner = started(lambda: Echo(lambda result: ([np.ones(2), second, np.zeros(2, np.int8)], *result[1:])))
+    for _ in range(2):
+        step(runner, np.zeros((COPIES, 3), int))
+    assert runner.observed.obs[0][0][2].tolist() == [[1, 1], [5, 6], [0, 0]]
+
+
 def play(options):
     """All that a collector or a controller could read, after each of 600 steps."""
     runner, rng, seen = started(Eventful, **options), np.random.default_rng(0), []
