@@ -88,7 +88,7 @@ def test_mlps_of_odd_shapes(seed):
 @pytest.mark.parametrize("norm", [None, "LN"])
 def test_widths_at_which_zeros_are_passed_over(norm):
     torch.manual_seed(0)
-    mlp, x = MLP([64, 128, 64, 37, 192], 64, "relu", norm), torch.randn(77, 64, requires_grad=True)
+    mlp, x = MLP([64, 128, 96, 64, 37, 192], 64, "relu", norm), torch.randn(77, 64, requires_grad=True)
     assert_twins_agree(mlp, lambda module: [module(x)], x)
 
 

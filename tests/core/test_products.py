@@ -34,7 +34,7 @@ def test_products_of_odd_shapes(processor, sparse):
         lambda c, a, b, start, relu, gate, totals: emitted(c, a, b, start, relu, gate, totals)
     )
     rng = np.random.default_rng(0)
-    for width in [64, 128, 192] * 30 if sparse else [*range(1, 70), 127, 128, 200]:
+    for width in [64, 96, 128, 192, 288] * 20 if sparse else [*range(1, 70), 127, 128, 200]:
         rows, depth = rng.choice([1, 2, 5, 6, 7, 13, 31, 40]), rng.choice([1, 3, 21, 33, 64, 65, 257, 600])
         a = matrix(rng, rows, depth) if rng.random() < 0.5 else matrix(rng, depth, rows).T
         a *= rng.random(a.shape) < rng.choice([0, 0.1, 0.5, 1] if sparse else [1])

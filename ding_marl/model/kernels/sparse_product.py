@@ -15,13 +15,13 @@ from ding_marl.model.kernels.jit import intrinsic
 from ding_marl.model.kernels.product import Operands, Tiles, panels
 
 SPARSE_WIDTH = 64
-_WIDE = 96  # half of a usual GRU's gates; a wider tile has more sums in flight, and ends fewer loops
+WIDE = 96  # half of a usual GRU's gates; a wider tile has more sums in flight, and ends fewer loops
 _WORD, _HALF_WORD = 64, 32  # bits
 
 
 @intrinsic
 def sparse_product(_: Any, c: Any, a: Any, b: Any, start: Any, relu: Any, gate: Any, totals: Any) -> Any:
-    """As `product`, for a `c` whose columns are a multiple of `SPARSE_WIDTH`."""
+    """As `product`, for a `c` whose columns are a multiple of `SPARSE_WIDTH` or of `WIDE`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         arguments = list(zip(signature.args, values))
@@ -32,9 +32,9 @@ def sparse_product(_: Any, c: Any, a: Any, b: Any, start: Any, relu: Any, gate: 
 
 
 def emit_sparse_product(code: Code, *operands: Any) -> None:
-    whole, packed = Operands(*operands), code.buffer(_WIDE * _WORD)
-    for is_narrow in code.either(whole.c.columns % _WIDE > 0):
-        width = SPARSE_WIDTH if is_narrow else _WIDE
+    whole, packed = Operands(*operands), code.buffer(WIDE * _WORD)
+    for is_narrow in code.either(whole.c.columns % WIDE > 0):
+        width = SPARSE_WIDTH if is_narrow else WIDE
         if width // code.lanes >= code.processor.registers:
             width //= 2
         for panel in panels(code, whole, width, _WORD):

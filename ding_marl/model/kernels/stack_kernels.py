@@ -17,7 +17,7 @@ from ding_marl.model.kernels.emitting import Value
 from ding_marl.model.kernels.jit import helper, kernel
 from ding_marl.model.kernels.product import product, transpose
 from ding_marl.model.kernels.rowwise import Vectors, rowwise, sigmoid, tanh
-from ding_marl.model.kernels.sparse_product import SPARSE_WIDTH, sparse_product
+from ding_marl.model.kernels.sparse_product import SPARSE_WIDTH, WIDE, sparse_product
 
 INPUTS, OUTPUTS, KIND, WEIGHTS, READS, WRITES, NORMED, AFTER_RELU = range(8)
 LINEAR, RELU, TANH, GRU, RESIDUAL_GRU = range(5)
@@ -284,7 +284,7 @@ def forward(
             matrix, bias, relu = weight[:inputs], weight[inputs:], kind == RELU and not normed
             if outputs == 1 and not relu:
                 _dot_rows(result, given, weights[at:])
-            elif layers[layer, AFTER_RELU] and outputs % SPARSE_WIDTH == 0:
+            elif layers[layer, AFTER_RELU] and (outputs % SPARSE_WIDTH == 0 or outputs % WIDE == 0):
                 sparse_product(result, given, matrix, bias, relu, None, None)
             else:
                 product(result, given, matrix, bias, relu, None, None)
