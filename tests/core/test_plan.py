@@ -336,6 +336,23 @@ def test_q_learning_replays_a_step_more_often_the_fewer_there_are(tmp_path, budg
 
 
 @pytest.mark.parametrize(
+    ("budget", "given", "expected"),
+    [
+        (1_000_000, {}, (None, 4)),
+        (1_000_001, {}, (384, 12)),
+        (3_000_000, {}, (384, 5)),
+        (100_000_000, {}, (384, 3)),
+        (3_000_000, {"policy.collect.n_sample": 128}, (128, 2)),
+        (3_000_000, {"policy.learn.update_per_collect": 2}, (None, 2)),
+        (3_000_000, {"policy.collect.n_episode": 8}, (None, 2)),
+    ],
+)
+def test_q_learning_spares_updates_past_a_million_steps_unless_told(tmp_path, budget, given, expected):
+    plan = plan_of(tmp_path, "qmix", SPREAD | given, budget)
+    assert (plan["policy.collect.n_sample"], plan["policy.learn.update_per_collect"]) == expected
+
+
+@pytest.mark.parametrize(
     ("name", "settings", "key", "expected"),
     [
         ("qmix", SPREAD, "policy.learn.td_lambda", 0.4),

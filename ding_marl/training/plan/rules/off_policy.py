@@ -11,6 +11,8 @@ _SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _EARLY_EPISODE, _LONG_SEARCH = 100, 200
 _FEW_AGENTS = 4
 _MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
+_MANY_STEPS = 1_000_000
+_LONGER = 3  # usual iterations in one, each of which keeps at least one update
 
 
 def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
@@ -66,9 +68,22 @@ def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
         )
     # An update on sets costs much more, and teaches much more unless rewards are rare.
     factor = 1 / 3 if with_sets and traits.payoff != "rare" else 1.0
+    steps_an_update = 10 if is_short else 20
     if planner["world_model"] is None:  # which adds updates of its own
         factor = min(factor * scarcity(planner), _MOST_REPLAYING)
-    _replay(planner, factor / (10 if is_short else 20))
+        _spare_updates(planner, factor / steps_an_update)
+    _replay(planner, factor / steps_an_update)
+
+
+def _spare_updates(planner: Planner, updates_a_step: float) -> None:
+    """In a very large budget. Longer iterations keep the rounding of so few updates small."""
+    keys = "policy.collect.n_sample", "policy.learn.update_per_collect"
+    excess = planner["max_env_step"] / _MANY_STEPS
+    if excess <= 1 or any(map(planner.is_set, (*keys, "policy.collect.n_episode"))):
+        return
+    steps = _LONGER * POLICY_REGISTRY.get(planner["policy.type"]).default_n_sample
+    updates = max(round(steps * updates_a_step / plenty(planner) / excess**0.25), _LONGER)
+    planner.decide("with so many steps, updates take most of the time", dict(zip(keys, (steps, updates))))
 
 
 def _keep_searching(planner: Planner, traits: Traits) -> None:
