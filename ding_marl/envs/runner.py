@@ -107,7 +107,7 @@ class Runner:
         self.episodes = 0  # that have been taken from `finished`
         self.in_workers = False  # so that this process only waits while they step
         self.abandoned = False  # another Runner has used the copies since the last reset
-        self._options, self._takes_mean = options, options.team_reward == "mean"
+        self.options, self._takes_mean = options, options.team_reward == "mean"
         self._everyone = np.ones((env.num_envs, env.spec.agent_num), bool)
         self._returns = np.zeros(env.num_envs)
         self._agent_returns = np.zeros((env.num_envs, env.spec.agent_num))
@@ -259,7 +259,7 @@ class Runner:
         info = {}
         for name, running in self._info.items():
             value, reports = running[:, indices]
-            divisor = reports if self._options.info_metrics.get(name) == "mean" else 1
+            divisor = reports if self.options.info_metrics.get(name) == "mean" else 1
             info[name] = np.divide(value, divisor, out=np.full(len(indices), np.nan), where=reports > 0)
         return Episodes(
             self._returns[indices], self._agent_returns[indices], self.observed.clock[indices], info
@@ -294,7 +294,7 @@ class Runner:
         observed, (_, _, terminated, truncated, done) = self.observed, self.outcome
         left = was_alive & (done[:, None] | terminated | truncated | ~observed.alive)
         truncated &= (left | (done[:, None] & observed.alive)) & ~terminated  # one may join as time runs out
-        if self._options.time_limit_is_terminal:
+        if self.options.time_limit_is_terminal:
             truncated[done if self.cut is None else done & ~self.cut] = False
         terminated[:] = left & ~truncated
         # In a final observation, those that were cut short count as present: their value goes on from there.
@@ -362,7 +362,7 @@ class Runner:
         if name not in self._info:
             self._info[name] = np.zeros((2, self.env.num_envs))
         running, reports = self._info[name]
-        reported, how = np.isfinite(values), self._options.info_metrics.get(name, "last")
+        reported, how = np.isfinite(values), self.options.info_metrics.get(name, "last")
         if how != "last":
             values = np.where(
                 reports > 0, np.maximum(running, values) if how == "max" else running + values, values

@@ -108,21 +108,22 @@ def actor_player(actor: Actor, env: BatchedEnv) -> Player:
 
 def runner_maker(
     manager_options: Component, options: EnvOptions, spec: EnvSpec, model: UserModel | None = None
-) -> Callable[[EnvSource, int, int], Runner]:
-    """A function that opens copies, from their source, their number and a seed. It can be sent to Ray."""
+) -> Callable[[EnvOptions, EnvSource, int, int], Runner]:
+    """A function that opens copies, from the options as they then stand, their source, their number and a
+    seed. It can be sent to Ray.
+    """
     manager = ENV_MANAGER_REGISTRY.get(manager_options.type)
     allowance = Allowance(manager_options.max_restarts if isinstance(manager_options, ManagerOptions) else 0)
-    return functools.partial(
-        _make_runner, manager, manager_options, allowance, options, team_wrapper(spec, options, model)
-    )
+    narrow = team_wrapper(spec, options, model)
+    return functools.partial(_make_runner, manager, manager_options, allowance, narrow)
 
 
 def _make_runner(
     manager: Any,
     manager_options: Component,
     allowance: Allowance,
-    options: EnvOptions,
     narrow: Callable[[BatchedEnv], BatchedEnv],
+    options: EnvOptions,
     source: EnvSource,
     copies: int,
     seed: int,

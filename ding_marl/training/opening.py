@@ -73,6 +73,8 @@ class RunEnvs:
                 except EnvError as error:
                     self.probe_failure = error
         self.config = after_playing(planner, self.spec, traits, self.source.batched)
+        if allowance:  # the probe's copies were opened before the plan
+            runner.options = self.config.env
         return traits
 
     def place(self) -> Placement:
@@ -88,8 +90,12 @@ class RunEnvs:
             self.source.check_variants(configured_variants(config.env))
             self.held_out.check_variants(evaluated_variants(config.env))
             self._make = runner_maker(config.env_manager, config.env, self.source.spec, self._model)
-            self.make_training = functools.partial(self._make, self.source)  # from a count and a seed
         return self._placement._replace(config=self.config)
+
+    @property
+    def make_training(self) -> Callable[[int, int], Runner]:
+        """From a count and a seed."""
+        return functools.partial(self._make, self.config.env, self.source)
 
     @functools.cached_property
     def training(self) -> Runner:
@@ -112,7 +118,7 @@ class RunEnvs:
 
     def open_for_rival(self, env: EnvOptions, seed: int) -> Runner:
         make = runner_maker(self.config.env_manager, env, self.source.spec)
-        return self._open(self.source, env.collector_env_num, seed, make)
+        return self._open(self.source, env.collector_env_num, seed, functools.partial(make, env))
 
     def _inspect(self) -> None:
         self._settings.enter_context(seeded_globals(self.config.seed))
@@ -122,6 +128,6 @@ class RunEnvs:
         return self._resources.enter_context(contextlib.closing(source))
 
     def _open(self, source: EnvSource, copies: int, seed: int, make: Any = None) -> Runner:
-        runner = (make or self._make)(source, copies, seed % 2**32)
+        runner = (make or functools.partial(self._make, self.config.env))(source, copies, seed % 2**32)
         self._resources.callback(runner.env.close)
         return runner

@@ -60,6 +60,19 @@ class Thieves(tasks.Task):
         return float(actions[agent] == 0) - 2.0 * (actions["b" if agent == "a" else "a"] == 0)
 
 
+class Duel(tasks.Task):
+    """It ends when both choose action 0, and is otherwise truncated."""
+
+    length, truncates = 10, True
+
+    def step(self, actions):
+        self.decided = not any(actions.values())
+        return super().step(actions)
+
+    def dies(self, agent):
+        return self.decided
+
+
 class Unpaid(tasks.Task):
     def pay(self, agent, actions):
         return super().pay(agent, actions) * (agent == "a")
@@ -429,6 +442,42 @@ def test_a_critic_gets_a_clock_only_where_episodes_terminate_on_time(tmp_path):
     for truncates in (True, False):
         values = plan_of(tmp_path / str(truncates), "masac", env_fn=lambda cut=truncates: tasks.Constant(cut))
         assert values["policy.critic_clock"] is not truncates
+
+
+@pytest.mark.parametrize(
+    ("name", "env_fn", "settings", "expected"),
+    [
+        ("qmix", Duel, {}, True),
+        ("qplex", Duel, {}, True),
+        ("vdn", Duel, {}, False),
+        ("qmix", Duel, {"env.time_limit_is_terminal": False}, False),
+        ("mappo", Duel, {}, False),
+        ("qmix", tasks.Constant, {}, False),
+    ],
+)
+def test_q_learning_ends_a_contest_at_its_time_limit(tmp_path, name, env_fn, settings, expected):
+    assert plan_of(tmp_path, name, settings, env_fn=env_fn)["env.time_limit_is_terminal"] is expected
+
+
+@pytest.mark.parametrize("settings, truncates", [({}, False), ({"env.time_limit_is_terminal": False}, True)])
+def test_a_planned_time_limit_reaches_the_copies_that_collect(tmp_path, settings, truncates):
+    with Trainer(planned("qmix", HERE | settings), env_fn=Duel, max_env_step=20_000, out_dir=tmp_path) as run:
+        for runner in (run.training_envs, run.make_training_envs(1, 0)):  # the probe's, and a Ray worker's
+            copies = np.arange(runner.env.num_envs)
+            runner.reset(copies, copies)
+            for _ in range(Duel.length):
+                runner.step([np.ones((len(copies), 2, 1), np.int64)], np.ones(len(copies), bool))
+            assert runner.outcome.done.all()
+            assert (runner.outcome.truncated == truncates).all()
+            assert (runner.outcome.terminated != truncates).all()
+
+
+def test_a_run_that_begins_from_a_contests_mixer_keeps_its_clock(tmp_path):
+    first = serial_pipeline(
+        planned("qmix", HERE), env_fn=Duel, max_env_step=20_000, max_train_iter=1, out_dir=tmp_path / "first"
+    )
+    values = plan_of(tmp_path / "next", "qmix", {"init_from": str(tmp_path / "first")}, 1000, env_fn=Duel)
+    assert first.env_options.time_limit_is_terminal and values["env.time_limit_is_terminal"]
 
 
 def test_networks_of_ones_own_keep_their_inputs(tmp_path):

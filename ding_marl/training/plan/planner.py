@@ -21,6 +21,7 @@ NETWORK_KEYS = (
     "policy.convolutions",
     "policy.least_lambda",
     "env.image_layout",
+    "env.time_limit_is_terminal",  # which adds the clock
 )
 
 

@@ -10,6 +10,7 @@ from ding_marl.training.plan.rules.searching import is_guided, is_hardly_rewarde
 _SHORT_EPISODE, _LONG_EPISODE = 10, 50
 _EARLY_EPISODE, _LONG_SEARCH = 100, 200
 _FEW_AGENTS = 4
+_WITHOUT_A_CLOCK = "vdn", "iql"  # they read no global state
 _MOST_REPLAYING = 2.5  # times the usual updates; more gained nothing
 _MANY_STEPS = 1_000_000
 _LONGER = 3  # usual iterations in one, each of which keeps at least one update
@@ -35,6 +36,11 @@ def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
         )
     planner.decide("no agent may be muted", {"policy.mixer.least_weight": 0.25, "policy.least_lambda": 1.0})
     is_short = traits.payoff in ("steady", "rare")
+    if not is_short and traits.ends_early and planner["policy.type"] not in _WITHOUT_A_CLOCK:
+        planner.decide(
+            "stalling until the time limit wins nothing, but its value could feed on itself",
+            {"env.time_limit_is_terminal": True},
+        )
     if is_short:
         planner.decide(
             "short returns allow batches of many short chunks",
@@ -82,7 +88,7 @@ def _spare_updates(planner: Planner, updates_a_step: float) -> None:
     if excess <= 1 or any(map(planner.is_set, (*keys, "policy.collect.n_episode"))):
         return
     steps = _LONGER * POLICY_REGISTRY.get(planner["policy.type"]).default_n_sample
-    updates = max(round(steps * updates_a_step / plenty(planner) / excess**0.25), _LONGER)
+    updates = max(_updates(planner, steps, updates_a_step / excess**0.25), _LONGER)
     planner.decide("with so many steps, updates take most of the time", dict(zip(keys, (steps, updates))))
 
 
@@ -197,9 +203,13 @@ def explore(planner: Planner) -> None:
 
 
 def _replay(planner: Planner, updates_a_step: float) -> None:
-    """`updates_a_step` is for a budget of few steps."""
     steps = planner["policy.collect.n_sample"] or POLICY_REGISTRY.get(planner["policy.type"]).default_n_sample
     values = {"policy.learn.learning_starts": min(planner["max_env_step"] // 10, 1000)}
     if not planner.is_set("policy.collect.n_episode"):
-        values["policy.learn.update_per_collect"] = max(round(steps * updates_a_step / plenty(planner)), 1)
+        values["policy.learn.update_per_collect"] = _updates(planner, steps, updates_a_step)
     planner.decide("the fewer the steps, the more often each is replayed", values)
+
+
+def _updates(planner: Planner, steps: int, updates_a_step: float) -> int:
+    """For an iteration of `steps`. `updates_a_step` is for a budget of few steps."""
+    return max(round(steps * updates_a_step / plenty(planner)), 1)
