@@ -35,12 +35,12 @@ def q_learning(planner: Planner, traits: Traits, with_sets: bool) -> None:
             {"policy.model.activation": "tanh"},
         )
     planner.decide("no agent may be muted", {"policy.mixer.least_weight": 0.25, "policy.least_lambda": 1.0})
-    is_short = traits.payoff in ("steady", "rare")
-    if not is_short and traits.ends_early and planner["policy.type"] not in _WITHOUT_A_CLOCK:
+    if traits.payoff == "contest" and planner["policy.type"] not in _WITHOUT_A_CLOCK:
         planner.decide(
             "stalling until the time limit wins nothing, but its value could feed on itself",
             {"env.time_limit_is_terminal": True},
         )
+    is_short = traits.payoff in ("steady", "rare")
     if is_short:
         planner.decide(
             "short returns allow batches of many short chunks",
